@@ -1,0 +1,119 @@
+"""Experience replay with n-step returns, uniform or prioritised (Schaul et al., 2016)."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from agents.replay import ring as rings
+from agents.replay import sum_tree
+from agents.types import Decision, TimeStep, Tree
+
+# Errors are held within these, so that every transition can be drawn and no sum overflows.
+_SMALLEST_ERROR, _LARGEST_ERROR = 1e-6, 1e6
+
+
+class Transition(NamedTuple):
+    """A batch of moves. Each is worth `reward + discount * value(next_observation)`.
+
+    `discount` includes the agent's own: γⁿ after n steps, or 0 if the return ended within them.
+    `weight` scales a transition's loss; 0 leaves it out.
+    """
+
+    observation: Tree
+    action: Tree
+    reward: Tree
+    discount: Tree
+    next_observation: Tree
+    weight: Tree = 1.0
+
+
+class ReplayState(NamedTuple):
+    """`priorities` is 0 wherever the ring holds no whole transition."""
+
+    ring: rings.Ring
+    priorities: sum_tree.SumTree
+    max_priority: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Replay:
+    """Call `add` with each time step, then `record` with the decision made on it.
+
+    Attributes:
+        capacity: Steps to keep, summed over environments.
+        batch_size: Transitions in a sample.
+        discount: γ.
+        n_step: Rewards in a return. Fewer are summed when a reset step comes sooner.
+        frame_stack: Frames along an observation's first axis; 1 if it is no stack.
+        priority_exponent: α. 0 samples uniformly.
+    """
+
+    capacity: int
+    batch_size: int
+    discount: float
+    n_step: int = 1
+    frame_stack: int = 1
+    priority_exponent: float = 0.0
+
+    def init(self, step: TimeStep) -> ReplayState:
+        """An empty replay for time steps like `step`."""
+        envs = len(step.first)
+        rows = -(-self.capacity // envs) + self.n_step + self.frame_stack - 1
+        ring = rings.empty(step, rows, self.frame_stack)
+        return ReplayState(ring, sum_tree.empty(rows * envs), jnp.ones(()))
+
+    def add(self, state: ReplayState, step: TimeStep) -> ReplayState:
+        """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""
+        ring = rings.add(state.ring, step, self.frame_stack)
+        completed = ring.count - 1 - self.n_step
+        # The oldest frame in this row's stack has just been overwritten.
+        expired = ring.count - 2 + self.frame_stack
+        # The action before a reset step was ignored, so it begins no transition.
+        is_transition = (completed >= 0) & ~ring.first[(completed + 1) % ring.rows]
+        row = jnp.stack([completed, expired]) % ring.rows
+        index = row[:, None] * ring.envs + jnp.arange(ring.envs)[None]
+        priority = jnp.concatenate([is_transition * state.max_priority, jnp.zeros(ring.envs)])
+        priorities = sum_tree.put(state.priorities, index.ravel(), priority)
+        return ReplayState(ring, priorities, state.max_priority)
+
+    def record(self, state: ReplayState, decision: Decision) -> ReplayState:
+        """Stores the actions taken at the newest time step."""
+        return state._replace(ring=rings.record(state.ring, decision))
+
+    def sample(
+        self, state: ReplayState, key: jax.Array, importance_exponent: Tree = 1.0
+    ) -> tuple[Transition, jax.Array]:
+        """A batch, and its indices for `reprioritize`.
+
+        Weights are priority^-β, scaled so that the largest in the batch is 1.
+        """
+        ring = state.ring
+        index = sum_tree.sample(state.priorities, key, self.batch_size)
+        row, env = index // ring.envs, index % ring.envs
+        ahead = (row[:, None] + 1 + jnp.arange(self.n_step)[None]) % ring.rows, env[:, None]
+        counts = jnp.cumsum(ring.first[ahead], axis=1) == 0
+        discounts = jnp.cumprod(jnp.where(counts, self.discount * ring.discount[ahead], 1), axis=1)
+        before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
+        priority = sum_tree.get(state.priorities, index)
+        batch = Transition(
+            observation=rings.observations(ring, row, env, self.frame_stack),
+            action=ring.action[row, env],
+            reward=jnp.sum(counts * before * ring.reward[ahead], axis=1),
+            discount=discounts[:, -1],
+            next_observation=rings.observations(ring, row + counts.sum(1), env, self.frame_stack),
+            # Only a replay with no transition in it gives a priority of 0.
+            weight=jnp.where(priority > 0, (priority.min() / priority) ** importance_exponent, 0),
+        )
+        return batch, index
+
+    def reprioritize(self, state: ReplayState, index: jax.Array, errors: jax.Array) -> ReplayState:
+        """Gives sampled transitions the priority |error|^α, kept finite and positive."""
+        errors = jnp.clip(jnp.nan_to_num(jnp.abs(errors), nan=1), _SMALLEST_ERROR, _LARGEST_ERROR)
+        still_held = sum_tree.get(state.priorities, index) > 0
+        priority = still_held * errors**self.priority_exponent
+        return state._replace(
+            priorities=sum_tree.put(state.priorities, index, priority),
+            max_priority=jnp.maximum(state.max_priority, priority.max()),
+        )

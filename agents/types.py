@@ -1,0 +1,72 @@
+"""The few types that agents, environments and loops share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+
+# NumPy arrays on the host and JAX arrays under `jit` both pass through these types.
+Tree = Any
+
+
+class TimeStep(NamedTuple):
+    """What a batch of environments gives for one action. Every field is [envs, ...].
+
+    Attributes:
+        observation: What the agent sees now.
+        reward: For the action, clipped if the protocol says so.
+        discount: 0 where the return ends (game over, or a lost life if the protocol says so),
+            otherwise 1. It is 1 at a time limit, where a learner should bootstrap.
+        first: A reset step. The action was ignored, so no transition leads here.
+        new_game: A reset step that also begins a game; the others follow a lost life.
+        life_lost: The action cost a life.
+        game_over: The game has ended by its own rules.
+        time_limit: The game was cut off before it ended.
+        score: The unclipped rewards of this game so far, over all its lives.
+    """
+
+    observation: Tree
+    reward: Tree
+    discount: Tree
+    first: Tree
+    new_game: Tree
+    life_lost: Tree
+    game_over: Tree
+    time_limit: Tree
+    score: Tree
+
+
+class Network(NamedTuple):
+    """A Flax module's or a transformed Haiku function's pair of functions.
+
+    Attributes:
+        init: (key, observations) to parameters.
+        apply: (parameters, observations) to outputs.
+    """
+
+    init: Callable[..., Tree]
+    apply: Callable[..., Tree]
+
+
+class Decision(NamedTuple):
+    """Actions [envs], with the greedy action's value [envs] if the agent learns from it."""
+
+    action: jax.Array
+    value: jax.Array | None = None
+
+
+class Report(NamedTuple):
+    """What an update says of itself: scalars to log, and the size of each example's error."""
+
+    metrics: dict[str, jax.Array]
+    errors: jax.Array
+
+
+class Agent(Protocol):
+    """An agent that learns as it plays. Its state has the fields `params` and `updates`."""
+
+    def init(self, key: jax.Array, observation: Tree) -> Tree: ...
+
+    def act(self, state: Tree, key: jax.Array, observation: Tree, step: Tree) -> Decision: ...
+
+    def update(self, state: Tree, key: jax.Array, batch: Tree) -> tuple[Tree, Report]: ...

@@ -1,0 +1,1 @@
+"""One short program for each command, and the runtime that they share."""

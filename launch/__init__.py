@@ -1,0 +1,1 @@
+"""Starts `python -m experiments.X` as other processes. Imports no agent."""
