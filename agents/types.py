@@ -41,11 +41,14 @@ class Network(NamedTuple):
 
     Attributes:
         init: (key, observations) to parameters.
-        apply: (parameters, observations) to outputs.
+        apply: (parameters, observations) to outputs. A noisy network also takes a key.
+        observe: (parameters, observations) to parameters, for a network that keeps statistics of
+            its input among them. It is called with each batch that is learned from.
     """
 
     init: Callable[..., Tree]
     apply: Callable[..., Tree]
+    observe: Callable[..., Tree] | None = None
 
 
 class Decision(NamedTuple):
@@ -69,4 +72,6 @@ class Agent(Protocol):
 
     def act(self, state: Tree, key: jax.Array, observation: Tree, step: Tree) -> Decision: ...
 
-    def update(self, state: Tree, key: jax.Array, batch: Tree) -> tuple[Tree, Report]: ...
+    def update(
+        self, state: Tree, key: jax.Array, batch: Tree, step: Tree = 0
+    ) -> tuple[Tree, Report]: ...

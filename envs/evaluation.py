@@ -80,7 +80,11 @@ def _play(
         observation, score = step.observation, np.where(step.new_game, score, step.score)
         if ended.any():
             for index, game in zip(np.flatnonzero(ended), playing[ended], strict=True):
-                results[game] = float(score[index]), int(lengths[game]), bool(step.time_limit[index])
+                results[game] = (
+                    float(score[index]),
+                    int(lengths[game]),
+                    bool(step.time_limit[index]),
+                )
             pool.keep(~ended)
             playing, observation, score = playing[~ended], observation[~ended], score[~ended]
     return [results[game] for game in range(len(seeds))]

@@ -1,0 +1,144 @@
+"""The settings of the Q-learning agents. Every count is in steps, summed over environments."""
+
+import dataclasses
+
+from agents.settings import Config, InputError, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QConfig(Config):
+    """What DQN and PQN share."""
+
+    network: str = setting(
+        "nature",
+        "The layers before the hidden one. Only mlp takes observations that are no images.",
+        choices=("nature", "compact", "data_efficient", "impala", "mlp"),
+    )
+    hidden_size: int = setting(512, "Units in a hidden layer.", at_least=1, at_most=16_384)
+    normalization: str = setting(
+        "none",
+        "After each layer: layer is LayerNorm over channels; feature_map normalises a "
+        "convolution's whole output instead, which is faster.",
+        choices=("none", "layer", "feature_map"),
+    )
+    subtract_background: bool = setting(False, "Subtract a running mean from observations.")
+    dueling: bool = setting(False, "Separate streams for the value and the advantages.")
+    noisy: float = setting(
+        0.0,
+        "Initial scale of the noise in the last two layers; 0 for none. As a switch it means 0.5.",
+        at_least=0,
+        at_most=10,
+        when_true=0.5,
+    )
+
+    discount: float = setting(0.99, "Discount for each step.", at_least=0, at_most=1)
+    batch_size: int = setting(32, "Examples in an update.", at_least=1, at_most=65_536)
+    optimizer: str = setting("adam", "rmsprop is centred.", choices=("adam", "radam", "rmsprop"))
+    learning_rate: float = setting(1e-4, "The optimiser's step size.", above=0)
+    learning_rate_end: float = setting(
+        1.0, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
+    )
+    anneal_steps: int = setting(
+        0,
+        "Steps over which the learning rate falls and the importance exponent rises. "
+        "0 is the whole run.",
+        at_least=0,
+    )
+    warmup_updates: int = setting(0, "Updates over which the learning rate rises.", at_least=0)
+    optimizer_decay: float = setting(
+        0.999, "Decay of the optimiser's mean squared gradient.", above=0, below=1
+    )
+    optimizer_epsilon: float = setting(1e-8, "Added to the optimiser's denominator.", above=0)
+    max_gradient_norm: float = setting(0.0, "Clip gradients to this norm; 0 never.", at_least=0)
+    huber: bool = setting(False, "Use the Huber loss in place of the squared one.")
+
+    epsilon_start: float = setting(1.0, "First chance of a random action.", at_least=0, at_most=1)
+    epsilon_end: float = setting(0.01, "Last chance of a random action.", at_least=0, at_most=1)
+    epsilon_hold: int = setting(0, "Steps before that chance starts to fall.", at_least=0)
+    epsilon_steps: int = setting(1_000_000, "Steps over which it falls.", at_least=1)
+
+    @property
+    def atoms(self) -> int:
+        """The network's outputs for each action."""
+        return 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNConfig(QConfig):
+    """Learning from a replay, against a target network. The defaults are CleanRL's recipe."""
+
+    replay_capacity: int = setting(1_000_000, "Steps that the replay holds.", at_least=1)
+    learning_starts: int = setting(80_000, "Steps before the first update.", at_least=0)
+    update_period: int = setting(4, "Steps for each update.", at_least=1)
+    target_period: int = setting(1_000, "Steps between copies to the target network.", at_least=1)
+
+    double: bool = setting(False, "The online network picks the action that the target values.")
+    n_step: int = setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    prioritized: float = setting(
+        0.0,
+        "Sample in proportion to error to this power; 0 is uniform. As a switch it means 0.5.",
+        at_least=0,
+        at_most=1,
+        when_true=0.5,
+    )
+    importance_exponent: float = setting(
+        0.4, "First exponent of the importance weights. It rises to 1.", at_least=0, at_most=1
+    )
+    c51: int = setting(
+        0,
+        "Atoms of a categorical distribution of returns; 0 for none. As a switch it means 51.",
+        at_least=0,
+        at_most=1000,
+        when_true=51,
+    )
+    min_value: float = setting(-10.0, "The lowest atom of --c51.")
+    max_value: float = setting(10.0, "The highest atom of --c51.")
+    quantile: int = setting(
+        0,
+        "Quantiles of the return to learn; 0 for none. As a switch it means 200.",
+        at_least=0,
+        at_most=1000,
+        when_true=200,
+    )
+    munchausen: float = setting(
+        0.0,
+        "Scale of the log-policy added to rewards; 0 for none. As a switch it means 0.9.",
+        at_least=0,
+        at_most=1,
+        when_true=0.9,
+    )
+    munchausen_temperature: float = setting(0.03, "Temperature of that policy.", above=0)
+
+    def check(self) -> None:
+        if self.c51 and self.quantile:
+            raise InputError(
+                "--c51 and --quantile are two distributional heads. "
+                "Turn one off with --noc51 or --noquantile."
+            )
+        for head in ("c51", "quantile"):
+            if getattr(self, head) == 1:
+                raise InputError(f"--{head}=1 is no distribution. Give 2 or more, or --{head}.")
+            if getattr(self, head) and self.huber:
+                raise InputError(f"--{head} has a loss of its own. Add --nohuber.")
+        if self.min_value >= self.max_value:
+            raise InputError("--min_value must be below --max_value.")
+        if self.replay_capacity < self.batch_size:
+            raise InputError(f"--replay_capacity must hold a batch, {self.batch_size} steps.")
+
+    @property
+    def atoms(self) -> int:
+        return self.c51 or self.quantile or 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PQNConfig(QConfig):
+    """Learning from each rollout as it ends, with no replay and no target network."""
+
+    rollout_length: int = setting(
+        32, "Steps of each environment in a rollout.", at_least=1, at_most=10_000
+    )
+    epochs: int = setting(2, "Passes over each rollout.", at_least=1, at_most=1000)
+    td_lambda: float = setting(0.65, "The λ of Q(λ).", at_least=0, at_most=1)
+    overlap: bool = setting(
+        False, "Learn from a rollout while the next is played, so that no core waits."
+    )

@@ -1,0 +1,101 @@
+"""The layers that the Q-networks are made of."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# The weight of a batch in the running mean of observations, and the examples read from it.
+_BACKGROUND_RATE, _BACKGROUND_EXAMPLES = 1 / 400, 8
+
+
+class Background(nn.Module):
+    """The running mean [1, ...] of observations. It moves only when "statistics" is mutable.
+
+    What moves on an Atari screen is a few pixels, and the rest drowns their gradient.
+    """
+
+    @nn.compact
+    def __call__(self, observation: Array) -> Array:
+        mean = self.variable("statistics", "mean", jnp.zeros, (1, *observation.shape[1:]))
+        count = self.variable("statistics", "count", jnp.zeros, ())
+        if self.is_initializing() or self.is_mutable_collection("statistics"):
+            seen = observation[:_BACKGROUND_EXAMPLES].astype(jnp.float32).mean(0, keepdims=True)
+            mean.value += jnp.maximum(1 / (count.value + 1), _BACKGROUND_RATE) * (seen - mean.value)
+            count.value += not self.is_initializing()
+        return jax.lax.stop_gradient(mean.value)
+
+
+class Conv(nn.Module):
+    """A square convolution of `scale * (images - offset)`, [batch, height, width, channels].
+
+    Both are applied to the kernel's side of the product, so that images can stay uint8.
+    """
+
+    features: int
+    size: int
+    stride: int
+    convolve: Callable[[Array, Array, int], Array]
+    kernel_init: Callable[..., Array]
+    dtype: Any
+    padding: int = 0
+
+    @nn.compact
+    def __call__(self, images: Array, scale: float = 1.0, offset: Array | None = None) -> Array:
+        shape = (self.size, self.size, images.shape[-1], self.features)
+        kernel = (self.param("kernel", self.kernel_init, shape) * scale).astype(self.dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(self.dtype)
+
+        def convolve(x: Array) -> Array:
+            if self.padding:
+                margin = (self.padding, self.padding)
+                x = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
+            return self.convolve(x, kernel, self.stride)
+
+        bias = bias[None, None, None]
+        return convolve(images) + (bias if offset is None else bias - convolve(offset))
+
+
+class NoisyDense(nn.Module):
+    """A dense layer with learned, factorised noise (Fortunato et al., 2018).
+
+    Each example draws its own noise, so that environments explore independently.
+    """
+
+    features: int
+    scale: float
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        bound = 1 / math.sqrt(x.shape[-1])
+
+        def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+            return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+        def dense(name: str, init: Callable[..., Array]) -> nn.Dense:
+            return nn.Dense(
+                self.features, dtype=self.dtype, kernel_init=init, bias_init=init, name=name
+            )
+
+        def noise(shape: tuple[int, ...]) -> Array:
+            normal = jax.random.normal(self.make_rng("noise"), shape, self.dtype)
+            return jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))
+
+        y = dense("mean", uniform)(x)
+        if self.is_initializing() or self.has_rng("noise"):
+            deviation = dense("deviation", nn.initializers.constant(self.scale * bound))
+            y += deviation(x * noise(x.shape)) * noise(y.shape)
+        return y
+
+
+def normalize_map(x: Array) -> Array:
+    """Gives each example's whole feature map a mean of 0 and a variance of 1."""
+    flat = x.reshape(x.shape[0], -1).astype(jnp.float32)
+    centred = flat - flat.mean(axis=1, keepdims=True)
+    scale = jax.lax.rsqrt(jnp.square(centred).mean(axis=1, keepdims=True) + 1e-6)
+    return (centred * scale).reshape(x.shape).astype(x.dtype)
