@@ -7,7 +7,7 @@ import numpy as np
 
 from envs.pool import Pool, PoolConfig, evaluation_seeds
 
-_GAMES_AT_ONCE = 64
+GAMES_AT_ONCE = 64
 
 
 class Scores(NamedTuple):
@@ -45,8 +45,8 @@ def evaluate(
     """
     seeds = evaluation_seeds(seed, games)
     results = []
-    for start in range(0, games, _GAMES_AT_ONCE):
-        wave = seeds[start : start + _GAMES_AT_ONCE]
+    for start in range(0, games, GAMES_AT_ONCE):
+        wave = seeds[start : start + GAMES_AT_ONCE]
         results += _play(config, policy, wave, epsilon, None if start else on_screen)
     returns, lengths, timed_out = zip(*results, strict=True)
     return Scores(list(returns), list(lengths), list(timed_out))

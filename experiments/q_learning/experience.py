@@ -1,0 +1,113 @@
+"""An agent's memory on its device. Every write is in place, and is a compiled call of its own.
+
+XLA may copy a buffer that one call both reads and writes, and this one is gigabytes.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from agents.replay import Replay, ring
+from agents.types import Decision, TimeStep, Tree
+from experiments.q_learning.backend import Backend
+from experiments.q_learning.methods import Method
+
+
+class Experience:
+    """It is also the task's `Journal`, whose rows are the frames."""
+
+    def __init__(self, method: Method, backend: Backend, blank: TimeStep) -> None:
+        memory: Any = method.memory
+        self._init = functools.partial(memory.init, blank)
+        self._stack = memory.frame_stack
+        shapes = jax.eval_shape(self._init)
+        self.row_bytes = _bytes(shapes.ring.frame) // shapes.ring.rows
+        self._place, self.serves_observations = backend.place_memory(
+            _bytes(shapes), method.size_flag
+        )
+        self._device = backend.device
+        self._add = jax.jit(memory.add, donate_argnums=0)
+        self._record = jax.jit(memory.record, donate_argnums=0)
+        self._newest = jax.jit(functools.partial(ring.newest_observations, stack=self._stack))
+        self._sample = jax.jit(method.sample)
+        self._sample_many = jax.jit(jax.vmap(method.sample, (None, None, 0, None)))
+        if isinstance(memory, Replay):
+            self._reprioritize = jax.jit(
+                lambda state, *both: memory.reprioritize(
+                    state, *(jnp.ravel(jnp.asarray(x)) for x in both)
+                ),
+                donate_argnums=0,
+            )
+
+    def allocate(self) -> None:
+        self._state = jax.jit(self._init, out_shardings=self._place)()
+
+    def add(self, step: TimeStep) -> Tree:
+        self._state = self._add(self._state, ring.newest_frame(step, self._stack))
+        return self._state
+
+    def newest_observations(self) -> Array:
+        return self._newest(self._state.ring)
+
+    def record(self, decision: Decision) -> None:
+        self._state = self._record(self._state, self._here(decision))
+
+    def sample(self, key: Array, updates: int | np.ndarray, step: int) -> tuple[Tree, Tree]:
+        """A batch on the agent's device, and its indices. For many `updates` they are stacked."""
+        sample = self._sample_many if np.ndim(updates) else self._sample
+        batch, index = sample(self._state, self._here(key), updates, step)
+        return (
+            batch if self._place == self._device else jax.device_put(batch, self._device)
+        ), index
+
+    def reprioritize(self, index: Tree, errors: Tree) -> Tree:
+        self._state = self._reprioritize(self._state, index, self._here(errors))
+        return self._state
+
+    def without_frames(self) -> Tree:
+        return self._with(self._state, frame=None)
+
+    def restore_without_frames(self, state: Tree) -> None:
+        self._state = self._with(jax.device_put(state, self._place), frame=self._state.ring.frame)
+
+    def held(self) -> range:
+        count = int(self._state.ring.count)
+        return range(max(0, count - self._state.ring.rows), count)
+
+    def read(self, rows: range) -> np.ndarray:
+        return np.asarray(_read(self._state.ring.frame, _padded(np.array(rows))))[: len(rows)]
+
+    def write(self, rows: range, values: np.ndarray) -> None:
+        frame = _write(self._state.ring.frame, _padded(np.array(rows)), _padded(values))
+        self._state = jax.block_until_ready(self._with(self._state, frame=frame))
+
+    def _here(self, tree: Tree) -> Tree:
+        return tree if self._place == self._device else jax.device_put(tree, self._place)
+
+    @staticmethod
+    def _with(state: Tree, frame: Array | None) -> Tree:
+        return state._replace(ring=state.ring._replace(frame=frame))
+
+
+@jax.jit
+def _read(frames: Array, rows: Array) -> Array:
+    return frames[rows % len(frames)]
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(frames: Array, rows: Array, values: Array) -> Array:
+    return frames.at[rows % len(frames)].set(values)
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """Repeats the last row up to a power of two, so that few shapes are compiled."""
+    return rows[np.minimum(np.arange(1 << (len(rows) - 1).bit_length()), len(rows) - 1)]
+
+
+def _bytes(shapes: Tree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

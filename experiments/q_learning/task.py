@@ -1,0 +1,113 @@
+"""DQN or PQN on a pool of games, as a task for the shared loop."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from agents.dqn import schedules
+from agents.types import Tree
+from envs.games import Games
+from experiments.q_learning.backend import Backend
+from experiments.q_learning.experience import Experience
+from experiments.q_learning.learner import Learner
+from experiments.q_learning.methods import make_method
+from experiments.q_learning.player import Player
+from experiments.q_learning.settings import QSettings
+from experiments.runtime import arrays
+from experiments.runtime.stopwatch import Stopwatch
+
+
+class QLearning:
+    def __init__(self, settings: QSettings, stopwatch: Stopwatch) -> None:
+        backend, envs = Backend(settings.backend), settings.play.num_envs
+        self._settings, self._stopwatch = settings, stopwatch
+        self._blank = settings.env.blank_step(envs)
+        self._method = make_method(settings, **backend.network_options)
+        self._learner = Learner(self._method.agent, backend, stopwatch)
+        self._games = Games(settings.env, settings.run.seed, envs)
+        self._player = Player(settings)
+        self._rows = 0
+        self.journal = Experience(self._method, backend, self._blank)
+
+    @property
+    def step(self) -> int:
+        return self._rows * self._settings.play.num_envs
+
+    @property
+    def updates(self) -> int:
+        return self._method.updates_due(self._rows)
+
+    def allocate(self) -> None:
+        self._learner.allocate(self._settings.run.seed, self._blank.observation)
+        self.journal.allocate()
+
+    def start(self) -> None:
+        self._games.start()
+
+    def advance(self) -> None:
+        """One action in each game, and the updates that are then due.
+
+        The emulators play while the network learns. Neither waits for the other's timing, so the
+        result is the same as if they took turns, which they do under `--profile`.
+        """
+        time, experience, done = self._stopwatch.time, self.journal, self.updates
+        step = time("emulation", self._games.receive)
+        time("sampling", experience.add, step)
+        seen = (
+            experience.newest_observations() if experience.serves_observations else step.observation
+        )
+        decision = time("acting", self._learner.act, seen, self.step)
+        experience.record(decision)
+        self._rows += 1
+        if not self._stopwatch.enabled:
+            self._games.send(np.asarray(decision.action))
+        self._learner.learn(experience, range(done, self.updates), self.step)
+        if self._stopwatch.enabled:
+            time("emulation", self._games.send, np.asarray(decision.action))
+
+    def wait(self) -> None:
+        jax.block_until_ready(self._learner.state)
+
+    def metrics(self) -> dict[str, float]:
+        metrics = {"epsilon": float(schedules.epsilon(self._settings.agent, self.step))}
+        if self.updates:
+            metrics |= {name: float(value) for name, value in self._learner.state.metrics.items()}
+        if self._games.finished:
+            metrics["train_return"] = float(self._games.recent_scores().mean())
+        return metrics | {"games": self._games.finished}
+
+    def evaluate(self) -> dict[str, Any]:
+        if not (games := self._settings.play.eval_episodes):
+            return {}
+        scores = self._player.play(self.policy(), games, self._settings.run.seed)
+        return {
+            "eval_return": scores.mean,
+            "eval_returns": scores.returns,
+            "eval_timeouts": sum(scores.timed_out),
+            "protocol": self.protocol(),
+        }
+
+    def protocol(self) -> dict[str, Any]:
+        return self._player.protocol()
+
+    def policy(self) -> Tree:
+        return self._learner.state.agent.params
+
+    def state(self) -> dict[str, np.ndarray]:
+        return arrays.flatten(self._tree())
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        tree = arrays.unflatten(self._tree(), state)
+        self._learner.restore(tree["learner"])
+        self.journal.restore_without_frames(tree["memory"])
+        self._games.restore(tree["games"])
+        self._rows = self.journal.held().stop
+
+    def _tree(self) -> Tree:
+        """Its names are part of the checkpoint format."""
+        return {
+            "learner": self._learner.state,
+            "memory": self.journal.without_frames(),
+            "games": self._games.state(),
+        }

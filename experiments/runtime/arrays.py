@@ -1,0 +1,45 @@
+"""Trees of arrays on disk, through Orbax.
+
+Leaves are stored as NumPy arrays, which name no device, so any machine can read them.
+"""
+
+import hashlib
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from agents.types import Tree
+
+
+def save(path: Path, tree: Tree) -> None:
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        checkpointer.save(path.absolute(), jax.device_get(tree), force=True)
+
+
+def load(path: Path) -> Tree:
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        return checkpointer.restore(path.absolute())
+
+
+def flatten(tree: Tree) -> dict[str, np.ndarray]:
+    """Copies of the leaves, under names such as `agent.params.conv0.kernel`."""
+    return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def unflatten(like: Tree, leaves: dict[str, np.ndarray]) -> Tree:
+    """The inverse of `flatten`, for a tree with the structure of `like`."""
+    return jax.tree.map_with_path(lambda path, _: leaves[_name(path)], like)
+
+
+def sha256(tree: Tree) -> str:
+    """A digest of the leaves' bytes, in the order of their names."""
+    digest = hashlib.sha256()
+    for _, leaf in sorted(flatten(tree).items()):
+        digest.update(leaf.tobytes())
+    return digest.hexdigest()
+
+
+def _name(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

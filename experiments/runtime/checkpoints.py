@@ -1,0 +1,183 @@
+"""A run's checkpoints. docs/runs.md gives the layout.
+
+`progress.json` is written last and removed first, so a checkpoint that has one is whole.
+"""
+
+import dataclasses
+import json
+import logging
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.settings import InputError
+from agents.types import Tree
+from experiments.runtime import arrays
+from experiments.runtime.config import FORMAT_VERSION
+from experiments.runtime.run_folder import write_atomically
+from experiments.runtime.segments import Segment, Segments
+from experiments.runtime.task import RunError, Task
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Progress:
+    """The loop's own state. `logged`, `evaluated` and `saved` are the last steps of each."""
+
+    logged: int = 0
+    evaluated: int = 0
+    saved: int = 0
+    evaluation: dict[str, Any] = dataclasses.field(default_factory=dict)
+    best_step: int | None = None
+    best_eval_return: float | None = None
+    wall_seconds: float = 0.0
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+    params_sha256: str = ""
+    segments: list[Segment] = dataclasses.field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self._path = run / "checkpoints"
+        self._segments = Segments(self._path / "replay")
+
+    def save(self, task: Task, progress: Progress, keep: int) -> None:
+        """Saves `task` and notes that in `progress`. Then removes all but the last `keep`."""
+        folder = self._folder(task.step)
+        if task.step != progress.saved:
+            state = task.state()
+            if not all(np.isfinite(leaf).all() for leaf in state.values()):
+                raise diverged(task.step)
+            try:
+                self._write(folder, task, state, progress)
+            except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
+                shutil.rmtree(folder, ignore_errors=True)
+                self._prune(keep)
+                raise RunError(
+                    f"Could not save to {folder}: {_cause(error)}. Earlier checkpoints are "
+                    "intact. Make room, and run the same command again."
+                ) from error
+        write_atomically(folder / "progress.json", json.dumps(dataclasses.asdict(progress)))
+        self._prune(keep)
+
+    def restore(self, task: Task) -> Progress:
+        """Brings `task` to the newest checkpoint that can be read, and clears away later ones."""
+        progress, damaged = Progress(), []
+        for step in reversed(self._steps()):
+            try:
+                progress = self._read(step, task)
+                break
+            except Exception as error:  # Orbax has no one type for a damaged file.
+                _log.warning(f"Checkpoint {step} is damaged: {_cause(error)}.")
+                damaged.append(step)
+        if damaged and not progress.saved:
+            raise InputError(
+                f"No checkpoint in {self._path} can be resumed. Nothing was changed. "
+                "Choose another --workdir to start again."
+            )
+        for step in damaged:
+            aside = self._path / f"{step}.damaged"
+            shutil.rmtree(aside, ignore_errors=True)
+            self._folder(step).rename(aside)
+        for folder in self._unfinished():
+            if int(folder.name) > progress.saved:
+                _log.warning(f"Checkpoint {folder.name} was only half written.")
+                damaged.append(int(folder.name))
+            shutil.rmtree(folder)
+        if damaged:
+            _log.warning(f"Falling back to step {progress.saved}.")
+        return progress
+
+    def load_policy(self, which: str | int = "best") -> tuple[int, Tree]:
+        """The step and the parameters of the "best" or "latest" policy, or of a given step.
+
+        A run that has not been evaluated has its latest policy as its best.
+        """
+        steps, name = self._steps(), str(which).strip().lower()
+        if not steps:
+            raise InputError(f"{self._path.parent} has no checkpoint yet.")
+        if name not in ("best", "latest", *map(str, steps)):
+            raise InputError(f"--checkpoint must be best, latest or one of {steps}, not {which!r}.")
+        step = int(name) if name.isdecimal() else steps[-1]
+        try:
+            if name == "best":
+                step = self._progress(step).best_step or step
+            params = arrays.load(self._folder(step) / "policy")
+            if arrays.sha256(params) != self._progress(step).params_sha256:
+                raise ValueError("its parameters have changed since they were saved")
+        except Exception as error:
+            raise InputError(
+                f"Checkpoint {step} in {self._path} is damaged: {_cause(error)}. "
+                f"Choose another of {steps} with --checkpoint."
+            ) from error
+        return step, params
+
+    def _write(self, folder: Path, task: Task, state: Tree, progress: Progress) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if task.journal:
+            progress.segments = self._segments.save(task.journal, progress.segments)
+        arrays.save(folder / "policy", task.policy())
+        arrays.save(folder / "state", state)
+        progress.saved, progress.params_sha256 = task.step, arrays.sha256(task.policy())
+
+    def _read(self, step: int, task: Task) -> Progress:
+        progress = self._progress(step)
+        task.restore(arrays.load(self._folder(step) / "state"))
+        for policy in (task.policy(), arrays.load(self._folder(step) / "policy")):
+            if arrays.sha256(policy) != progress.params_sha256:
+                raise ValueError("its parameters have changed since they were saved")
+        if task.journal:
+            self._segments.load(task.journal, progress.segments)
+        return progress
+
+    def _prune(self, keep: int) -> None:
+        steps = self._steps()
+        # Any kept checkpoint may be the one resumed from, so each keeps its own best policy.
+        kept = [self._progress(step) for step in steps[-keep:] if self._is_readable(step)]
+        for step in steps[:-keep]:
+            if any(step == progress.best_step for progress in kept):
+                shutil.rmtree(self._folder(step) / "state", ignore_errors=True)
+            else:
+                (self._folder(step) / "progress.json").unlink()
+                shutil.rmtree(self._folder(step))
+        self._segments.keep_only(segment for progress in kept for segment in progress.segments)
+
+    def _is_readable(self, step: int) -> bool:
+        try:
+            return self._progress(step).saved == step
+        except (ValueError, TypeError):
+            return False
+
+    def _progress(self, step: int) -> Progress:
+        return Progress(**json.loads((self._folder(step) / "progress.json").read_bytes()))
+
+    def _steps(self) -> list[int]:
+        folders = (marker.parent for marker in self._path.glob("*/progress.json"))
+        return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
+    def _unfinished(self) -> list[Path]:
+        folders = (folder for folder in self._path.glob("*") if folder.name.isdecimal())
+        return [folder for folder in folders if not (folder / "progress.json").exists()]
+
+    def _folder(self, step: int) -> Path:
+        return self._path / str(step)
+
+
+def diverged(step: int) -> RunError:
+    return RunError(
+        f"The loss or the parameters are not finite at step {step}. Earlier checkpoints are "
+        "intact. Try a lower --learning_rate in a new --workdir."
+    )
+
+
+def _cause(error: Exception) -> str:
+    """The gist of an error. TensorStore's run to pages."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    system = re.search(r"OS error \d+: \w+ ([^\]]+)", text)
+    return (system[1] if system else text.splitlines()[0][:160]).rstrip(". ")

@@ -1,0 +1,125 @@
+"""A run's settings, as sections in code and as one flat mapping in flags and YAML files."""
+
+import dataclasses
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from ruamel.yaml import YAML, YAMLError
+
+from agents.settings import Config, InputError, choose, setting, suggest
+
+# Of everything in a run folder. A release that raises it must still open the earlier ones.
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig(Config):
+    """What the loop needs to know. Every count is in steps, summed over environments."""
+
+    seed: int = setting(0, "Decides every random choice of the run.", at_least=0)
+    total_steps: int = setting(10_000_000, "Steps to train for. Raise it to go on.", at_least=1)
+    log_every: int = setting(10_000, "Steps between lines of metrics.", at_least=1)
+    eval_every: int = setting(250_000, "Steps between evaluations; 0 only at the end.", at_least=0)
+    checkpoint_every: int = setting(
+        100_000, "Steps between checkpoints; 0 only at the end.", at_least=0
+    )
+    keep_checkpoints: int = setting(2, "Checkpoints to keep, besides the best policy.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """An experiment's subclass adds a field for each `Config` that it needs."""
+
+    # What may differ when a run is resumed.
+    may_change: ClassVar[tuple[str, ...]] = ("total_steps", "checkpoint_every", "keep_checkpoints")
+    # What a default folder's name spells out.
+    named_by: ClassVar[tuple[str, ...]] = ()
+
+    run: RunConfig
+
+    def check(self) -> None:
+        """Raises `InputError` if sections do not fit each other."""
+
+    def sections(self) -> dict[str, Config]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def flat(self) -> dict[str, Any]:
+        sections = map(dataclasses.asdict, self.sections().values())
+        return {name: value for section in sections for name, value in section.items()}
+
+    def replace(self, **values: Any) -> Self:
+        """These settings with some changed, by the names of their flags."""
+        for name in values.keys() - self.flat().keys():
+            raise InputError(f"There is no setting {name!r}. {suggest(name, self.flat())}")
+        sections: dict[str, Any] = {}
+        for name, section in self.sections().items():
+            own = {key: value for key, value in values.items() if key in vars(section)}
+            sections[name] = dataclasses.replace(section, **own)
+        settings = type(self)(**sections)
+        settings.check()
+        return settings
+
+    def defaults(self) -> Self:
+        """The same kinds of section, each at its declared defaults."""
+        sections: dict[str, Any] = {name: type(old)() for name, old in self.sections().items()}
+        return type(self)(**sections)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Settings, with the program and the preset that they came from: what `config.yaml` holds."""
+
+    experiment: str
+    preset: str
+    settings: Settings
+
+    def flat(self) -> dict[str, Any]:
+        return {"experiment": self.experiment, "preset": self.preset, **self.settings.flat()}
+
+    def to_yaml(self) -> str:
+        text = io.StringIO()
+        YAML().dump({"format_version": FORMAT_VERSION, **self.flat()}, text)
+        return text.getvalue()
+
+
+def resolve(experiment: str, presets: Mapping[str, Settings], values: Mapping[str, Any]) -> Recipe:
+    """Applies `values` to the preset that they name, or else to the first."""
+    values = dict(values)
+    if (owner := values.pop("experiment", experiment)) != experiment:
+        raise InputError(f"These settings are for experiments.{owner}, not {experiment}.")
+    preset = choose("preset", values.pop("preset", next(iter(presets))), presets)
+    for name in sorted(values.keys() - presets[preset].flat().keys()):
+        if others := [other for other, settings in presets.items() if name in settings.flat()]:
+            raise InputError(
+                f"--{name} has no meaning for the agent of --preset={preset}. "
+                f"Leave it out, or use one of the presets {', '.join(others)}."
+            )
+    return Recipe(experiment, preset, presets[preset].replace(**values))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The settings in a file, by the names of their flags."""
+    try:
+        loaded = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(f"{path}{where} is not valid YAML in UTF-8: {problem}.") from error
+    if not isinstance(loaded, dict | None):
+        raise InputError(f"{path} must hold lines such as 'learning_rate: 1e-4'.")
+    values: dict[str, Any] = {}
+    for key, value in (loaded or {}).items():
+        name = str(key).strip().lstrip("-").replace("-", "_").lower()
+        if name in values:
+            raise InputError(f"{path} sets {name} twice.")
+        if isinstance(value, dict | list | None):
+            raise InputError(f"{path}: {key} needs a single value. Settings are not nested.")
+        values[name] = value
+    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this qdeck reads {FORMAT_VERSION}. Upgrade qdeck."
+        )
+    return values

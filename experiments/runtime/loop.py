@@ -1,0 +1,159 @@
+"""The training loop that every experiment shares. It owns the clock, the files and the signals."""
+
+import importlib.metadata
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+import psutil
+
+from experiments.runtime import devices
+from experiments.runtime.checkpoints import Checkpoints, diverged
+from experiments.runtime.config import Recipe
+from experiments.runtime.display import Display
+from experiments.runtime.metrics import Metrics
+from experiments.runtime.run_folder import RunFolder
+from experiments.runtime.signals import Interrupted, StopRequest
+from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
+from experiments.runtime.task import Task
+
+_PACKAGES = ("qdeck", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "envpool", "numpy")
+
+_log = logging.getLogger(__name__)
+
+
+class Loop:
+    """What happens at a step depends on the step alone, so a resumed run repeats itself exactly."""
+
+    def __init__(
+        self, task: Task, recipe: Recipe, folder: RunFolder, stopwatch: Stopwatch, trace: bool
+    ) -> None:
+        """Restores the folder's newest checkpoint, if it has one."""
+        self._task, self._config, self._folder = task, recipe.settings.run, folder
+        self._stopwatch, self._stop = stopwatch, StopRequest()
+        self._trace = Trace(folder.path / "tensorboard" if trace else None)
+        self._checkpoints = Checkpoints(folder.path)
+        task.allocate()
+        self._progress = self._checkpoints.restore(task)
+        self._began = psutil.Process().create_time() - self._progress.wall_seconds
+        action = f"Resuming from step {task.step:,}" if task.step else "Starting"
+        _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")
+        folder.begin(recipe)
+        task.start()
+        self._metrics = Metrics(folder.path, self._progress.logged)
+        self._display = Display(task.step, self._config.total_steps)
+
+    def run(self) -> None:
+        """Trains to the end, or until a signal comes, and saves."""
+        with self._stop, closing(self._metrics), closing(self._display), closing(self._trace):
+            with suppress(Interrupted):
+                self._report()
+                while not (self._finished or self._stop.signal):
+                    self._train()
+                    self._report()
+            if self._task.step:
+                self._save()
+            if not self._stop.signal:
+                self._folder.finish(self._summary())
+        if self._stopwatch.enabled:
+            print(self._stopwatch.table())
+        if self._stop.signal:
+            _log.info(f"Saved at step {self._task.step:,}. The same command goes on from there.")
+            sys.exit(128 + self._stop.signal)
+        _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
+
+    @property
+    def _finished(self) -> bool:
+        return self._task.step >= self._config.total_steps
+
+    def _due(self, period: int, last: int) -> bool:
+        return period > 0 and self._task.step // period > last // period
+
+    def _train(self) -> None:
+        """Advances until something is due."""
+        task, config, progress = self._task, self._config, self._progress
+        while True:
+            self._timed(task.advance)
+            self._display.move_to(task.step)
+            if (
+                self._finished
+                or self._stop.signal
+                or self._due(config.log_every, progress.logged)
+                or self._due(config.eval_every, progress.evaluated)
+                or self._due(config.checkpoint_every, progress.saved)
+            ):
+                break
+        self._timed(task.wait)
+
+    def _timed(self, work: Callable[[], None]) -> None:
+        """Does `work`, and counts it towards the speed if the run is learning and not compiling."""
+        task, progress = self._task, self._progress
+        step, learning, compiled = task.step, task.updates > 0, compilations()
+        start = time.perf_counter()
+        work()
+        if learning and compiled == compilations():
+            progress.timed_steps += task.step - step
+            progress.timed_seconds += time.perf_counter() - start
+            self._trace.tick()
+
+    def _report(self) -> None:
+        """Evaluates, logs and saves, if each is due. A step has at most one line of metrics."""
+        task, config, progress = self._task, self._config, self._progress
+        evaluate = self._finished or self._due(config.eval_every, progress.evaluated)
+        if task.step > progress.logged and (
+            evaluate or self._due(config.log_every, progress.logged)
+        ):
+            line = task.metrics()
+            if not all(map(math.isfinite, line.values())):
+                raise diverged(task.step)
+            if evaluate:
+                line |= self._evaluate()
+            line = {"step": task.step, "updates": task.updates, **self._clock(), **line}
+            self._metrics.write(line)
+            self._display.show(line)
+            progress.logged = task.step
+        if progress.best_step == task.step or self._due(config.checkpoint_every, progress.saved):
+            self._save()
+
+    def _evaluate(self) -> dict[str, Any]:
+        progress = self._progress
+        with self._stop.at_once():
+            scores = self._stopwatch.time("evaluation", self._task.evaluate)
+        progress.evaluated, progress.evaluation = self._task.step, scores
+        best = -math.inf if progress.best_eval_return is None else progress.best_eval_return
+        if scores and scores["eval_return"] >= best:
+            progress.best_step, progress.best_eval_return = self._task.step, scores["eval_return"]
+        return scores
+
+    def _save(self) -> None:
+        self._progress.wall_seconds = time.time() - self._began
+        keep = self._config.keep_checkpoints
+        self._stopwatch.time("saving", self._checkpoints.save, self._task, self._progress, keep)
+
+    def _clock(self) -> dict[str, Any]:
+        progress = self._progress
+        speed = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
+        return {"wall_seconds": time.time() - self._began, "steps_per_second": speed}
+
+    def _summary(self) -> dict[str, Any]:
+        installed = {
+            name: next(importlib.metadata.distributions(name=name), None) for name in _PACKAGES
+        }
+        return {
+            "steps": self._task.step,
+            "updates": self._task.updates,
+            **self._clock(),
+            "eval_return": None,
+            **self._progress.evaluation,
+            "best_eval_return": self._progress.best_eval_return,
+            "best_step": self._progress.best_step,
+            "params_sha256": self._progress.params_sha256,
+            "protocol": self._task.protocol(),
+            "versions": {name: found.version for name, found in installed.items() if found},
+            "devices": devices.describe(),
+            **({"profile_seconds": self._stopwatch.seconds} if self._stopwatch.enabled else {}),
+        }

@@ -1,0 +1,80 @@
+"""What every command does around its own work."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from agents.settings import Config, InputError, setting
+from experiments.runtime import config, devices, flags, run_folder
+from experiments.runtime.loop import Loop
+from experiments.runtime.stopwatch import Stopwatch
+from experiments.runtime.task import RunError, Task
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Invocation(Config):
+    """Flags that change nothing in what is learned, and are not stored."""
+
+    preset: str = setting("", "The settings to start from.")
+    config: str = setting("", "A YAML file of settings. It overrides the preset, and flags it.")
+    workdir: str = setting("", "The run's folder. By default a named one under runs/.")
+    show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
+    profile: bool = setting(False, "Time each part of the loop. Parts then no longer overlap.")
+    trace: bool = setting(False, "Write a JAX trace of two seconds' learning to tensorboard/.")
+
+
+def run(main: Callable[[Sequence[str]], object]) -> None:
+    """Calls `main` with the command line. What a user can mend ends with no traceback."""
+    handler = logging.StreamHandler()
+    for package in ("envs", "experiments"):
+        logger = logging.getLogger(package)
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    try:
+        main(sys.argv[1:])
+    except (InputError, RunError) as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {subject}{error.strerror or error}.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def train(
+    experiment: str,
+    presets: Mapping[str, config.Settings],
+    make_task: Callable[[Any, Stopwatch], Task],
+    argv: Sequence[str],
+) -> None:
+    """Starts or resumes the run that `argv` describes. The first preset is the default."""
+    usage = (
+        f"python -m experiments.{experiment} [flags]\n\n"
+        f"Trains, or resumes if the folder holds the same run. Presets: {', '.join(presets)}.\n"
+        "The defaults below are the first preset's; --show_config prints another's."
+    )
+    sections = [section for preset in presets.values() for section in preset.sections().values()]
+    given: dict[str, Any] = flags.parse(argv, usage, [_Invocation(), *sections])
+    own = vars(_Invocation()).keys() - {"preset"}
+    invocation = _Invocation(**{name: given.pop(name) for name in own & given.keys()})
+    from_file = config.read_yaml(run_folder.local(invocation.config)) if invocation.config else {}
+    recipe = config.resolve(experiment, presets, from_file | given)
+    if invocation.show_config:
+        print(f"{recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
+        return
+
+    workdir = invocation.workdir or run_folder.default_path(recipe, presets[recipe.preset])
+    folder = run_folder.RunFolder(workdir)
+    folder.check(recipe)
+    total = recipe.settings.run.total_steps
+    if folder.finished_steps() >= total:
+        print(f"{folder.path} has finished. A larger --total_steps extends it.")
+        return
+    devices.keep_freed_memory()
+    stopwatch = Stopwatch(invocation.profile)
+    task = make_task(recipe.settings, stopwatch)
+    with folder.claim(recipe):
+        Loop(task, recipe, folder, stopwatch, invocation.trace).run()

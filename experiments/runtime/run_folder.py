@@ -1,0 +1,115 @@
+"""A run's folder: whose it is, and the files at its top."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from agents.settings import InputError
+from experiments.runtime import config
+
+_ENTRIES = ("checkpoints", "metrics.jsonl", "summary.json", "tensorboard")
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    """A path as typed. No shell expands the `~` in `--flag=~/x`."""
+    if "://" in str(path):
+        raise InputError(f"{path} is not on this machine. Give a local or mounted path.")
+    return Path(os.path.expanduser(path))
+
+
+def default_path(recipe: config.Recipe, preset: config.Settings) -> Path:
+    """A name that the same command gives again, and that other settings do not."""
+    values, usual = recipe.settings.flat(), preset.flat()
+    parts = [recipe.experiment, *(values[name] for name in preset.named_by), recipe.preset]
+    parts.append(f"seed{values['seed']}")
+    plain = {"seed", *preset.named_by, *preset.may_change}
+    changed = sorted((k, v) for k, v in values.items() if k not in plain and v != usual[k])
+    if changed:
+        parts.append(hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:6])
+    return Path("runs", "-".join(parts))
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Leaves the old file or the new one, whenever the process dies."""
+    draft = path.with_name(f".{path.name}.tmp")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = local(path)
+        self._config = self.path / "config.yaml"
+        self._summary = self.path / "summary.json"
+
+    def stored_values(self) -> dict[str, Any]:
+        """The settings in `config.yaml`."""
+        values = config.read_yaml(self._config) if self._config.is_file() else {}
+        if not {"experiment", "preset"} <= values.keys():
+            raise InputError(f"{self.path} is no run folder: it has no config.yaml from a run.")
+        return values
+
+    def check(self, recipe: config.Recipe) -> None:
+        """Refuses a folder that holds anything that `recipe` would overwrite."""
+        remedy = "Choose another --workdir"
+        if not self._config.exists():
+            if taken := [entry for entry in _ENTRIES if (self.path / entry).exists()]:
+                raise InputError(f"{self.path} holds {taken[0]} but no config.yaml. {remedy}.")
+            return
+        values = config.read_yaml(self._config)
+        if values.get("experiment") != recipe.experiment:
+            raise InputError(f"{self._config} is not from a run of {recipe.experiment}. {remedy}.")
+        # A setting that is newer than the run had its default there.
+        stored, wanted = recipe.settings.defaults().flat() | values, recipe.flat()
+        free = set(recipe.settings.may_change)
+        if wanted["total_steps"] < stored["total_steps"]:
+            free.remove("total_steps")
+        differences = [
+            f"{name} is {stored.get(name)} there and {value} here"
+            for name, value in wanted.items()
+            if name not in free and stored.get(name) != value
+        ]
+        if differences:
+            raise InputError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}.\n"
+                f"{remedy}, or resume that run with --config={self._config}."
+            )
+
+    @contextlib.contextmanager
+    def claim(self, recipe: config.Recipe) -> Iterator[None]:
+        """Makes the folder this process's alone. The system frees the lock if the process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is using {self.path}. Stop it, or choose another --workdir."
+            ) from None
+        with lock:
+            self.check(recipe)
+            yield
+
+    def begin(self, recipe: config.Recipe) -> None:
+        """Records the settings. Only a finished run has a summary."""
+        self._summary.unlink(missing_ok=True)
+        write_atomically(self._config, recipe.to_yaml())
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        summary = {"format_version": config.FORMAT_VERSION, **summary}
+        write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
+
+    def finished_steps(self) -> int:
+        """The length of the finished run here, or 0."""
+        try:
+            return json.loads(self._summary.read_bytes())["steps"]
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            return 0

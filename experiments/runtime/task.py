@@ -1,0 +1,71 @@
+"""What the loop asks of an experiment."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from agents.types import Tree
+
+
+class RunError(RuntimeError):
+    """A run cannot go on. Its last checkpoint is intact."""
+
+
+class Journal(Protocol):
+    """Rows that never change once written, of which the latest are held: a replay's frames.
+
+    They are too large to save whole, so each checkpoint adds only the rows that are new.
+    """
+
+    @property
+    def row_bytes(self) -> int: ...
+
+    def held(self) -> range:
+        """The rows in memory, by their count since the run began."""
+
+    def read(self, rows: range) -> np.ndarray: ...
+
+    def write(self, rows: range, values: np.ndarray) -> None: ...
+
+
+class Task(Protocol):
+    """Training, a little at a time. Making one checks its settings and does no long work."""
+
+    @property
+    def step(self) -> int:
+        """How far the run is, in the unit of `--total_steps`."""
+
+    @property
+    def updates(self) -> int: ...
+
+    @property
+    def journal(self) -> Journal | None: ...
+
+    def allocate(self) -> None:
+        """Makes the state of step 0. `restore` may follow."""
+
+    def start(self) -> None:
+        """Starts whatever produces data, from the present state."""
+
+    def advance(self) -> None:
+        """Does the next piece of work. Its result may still be on the way when this returns."""
+
+    def wait(self) -> None:
+        """Returns when the devices have finished."""
+
+    def metrics(self) -> dict[str, float]:
+        """Numbers to log. `train_return` is shown as progress."""
+
+    def evaluate(self) -> dict[str, Any]:
+        """Scores, or nothing. The highest `eval_return` is the best. This changes no state."""
+
+    def protocol(self) -> dict[str, Any]:
+        """Everything that those scores depend on besides the policy."""
+
+    def policy(self) -> Tree:
+        """All that acting needs, as nested dictionaries of arrays."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that the run's future depends on, besides the settings and the journal."""
+
+    def restore(self, state: dict[str, np.ndarray]) -> None: ...
