@@ -45,7 +45,7 @@ class PoolConfig(Config, abc.ABC):
 
     def blank_step(self, num_envs: int) -> TimeStep:
         """Zeros with the shapes and types of a time step, without starting an emulator."""
-        space = envpool.make_spec(**self.envpool_arguments()).gymnasium_observation_space
+        space = envpool.make_spec(**self.envpool_arguments()).observation_spec().obs
         number, flag = np.zeros(num_envs, np.float32), np.zeros(num_envs, bool)
         observation = np.zeros((num_envs, *space.shape), space.dtype)
         return TimeStep(observation, number, number, flag, flag, flag, flag, flag, number)

@@ -68,7 +68,7 @@ matmul_conv.defvjp(_forward, _backward)
 
 
 def _image_gradient(g: Array, kernel: Array, stride: int, shape: tuple[int, ...]) -> Array:
-    """A convolution of `g` with the flipped kernel, giving a stride × stride block at each place."""
+    """A convolution of `g` with the flipped kernel: a stride × stride block at each place."""
     taps, channels = -(-len(kernel) // stride), kernel.shape[2]
     spare, margin = (0, taps * stride - len(kernel)), (taps - 1, taps - 1)
     kernel = jnp.pad(kernel, (spare, spare, (0, 0), (0, 0)))

@@ -17,7 +17,6 @@ from agents.types import Network, Tree
 _CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "data_efficient": ((32, 5, 5), (64, 5, 5)),
-    "compact": ((16, 4, 4), (32, 3, 3)),
 }
 _IMPALA_FEATURES = (16, 32, 32)
 
@@ -72,6 +71,8 @@ class _QNetwork(nn.Module):
             x = self._activate(self._dense(config.hidden_size, "input")(x), "input")
         elif observation.ndim != 4:
             raise InputError(f"--network={config.network} needs images. Use --network=mlp.")
+        elif config.network == "compact":
+            x = self._compact(observation, background)
         else:
             torso = self._impala if config.network == "impala" else self._convolutions
             x = torso(*jax.tree.map(lambda x: x.transpose(0, 2, 3, 1), (observation, background)))
@@ -88,6 +89,18 @@ class _QNetwork(nn.Module):
             conv = self._conv(f"conv{index}", *shape)
             x = self._activate(conv(x) if index else conv(x, 1 / 255, background), f"conv{index}")
         return x
+
+    @nn.nowrap
+    def _compact(self, x: Array, background: Array | None) -> Array:
+        """Convolutions of 4 × 4 and 3 × 3 that do not overlap, and so are matrix products."""
+        n = x.shape[0]
+        x = _nested_patches(x).astype(jnp.float32)
+        if background is not None:
+            x -= _nested_patches(background)
+        x = self._dense(16, "conv0")(x.reshape(-1, x.shape[-1]) * (1 / 255))
+        x = self._activate(x.reshape(n, -1, 16), "conv0")
+        x = self._dense(32, "conv1")(x.reshape(-1, 9 * 16))
+        return self._activate(x.reshape(n, -1, 32), "conv1").reshape(n, -1)
 
     @nn.nowrap
     def _impala(self, x: Array, background: Array | None) -> Array:
@@ -138,3 +151,11 @@ class _QNetwork(nn.Module):
         """LeCun's, as in CleanRL's DQN, or He's for a normalised network, as in PQN."""
         variance = gain * (1 if self.config.normalization == "none" else 2)
         return nn.initializers.variance_scaling(variance, "fan_in", "truncated_normal")
+
+
+def _nested_patches(images: Array) -> Array:
+    """Patches of 4 × 4 pixels, [batch, patches, frames × 16], in runs of 3 × 3 neighbours."""
+    n, frames, height, width = images.shape
+    rows, columns = height // 12, width // 12
+    images = images[:, :, : 12 * rows, : 12 * columns].reshape(n, frames, rows, 3, 4, columns, 3, 4)
+    return images.transpose(0, 2, 5, 3, 6, 1, 4, 7).reshape(n, -1, frames * 16)

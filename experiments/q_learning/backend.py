@@ -1,17 +1,12 @@
 """The one place that chooses how to compute: for a CPU, or for an accelerator."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax
 from jax.sharding import NamedSharding
 
 from agents.settings import Config, InputError, setting
 from experiments.runtime import devices
-
-# Eigen's convolutions use every core. Those that XLA fuses by default use one.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,15 +27,11 @@ class BackendConfig(Config):
 class Backend:
     def __init__(self, config: BackendConfig) -> None:
         self._config = config
-        self._on_cpu = jax.default_backend() == "cpu"
+        on_cpu = jax.default_backend() == "cpu"
         self.device = devices.replicated()
         # A CPU differentiates a convolution many times more slowly inside a compiled loop.
-        self.fused = config.path == "accelerator" or (config.path == "auto" and not self._on_cpu)
+        self.fused = config.path == "accelerator" or (config.path == "auto" and not on_cpu)
         self.network_options = {"cpu_kernels": not self.fused, "bfloat16": config.bfloat16}
-
-    def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        """Compiles a function that runs the network."""
-        return jax.jit(function, compiler_options=_CPU_OPTIONS if self._on_cpu else None, **options)
 
     def place_memory(self, size: int, flag: str) -> tuple[NamedSharding, bool]:
         """Where `size` bytes of experience go, and whether acting should read them there."""

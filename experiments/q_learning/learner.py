@@ -28,8 +28,8 @@ class Learner:
 
     def __init__(self, agent: Agent, backend: Backend, stopwatch: Stopwatch) -> None:
         self._agent, self._backend, self._time = agent, backend, stopwatch.time
-        self._act = backend.jit(self._decide)
-        self._update = backend.jit(self._scan if backend.fused else self._once, donate_argnums=0)
+        self._act = jax.jit(self._decide)
+        self._update = jax.jit(self._scan if backend.fused else self._once, donate_argnums=0)
 
     def allocate(self, seed: int, observation: Tree) -> None:
         def init(seed: Array) -> tuple[LearnerState, list[Array]]:

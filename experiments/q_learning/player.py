@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from agents.types import Tree
@@ -21,7 +22,7 @@ class Player:
         self._settings = settings
         backend = Backend(settings.backend)
         agent = make_method(settings, **backend.network_options).agent
-        self._greedy = backend.jit(lambda params, seen: agent.q_values(params, seen).argmax(axis=1))
+        self._greedy = jax.jit(lambda params, seen: agent.q_values(params, seen).argmax(axis=1))
 
     def protocol(self) -> dict[str, Any]:
         return self._settings.env.protocol() | {"epsilon": self._settings.play.eval_epsilon}
