@@ -19,12 +19,12 @@ from experiments.q_learning.methods import Method
 
 
 class Experience:
-    """It is also the task's `Journal`, whose rows are the frames."""
+    """It is also the task's `Journal`. `rows` counts the batches of time steps ever added."""
 
     def __init__(self, method: Method, backend: Backend, blank: TimeStep) -> None:
         memory: Any = method.memory
         self._init = functools.partial(memory.init, blank)
-        self._stack = memory.frame_stack
+        self._stack, self.rows = memory.frame_stack, 0
         shapes = jax.eval_shape(self._init)
         self.row_bytes = _bytes(shapes.ring.frame) // shapes.ring.rows
         self._place, self.serves_observations = backend.place_memory(
@@ -49,6 +49,7 @@ class Experience:
 
     def add(self, step: TimeStep) -> Tree:
         self._state = self._add(self._state, ring.newest_frame(step, self._stack))
+        self.rows += 1
         return self._state
 
     def newest_observations(self) -> Array:
@@ -74,10 +75,10 @@ class Experience:
 
     def restore_without_frames(self, state: Tree) -> None:
         self._state = self._with(jax.device_put(state, self._place), frame=self._state.ring.frame)
+        self.rows = int(state.ring.count)
 
     def held(self) -> range:
-        count = int(self._state.ring.count)
-        return range(max(0, count - self._state.ring.rows), count)
+        return range(max(0, self.rows - self._state.ring.rows), self.rows)
 
     def read(self, rows: range) -> np.ndarray:
         return np.asarray(_read(self._state.ring.frame, _padded(np.array(rows))))[: len(rows)]

@@ -28,7 +28,7 @@ _RAINBOW = _DQN.replace(
     life_loss="zero_discount",
 )
 
-ATARI = {
+ATARI: dict[str, QSettings] = {
     "dqn": _DQN,
     "nature": _DQN.replace(
         total_steps=50_000_000,

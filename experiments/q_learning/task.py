@@ -27,16 +27,15 @@ class QLearning:
         self._learner = Learner(self._method.agent, backend, stopwatch)
         self._games = Games(settings.env, settings.run.seed, envs)
         self._player = Player(settings)
-        self._rows = 0
         self.journal = Experience(self._method, backend, self._blank)
 
     @property
     def step(self) -> int:
-        return self._rows * self._settings.play.num_envs
+        return self.journal.rows * self._settings.play.num_envs
 
     @property
     def updates(self) -> int:
-        return self._method.updates_due(self._rows)
+        return self._method.updates_due(self.journal.rows)
 
     def allocate(self) -> None:
         self._learner.allocate(self._settings.run.seed, self._blank.observation)
@@ -51,18 +50,18 @@ class QLearning:
         The emulators play while the network learns. Neither waits for the other's timing, so the
         result is the same as if they took turns, which they do under `--profile`.
         """
-        time, experience, done = self._stopwatch.time, self.journal, self.updates
+        time, experience = self._stopwatch.time, self.journal
+        steps_before, updates_before = self.step, self.updates
         step = time("emulation", self._games.receive)
         time("sampling", experience.add, step)
         seen = (
             experience.newest_observations() if experience.serves_observations else step.observation
         )
-        decision = time("acting", self._learner.act, seen, self.step)
+        decision = time("acting", self._learner.act, seen, steps_before)
         experience.record(decision)
-        self._rows += 1
         if not self._stopwatch.enabled:
             self._games.send(np.asarray(decision.action))
-        self._learner.learn(experience, range(done, self.updates), self.step)
+        self._learner.learn(experience, range(updates_before, self.updates), self.step)
         if self._stopwatch.enabled:
             time("emulation", self._games.send, np.asarray(decision.action))
 
@@ -102,7 +101,6 @@ class QLearning:
         self._learner.restore(tree["learner"])
         self.journal.restore_without_frames(tree["memory"])
         self._games.restore(tree["games"])
-        self._rows = self.journal.held().stop
 
     def _tree(self) -> Tree:
         """Its names are part of the checkpoint format."""

@@ -4,7 +4,7 @@ import dataclasses
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -67,13 +67,16 @@ class Settings:
         return type(self)(**sections)
 
 
+S = TypeVar("S", bound=Settings)
+
+
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(Generic[S]):
     """Settings, with the program and the preset that they came from: what `config.yaml` holds."""
 
     experiment: str
     preset: str
-    settings: Settings
+    settings: S
 
     def flat(self) -> dict[str, Any]:
         return {"experiment": self.experiment, "preset": self.preset, **self.settings.flat()}
@@ -84,7 +87,7 @@ class Recipe:
         return text.getvalue()
 
 
-def resolve(experiment: str, presets: Mapping[str, Settings], values: Mapping[str, Any]) -> Recipe:
+def resolve(experiment: str, presets: Mapping[str, S], values: Mapping[str, Any]) -> Recipe[S]:
     """Applies `values` to the preset that they name, or else to the first."""
     values = dict(values)
     if (owner := values.pop("experiment", experiment)) != experiment:

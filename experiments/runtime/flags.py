@@ -12,9 +12,12 @@ from agents.settings import Config, InputError, suggest
 C = TypeVar("C", bound=Config)
 
 
-def parse(argv: Sequence[str], usage: str, configs: Iterable[Config]) -> dict[str, str]:
+def parse(
+    argv: Sequence[str], usage: str, configs: Iterable[Config], rest: list[str] | None = None
+) -> dict[str, Any]:
     """The text of each flag that `argv` gives. The values in `configs` are the defaults shown.
 
+    Arguments that are no flags are added to `rest`, or refused if there is none.
     The flags are kept out of `absl.flags.FLAGS`, so that one process can import every program.
     """
     declared = flags.FlagValues()
@@ -33,15 +36,16 @@ def parse(argv: Sequence[str], usage: str, configs: Iterable[Config]) -> dict[st
         raise InputError(f"There is no flag --{name}. {suggest(name, declared)}") from error
     except flags.Error as error:
         raise InputError(str(error)) from error
-    if unused:
+    if rest is not None:
+        rest += unused
+    elif unused:
         raise InputError(f"{unused[0]!r} belongs to no flag. Write --name=value, or see --help.")
     return {name: declared[name].value for name in declared if declared[name].present}
 
 
-def parse_into(config: C, argv: Sequence[str], usage: str) -> C:
+def parse_into(config: C, argv: Sequence[str], usage: str, rest: list[str] | None = None) -> C:
     """`config` with the values that `argv` gives."""
-    values: dict[str, Any] = parse(argv, usage, [config])
-    return dataclasses.replace(config, **values)
+    return dataclasses.replace(config, **parse(argv, usage, [config], rest))
 
 
 def _flag(field: dataclasses.Field[Any], default: object) -> flags.Flag:

@@ -57,7 +57,7 @@ def train(
         "The defaults below are the first preset's; --show_config prints another's."
     )
     sections = [section for preset in presets.values() for section in preset.sections().values()]
-    given: dict[str, Any] = flags.parse(argv, usage, [_Invocation(), *sections])
+    given = flags.parse(argv, usage, [_Invocation(), *sections])
     own = vars(_Invocation()).keys() - {"preset"}
     invocation = _Invocation(**{name: given.pop(name) for name in own & given.keys()})
     from_file = config.read_yaml(run_folder.local(invocation.config)) if invocation.config else {}

@@ -1,0 +1,162 @@
+"""python -m experiments.benchmark [--peer_python=PATH] [flags]
+
+Measures DQN's steps/s. The contestants take turns in one run, so that noise falls on all alike.
+The work is CleanRL's: the Nature CNN, batch 32 and an update for every 4 steps, here at ε = 0.1.
+"""
+
+import contextlib
+import dataclasses
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+from agents.settings import Config, InputError, setting
+from agents.types import Decision
+from envs.pool import Pool, training_seeds
+from experiments.q_learning import presets
+from experiments.q_learning.backend import BackendConfig
+from experiments.q_learning.settings import QSettings
+from experiments.q_learning.task import QLearning
+from experiments.runtime import devices, flags, program, run_folder
+from experiments.runtime.stopwatch import Stopwatch
+
+# Does about so many steps, and returns its steps/s.
+Contestant = Callable[[int], float]
+
+_EPSILON = 0.1
+_PEER_INSTALL = "pip install stable-baselines3 ale-py opencv-python-headless"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Options(Config):
+    peer_python: str = setting("", f"Python of a separate environment with `{_PEER_INSTALL}`.")
+    study: str = setting(
+        "speed",
+        "speed compares with the peer and with EnvPool alone; replay compares full replays of "
+        "100k and 1M steps.",
+        choices=("speed", "replay"),
+    )
+    env: str = setting("Breakout", "The game.")
+    num_envs: int = setting(8, "Games that qdeck plays side by side.", at_least=1, at_most=4096)
+    rounds: int = setting(7, "Turns that each contestant takes.", at_least=1)
+    seconds: float = setting(4.0, "The length of a turn.", above=0)
+
+
+def main(argv: Sequence[str]) -> None:
+    given = flags.parse(argv, __doc__, [_Options(), BackendConfig()])
+    backend = {name: given.pop(name) for name in vars(BackendConfig()).keys() & given.keys()}
+    options = _Options(**given)
+    settings = presets.ATARI["dqn"].replace(
+        env=options.env,
+        num_envs=options.num_envs,
+        replay_capacity=20_000,
+        learning_starts=500,
+        epsilon_start=_EPSILON,
+        epsilon_end=_EPSILON,
+        **backend,
+    )
+    devices.keep_freed_memory()
+    print(f"{options.env} on {', '.join(devices.describe())}: medians of {options.rounds} turns")
+    if options.study == "replay":
+        for prioritized in (False, True):
+            sizes = {
+                f"{size:,} steps{', prioritised' * prioritized}": settings.replace(
+                    replay_capacity=size, learning_starts=size, prioritized=prioritized
+                )
+                for size in (100_000, 1_000_000)
+            }
+            _race({name: _qdeck(each) for name, each in sizes.items()}, options)
+        return
+    with (
+        _peer(options.peer_python, settings)
+        if options.peer_python
+        else contextlib.nullcontext({}) as peer
+    ):
+        _race(peer | {"qdeck": _qdeck(settings), "EnvPool alone": _emulator(settings)}, options)
+
+
+def _race(contestants: dict[str, Contestant], options: _Options) -> None:
+    """Prints each one's speed, and its ratio to the first's in the same round."""
+    steps = {name: int(run(64) * options.seconds) + 1 for name, run in contestants.items()}
+    rounds = [
+        [run(steps[name]) for name, run in contestants.items()] for _ in range(options.rounds)
+    ]
+    for name, speeds in zip(contestants, zip(*rounds, strict=True), strict=True):
+        ratios = [speed / others[0] for speed, others in zip(speeds, rounds, strict=True)]
+        print(
+            f"{name:<30}{statistics.median(speeds):8,.0f} steps/s{statistics.median(ratios):8.2f}×"
+            f"  ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
+
+
+def _qdeck(settings: QSettings) -> Contestant:
+    task, envs = QLearning(settings, Stopwatch()), settings.play.num_envs
+    task.allocate()
+    task.start()
+    # Playing a million steps would take minutes. Speed does not depend on what the frames show.
+    step, decision = settings.env.blank_step(envs), Decision(jnp.zeros(envs, jnp.int32))
+    while task.step < settings.flat()["learning_starts"]:
+        task.journal.add(step)
+        task.journal.record(decision)
+
+    def run(steps: int) -> float:
+        first, start = task.step, time.perf_counter()
+        while task.step < first + steps:
+            task.advance()
+        task.wait()
+        return (task.step - first) / (time.perf_counter() - start)
+
+    run(8 * envs)
+    return run
+
+
+def _emulator(settings: QSettings) -> Contestant:
+    envs, actions = settings.play.num_envs, len(settings.env.action_meanings())
+    pool, dice = Pool(settings.env, training_seeds(0, envs)), np.random.default_rng(0)
+    pool.reset()
+
+    def run(steps: int) -> float:
+        rows, start = -(-steps // envs), time.perf_counter()
+        for _ in range(rows):
+            pool.step(dice.integers(actions, size=envs))
+        return rows * envs / (time.perf_counter() - start)
+
+    return run
+
+
+@contextlib.contextmanager
+def _peer(python: str, settings: QSettings) -> Iterator[dict[str, Contestant]]:
+    script = Path(__file__).with_name("benchmark_peer.py")
+    work = json.dumps(settings.flat() | {"epsilon": _EPSILON})
+    command = [str(run_folder.local(python)), "-I", str(script), work]
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True) as process,
+    ):
+
+        def answer() -> str:
+            assert process.stdout is not None
+            if line := process.stdout.readline():
+                return line.strip()
+            errors.seek(0)
+            cause = "".join(errors.read().splitlines()[-1:])
+            raise InputError(f"The peer stopped: {cause}\nIt needs: {python} -m {_PEER_INSTALL}")
+
+        def run(steps: int) -> float:
+            steps += -steps % 4
+            print(steps, file=process.stdin, flush=True)
+            return steps / float(answer())
+
+        yield {f"Stable-Baselines3 {answer()}": run}
+
+
+if __name__ == "__main__":
+    program.run(main)

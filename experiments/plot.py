@@ -1,0 +1,54 @@
+"""python -m experiments.plot RUN_DIR... --output=FILE.png
+
+Draws each run's training return as a line and its evaluations as dots.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from agents.settings import Config, InputError, setting
+from experiments.runtime import flags, program, run_folder
+from experiments.runtime.metrics import read_metrics
+from experiments.runtime.outputs import drafted
+
+_AXES = {"minutes": ("wall_seconds", 60), "steps": ("step", 1)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Options(Config):
+    output: str = setting("curves.png", "A .png, .svg or .pdf file.")
+    against: str = setting("minutes", "The horizontal axis.", choices=tuple(_AXES))
+
+
+def main(argv: Sequence[str]) -> None:
+    paths: list[str] = []
+    options = flags.parse_into(_Options(), argv, __doc__, paths)
+    output = run_folder.local(options.output)
+    if not paths:
+        raise InputError("Name one or more run folders to draw.")
+    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--output must end in .png, .svg or .pdf, and {output} does not.")
+
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    key, unit = _AXES[options.against]
+    for index, folder in enumerate(map(run_folder.RunFolder, paths)):
+        values, lines = folder.stored_values(), read_metrics(folder.path)
+        name = (
+            f"{values.get('env', values['experiment'])}, {values['preset']}, seed {values['seed']}"
+        )
+        for score, style, label in (("train_return", "-", name), ("eval_return", "o", None)):
+            x, y = ([line[k] for line in lines if score in line] for k in (key, score))
+            axes.plot([at / unit for at in x], y, style, color=f"C{index}", label=label)
+    axes.set(xlabel=options.against, ylabel="score", xlim=(0, None))
+    axes.set_title("Lines: mean of the last 32 training games. Dots: evaluation.", size="medium")
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    with drafted(output) as draft:
+        figure.savefig(draft, dpi=120)
+
+
+if __name__ == "__main__":
+    program.run(main)
