@@ -14,9 +14,13 @@ from envs.pool import PoolConfig
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AtariConfig(PoolConfig):
-    """A game whose observations are the last four 84 × 84 grey frames, uint8, oldest first."""
+    """An Atari game. Observations are uint8, [4, 84, 84]."""
 
     frame_stack: ClassVar[int] = 4
+    preprocessing: ClassVar[str] = (
+        "Repeat each action for 4 frames. Take the maximum of the last two in grey, 0 to 255, and "
+        "resize it to 84 x 84 by area. Stack the last 4 results, oldest first."
+    )
 
     env: str = setting("Breakout", "The game: Pong, ms_pacman, ALE/Qbert-v5, ...")
     sticky_actions: float = setting(

@@ -1,7 +1,7 @@
 """CartPole: a task that shows within seconds whether an agent learns."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from agents.settings import setting
 from envs.pool import PoolConfig
@@ -10,6 +10,10 @@ from envs.pool import PoolConfig
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CartPoleConfig(PoolConfig):
     """CartPole-v1. A game scores 1 for each step that the pole stays up."""
+
+    preprocessing: ClassVar[str] = (
+        "The cart's position and velocity, and the pole's angle and angular velocity, unscaled."
+    )
 
     max_episode_steps: int = setting(
         500, "Steps after which a game is cut off.", at_least=1, at_most=1_000_000

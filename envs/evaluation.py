@@ -79,8 +79,8 @@ def _play(
         ended = step.game_over | step.time_limit | step.new_game
         observation, score = step.observation, np.where(step.new_game, score, step.score)
         if ended.any():
-            for index, game in zip(np.flatnonzero(ended), playing[ended], strict=True):
-                results[game] = (
+            for index, game in zip(np.flatnonzero(ended).tolist(), playing[ended], strict=True):
+                results[int(game)] = (
                     float(score[index]),
                     int(lengths[game]),
                     bool(step.time_limit[index]),

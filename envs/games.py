@@ -18,6 +18,8 @@ _RECENT_GAMES = 32
 class Games:
     """A pool that is stepped by `receive` and `send` in turn, and saved after a `send`."""
 
+    _last: TimeStep
+
     def __init__(
         self, config: PoolConfig, seed: int, num_envs: int, period: int | None = None
     ) -> None:
@@ -77,7 +79,7 @@ class Games:
     def _rebuild(self) -> TimeStep:
         seeds = training_seeds(self._seed, self._num_envs, self._generation)
         self._pool = Pool(self._config, seeds)
-        self._last: TimeStep = self._pool.reset()
+        self._last = self._pool.reset()
         return self._last
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import warnings
 from typing import Any, ClassVar
 
 import envpool
@@ -19,6 +20,8 @@ class PoolConfig(Config, abc.ABC):
 
     # Frames along an observation's first axis, oldest first. With 1 there is no such axis.
     frame_stack: ClassVar[int] = 1
+    # What an observation is, for someone who has to make one.
+    preprocessing: ClassVar[str]
 
     max_episode_steps: int
 
@@ -76,13 +79,16 @@ class Pool:
 
     def __init__(self, config: PoolConfig, seeds: list[int], render: bool = False) -> None:
         self._config = config
-        self._pool = envpool.make(
-            **config.envpool_arguments(),
-            env_type="gymnasium",
-            num_envs=len(seeds),
-            seed=seeds,
-            render_mode="rgb_array" if render else None,
-        )
+        with warnings.catch_warnings():
+            # EnvPool gives Gymnasium float64 bounds for CartPole's float32 observations.
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            self._pool = envpool.make(
+                **config.envpool_arguments(),
+                env_type="gymnasium",
+                num_envs=len(seeds),
+                seed=seeds,
+                render_mode="rgb_array" if render else None,
+            )
         self._ids = np.arange(len(seeds), dtype=np.int32)
         self._score = np.zeros(len(seeds), np.float32)
         self._lives = np.zeros(len(seeds), np.int32)

@@ -51,7 +51,7 @@ class _Options(Config):
 
 def main(argv: Sequence[str]) -> None:
     given = flags.parse(argv, __doc__, [_Options(), BackendConfig()])
-    backend = {name: given.pop(name) for name in vars(BackendConfig()).keys() & given.keys()}
+    backend = flags.take(given, BackendConfig())
     options = _Options(**given)
     settings = presets.ATARI["dqn"].replace(
         env=options.env,
@@ -74,11 +74,9 @@ def main(argv: Sequence[str]) -> None:
             }
             _race({name: _qdeck(each) for name, each in sizes.items()}, options)
         return
-    with (
-        _peer(options.peer_python, settings)
-        if options.peer_python
-        else contextlib.nullcontext({}) as peer
-    ):
+    with contextlib.ExitStack() as stack:
+        python = options.peer_python
+        peer = stack.enter_context(_peer(python, settings)) if python else {}
         _race(peer | {"qdeck": _qdeck(settings), "EnvPool alone": _emulator(settings)}, options)
 
 

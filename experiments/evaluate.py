@@ -41,7 +41,7 @@ class _Protocol(Config):
 
 def main(argv: Sequence[str]) -> None:
     given = flags.parse(argv, __doc__, [_Options(), _Protocol()])
-    protocol = {name: given.pop(name) for name in vars(_Protocol()).keys() & given.keys()}
+    protocol = flags.take(given, _Protocol())
     options = _Options(**given)
     if not options.run:
         raise InputError("Say which run to evaluate: --run=DIR.")

@@ -53,7 +53,8 @@ class Conv(nn.Module):
         def convolve(x: Array) -> Array:
             if self.padding:
                 margin = (self.padding, self.padding)
-                x = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
+                # TFLite cannot pad uint8.
+                x = jnp.pad(x.astype(self.dtype), ((0, 0), margin, margin, (0, 0)))
             return self.convolve(x, kernel, self.stride)
 
         bias = bias[None, None, None]

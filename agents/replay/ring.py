@@ -22,7 +22,7 @@ class Ring(NamedTuple):
     first: jax.Array
     action: jax.Array
     value: jax.Array | None
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]  # It hides tuple.count.
 
     @property
     def rows(self) -> int:

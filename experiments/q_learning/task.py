@@ -41,6 +41,12 @@ class QLearning:
         self._learner.allocate(self._settings.run.seed, self._blank.observation)
         self.journal.allocate()
 
+    def adopt(self, policy: Tree) -> None:
+        state = self._learner.state
+        target = None if state.agent.target_params is None else jax.tree.map(np.copy, policy)
+        agent = state.agent._replace(params=policy, target_params=target)
+        self._learner.restore(state._replace(agent=agent))
+
     def start(self) -> None:
         self._games.start()
 

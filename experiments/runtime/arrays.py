@@ -33,6 +33,16 @@ def unflatten(like: Tree, leaves: dict[str, np.ndarray]) -> Tree:
     return jax.tree.map_with_path(lambda path, _: leaves[_name(path)], like)
 
 
+def shape_differences(there: Tree, here: Tree) -> list[str]:
+    """A phrase for each leaf that the two trees do not have in one shape."""
+    a, b = ({name: x.shape for name, x in flatten(tree).items()} for tree in (there, here))
+    return [
+        f"{name} is {a.get(name, 'absent')} there and {b.get(name, 'absent')} here"
+        for name in sorted(a | b)
+        if a.get(name) != b.get(name)
+    ]
+
+
 def sha256(tree: Tree) -> str:
     """A digest of the leaves' bytes, in the order of their names."""
     digest = hashlib.sha256()

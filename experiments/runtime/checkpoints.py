@@ -63,8 +63,14 @@ class Checkpoints:
                     f"Could not save to {folder}: {_cause(error)}. Earlier checkpoints are "
                     "intact. Make room, and run the same command again."
                 ) from error
-        write_atomically(folder / "progress.json", json.dumps(dataclasses.asdict(progress)))
+        self._mark(folder, progress)
         self._prune(keep)
+
+    def save_policy(self, params: Tree) -> None:
+        """Saves a policy that was trained elsewhere, as step 0."""
+        self._folder(0).mkdir(parents=True)
+        arrays.save(self._folder(0) / "policy", params)
+        self._mark(self._folder(0), Progress(params_sha256=arrays.sha256(params)))
 
     def restore(self, task: Task) -> Progress:
         """Brings `task` to the newest checkpoint that can be read, and clears away later ones."""
@@ -125,6 +131,9 @@ class Checkpoints:
         arrays.save(folder / "policy", task.policy())
         arrays.save(folder / "state", state)
         progress.saved, progress.params_sha256 = task.step, arrays.sha256(task.policy())
+
+    def _mark(self, folder: Path, progress: Progress) -> None:
+        write_atomically(folder / "progress.json", json.dumps(dataclasses.asdict(progress)))
 
     def _read(self, step: int, task: Task) -> Progress:
         progress = self._progress(step)

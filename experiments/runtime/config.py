@@ -26,6 +26,7 @@ class RunConfig(Config):
         100_000, "Steps between checkpoints; 0 only at the end.", at_least=0
     )
     keep_checkpoints: int = setting(2, "Checkpoints to keep, besides the best policy.", at_least=1)
+    init_from: str = setting("", "A run folder whose best policy gives the first parameters.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

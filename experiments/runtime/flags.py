@@ -48,6 +48,11 @@ def parse_into(config: C, argv: Sequence[str], usage: str, rest: list[str] | Non
     return dataclasses.replace(config, **parse(argv, usage, [config], rest))
 
 
+def take(given: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Removes from `given` the values of the settings that `config` declares, and returns them."""
+    return {name: given.pop(name) for name in vars(config).keys() & given.keys()}
+
+
 def _flag(field: dataclasses.Field[Any], default: object) -> flags.Flag:
     choices = field.metadata["choices"]
     return flags.Flag(

@@ -11,7 +11,8 @@ from typing import Any
 
 import psutil
 
-from experiments.runtime import devices
+from agents.settings import InputError
+from experiments.runtime import arrays, devices
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
@@ -39,6 +40,8 @@ class Loop:
         self._checkpoints = Checkpoints(folder.path)
         task.allocate()
         self._progress = self._checkpoints.restore(task)
+        if self._config.init_from and not task.step:
+            self._adopt(RunFolder(self._config.init_from))
         self._began = psutil.Process().create_time() - self._progress.wall_seconds
         action = f"Resuming from step {task.step:,}" if task.step else "Starting"
         _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")
@@ -65,6 +68,16 @@ class Loop:
             _log.info(f"Saved at step {self._task.step:,}. The same command goes on from there.")
             sys.exit(128 + self._stop.signal)
         _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
+
+    def _adopt(self, source: RunFolder) -> None:
+        source.stored_values()
+        _, policy = Checkpoints(source.path).load_policy()
+        if differences := arrays.shape_differences(policy, self._task.policy()):
+            raise InputError(
+                f"--init_from={source.path} has another network: {differences[0]}. "
+                "Give the game and the network's settings as in its config.yaml."
+            )
+        self._task.adopt(policy)
 
     @property
     def _finished(self) -> bool:
@@ -140,9 +153,7 @@ class Loop:
         return {"wall_seconds": time.time() - self._began, "steps_per_second": speed}
 
     def _summary(self) -> dict[str, Any]:
-        installed = {
-            name: next(importlib.metadata.distributions(name=name), None) for name in _PACKAGES
-        }
+        found = importlib.metadata.distributions
         return {
             "steps": self._task.step,
             "updates": self._task.updates,
@@ -153,7 +164,7 @@ class Loop:
             "best_step": self._progress.best_step,
             "params_sha256": self._progress.params_sha256,
             "protocol": self._task.protocol(),
-            "versions": {name: found.version for name, found in installed.items() if found},
+            "versions": {name: each.version for name in _PACKAGES for each in found(name=name)},
             "devices": devices.describe(),
             **({"profile_seconds": self._stopwatch.seconds} if self._stopwatch.enabled else {}),
         }

@@ -65,6 +65,10 @@ class RunFolder:
             if taken := [entry for entry in _ENTRIES if (self.path / entry).exists()]:
                 raise InputError(f"{self.path} holds {taken[0]} but no config.yaml. {remedy}.")
             return
+        if "imported" in self._summarised():
+            raise InputError(
+                f"{self.path} holds an imported policy. {remedy}, and add --init_from={self.path}."
+            )
         values = config.read_yaml(self._config)
         if values.get("experiment") != recipe.experiment:
             raise InputError(f"{self._config} is not from a run of {recipe.experiment}. {remedy}.")
@@ -109,7 +113,10 @@ class RunFolder:
 
     def finished_steps(self) -> int:
         """The length of the finished run here, or 0."""
+        return self._summarised().get("steps", 0)
+
+    def _summarised(self) -> dict[str, Any]:
         try:
-            return json.loads(self._summary.read_bytes())["steps"]
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
-            return 0
+            return json.loads(self._summary.read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return {}

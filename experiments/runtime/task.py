@@ -44,6 +44,9 @@ class Task(Protocol):
     def allocate(self) -> None:
         """Makes the state of step 0. `restore` may follow."""
 
+    def adopt(self, policy: Tree) -> None:
+        """At step 0, takes another run's `policy`, which has the shapes of its own."""
+
     def start(self) -> None:
         """Starts whatever produces data, from the present state."""
 

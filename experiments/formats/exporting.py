@@ -1,0 +1,96 @@
+"""Writes a model, runs the file in its real runtime, and keeps it only if it agrees with JAX."""
+
+import importlib
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from agents.settings import InputError, choose
+from experiments.formats import extras
+from experiments.formats.model import Model, Runner
+from experiments.runtime import run_folder
+from experiments.runtime.outputs import drafted
+
+# Each format's module, which has `write` and `load`, and the extra that it imports.
+FORMATS = {
+    "saved_model": ("saved_model", "tensorflow"),
+    "onnx": ("onnx_file", "onnx"),
+    "tflite": ("tflite", "tensorflow"),
+}
+
+# A choice between nearly equal values may go either way, so a few whole numbers may differ.
+_DIFFERENT_CHOICES = 0.1
+
+
+def export(
+    model: Model,
+    format: str,
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    tolerance: float = 1e-4,
+    opset: int | None = None,
+) -> float:
+    """Writes `model` with a dynamic batch size. Returns its largest difference from JAX.
+
+    The file is compared on the first of the model's examples and on all of them. If anything
+    fails, `path` is left as it was.
+
+    Args:
+        model: What to write.
+        format: "saved_model", "onnx" or "tflite".
+        path: A file, or a folder for a SavedModel.
+        overwrite: Replace an earlier export at `path`.
+        tolerance: The largest difference allowed, relative to an output's size where that is
+            above 1.
+        opset: For ONNX: 11, which is the default, or later.
+    """
+    format, path = choose("format", format, FORMATS), run_folder.local(path)
+    check_request(format, path, overwrite, opset)
+    module = importlib.import_module(f"experiments.formats.{FORMATS[format][0]}")
+    # An accelerator's matrix products are less precise than the tolerance.
+    with jax.default_device(jax.local_devices(backend="cpu")[0]), drafted(path, True) as draft:
+        module.write(model, draft, **({"opset": opset} if opset else {}))
+        return _compare(model, module.load(draft), tolerance)
+
+
+def check_request(format: str, path: Path, overwrite: bool, opset: int | None) -> None:
+    """Refuses what can be refused before a model is loaded."""
+    extras.require(FORMATS[format][1])
+    if opset and format != "onnx":
+        raise InputError(f"--opset is for --format=onnx, not {format}.")
+    if path.is_dir() and format != "saved_model":
+        raise InputError(f"{path} is a folder. Give the name of a file, as policy.{format}.")
+    if path.is_dir() and not any(path.iterdir()):
+        return
+    if path.exists() and format == "saved_model" and not (path / "saved_model.pb").is_file():
+        raise InputError(f"{path} exists and is no SavedModel. Choose another --output.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Add --overwrite, or choose another --output.")
+
+
+def _compare(model: Model, runner: Runner, tolerance: float) -> float:
+    shapes, largest = model.input_shapes(), 0.0
+    examples = {name: np.asarray(x, shapes[name].dtype) for name, x in model.examples.items()}
+    batches = [{name: x[:1] for name, x in examples.items()}, examples]
+    wanted = [jax.jit(model.function)(model.params, batch) for batch in batches]
+    got = [runner(batch) for batch in batches]
+    for name in wanted[0]:
+        want, have = (np.concatenate([each[name] for each in both]) for both in (wanted, got))
+        if want.shape != have.shape:
+            problem = f"has the shape {have.shape}, and JAX's has {want.shape}"
+        elif not np.issubdtype(want.dtype, np.floating):
+            share = np.mean(want != have)
+            problem = f"differs from JAX's in {share:.0%} of cases" * (
+                float(share) > _DIFFERENT_CHOICES
+            )
+        else:
+            difference = float(np.abs(want - have).max())
+            largest = max(largest, difference)
+            agrees = difference <= tolerance * max(1, float(np.abs(want).max()))
+            problem = f"differs from JAX's by {difference:.1e}, above --tolerance" * (not agrees)
+        if problem:
+            raise InputError(f"The exported {name} {problem}. Nothing was written.")
+    return largest

@@ -1,0 +1,21 @@
+"""Optional packages, which only the commands that need them import."""
+
+import importlib.util
+
+from agents.settings import InputError
+
+# Each extra's modules, and the packages that hold them.
+_EXTRAS = {
+    "onnx": {"onnx": "onnx", "onnxruntime": "onnxruntime"},
+    "tensorflow": {"tensorflow": "tensorflow", "ai_edge_litert": "ai-edge-litert"},
+    "torch": {"torch": "torch"},
+}
+
+
+def require(extra: str) -> None:
+    modules = _EXTRAS[extra]
+    if missing := [modules[name] for name in modules if not importlib.util.find_spec(name)]:
+        raise InputError(
+            f"This needs the {extra} extra. In qdeck's checkout, run: pip install '.[{extra}]'\n"
+            f"Anywhere else, run: pip install {' '.join(missing)}"
+        )
