@@ -1,0 +1,88 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from agents.dqn import DQNConfig, convolution, make_network
+
+KEY = jax.random.key(0)
+FRAMES = np.random.default_rng(0).integers(0, 256, (3, 4, 84, 84), np.uint8)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_cpu_convolution_and_its_gradients_equal_xlas(seed):
+    dice = np.random.default_rng(seed)
+    n, size, stride, channels, features = dice.integers(1, 6, 5).tolist()
+    images = dice.normal(size=(n, *dice.integers(6, 14, 2), channels)).astype(np.float32)
+    kernel = dice.normal(size=(size, size, channels, features)).astype(np.float32)
+
+    def results(convolve):
+        value = jax.value_and_grad(lambda x, w: jnp.sin(convolve(x, w, stride)).mean(), (0, 1))
+        return jax.tree.leaves(jax.jit(value)(images, kernel))
+
+    pairs = zip(results(convolution.matmul_conv), results(convolution.xla_conv), strict=True)
+    for ours, xlas in pairs:
+        np.testing.assert_allclose(ours, xlas, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("network", "hidden_size", "convolutions", "features"),
+    [
+        ("nature", 512, (256 + 1) * 32 + (512 + 1) * 64 + (576 + 1) * 64, 7 * 7 * 64),
+        ("compact", 256, (64 + 1) * 16 + (144 + 1) * 32, 7 * 7 * 32),
+        ("data_efficient", 256, (100 + 1) * 32 + (800 + 1) * 64, 3 * 3 * 64),
+        ("impala", 256, 37 * 16 + 4 * 145 * 16 + 145 * 32 + 9 * 289 * 32, 11 * 11 * 32),
+    ],
+)
+def test_networks_have_their_published_sizes(network, hidden_size, convolutions, features):
+    init = make_network(DQNConfig(network=network, hidden_size=hidden_size), 6).init
+    size = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(init, KEY, FRAMES)))
+    assert size == convolutions + (features + 1) * hidden_size + (hidden_size + 1) * 6
+
+
+def test_the_compact_network_is_two_strided_convolutions():
+    network = make_network(DQNConfig(network="compact", hidden_size=8), 3)
+    params = jax.jit(network.init)(KEY, FRAMES)
+    w = {name: np.asarray(layer["kernel"]) for name, layer in params["params"].items()}
+    x = FRAMES.transpose(0, 2, 3, 1) / np.float32(255)
+    x = convolution.xla_conv(x, w["conv0"].reshape(4, 4, 4, 16).transpose(1, 2, 0, 3), 4).clip(0)
+    x = convolution.xla_conv(x, w["conv1"].reshape(3, 3, 16, 32), 3).clip(0)
+    expected = (x.reshape(3, -1) @ w["hidden"]).clip(0) @ w["output"]
+    np.testing.assert_allclose(network.apply(params, FRAMES)[..., 0], expected, atol=1e-5)
+
+
+def test_dueling_makes_the_value_stream_the_mean_over_actions():
+    network, seen = make_network(DQNConfig(network="mlp", dueling=True), 5), np.ones((1, 4))
+    params = network.init(KEY, seen)
+    params["params"]["value_output"] = {"kernel": np.zeros((512, 1)), "bias": np.array([7.0])}
+    q = network.apply(params, seen)
+    assert q.mean() == pytest.approx(7)
+    assert q.std() > 0
+
+
+def test_noise_differs_between_examples_and_is_off_without_a_key():
+    network, seen = make_network(DQNConfig(network="mlp", noisy=0.5), 2), np.ones((4000, 4))
+    params = network.init(KEY, seen[:1])
+    plain, noisy = network.apply(params, seen), network.apply(params, seen, KEY)
+    assert np.ptp(plain, axis=0).max() < 1e-5
+    assert noisy.std(axis=0).min() > 0.05
+
+
+@pytest.mark.parametrize("name", ["nature", "compact"])
+def test_a_screen_that_equals_the_background_is_seen_as_blank(name):
+    network = make_network(DQNConfig(network=name, hidden_size=8, subtract_background=True), 3)
+    params, apply = jax.jit(network.init)(KEY, FRAMES), jax.jit(network.apply)
+    for screen in (np.full_like(FRAMES, 10), np.full_like(FRAMES, 30)):
+        params = jax.jit(network.observe)(params, screen)
+    assert np.abs(apply(params, np.full_like(FRAMES, 20))).max() < 1e-5
+    assert np.abs(apply(params, FRAMES)).max() > 1e-3
+
+
+@pytest.mark.parametrize(("option", "tolerance"), [("cpu_kernels", 1e-5), ("bfloat16", 0.02)])
+def test_options_change_how_the_network_is_computed_and_not_what(option, tolerance):
+    config = DQNConfig(hidden_size=32)
+    plain, other = make_network(config, 4), make_network(config, 4, **{option: True})
+    params = jax.jit(plain.init)(KEY, FRAMES)
+    q = jax.jit(other.apply)(params, FRAMES)
+    assert q.dtype == np.float32
+    np.testing.assert_allclose(q, jax.jit(plain.apply)(params, FRAMES), atol=tolerance)

@@ -1,0 +1,62 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from agents.replay import Rollouts
+from agents.replay.rollouts import q_lambda_returns
+from agents.types import Decision, TimeStep
+
+
+def mixed_n_step_returns(r, discount, first, v, lambda_, t):
+    """The forward view: (1 − λ) λⁿ⁻¹ of each n-step return, and the rest of the longest."""
+    returns, total, scale = [], 0.0, 1.0
+    for k in range(t, len(r)):
+        if first[k]:
+            break
+        total, scale = total + scale * r[k], scale * discount[k]
+        returns.append(total + scale * v[k + 1])
+    weights = [(1 - lambda_) * lambda_**n for n in range(len(returns) - 1)]
+    return np.dot([*weights, 1 - sum(weights)], returns)
+
+
+@pytest.mark.parametrize(("discount", "last"), [(0.0, 2), (0.5, 2 + 0.5 * 30)])
+def test_a_game_over_ends_the_return_and_a_time_limit_bootstraps(discount, last):
+    returns = q_lambda_returns(
+        r_t=jnp.array([1.0, 2, 0, 100]),
+        discount_t=jnp.array([0.5, discount, 0.5, 0.5]),
+        first_t=jnp.array([False, False, True, False]),
+        v=jnp.array([10.0, 20, 30, 40, 50]),
+        lambda_=0.25,
+    )
+    assert returns[jnp.array([0, 1, 3])].tolist() == [1 + 0.5 * (15 + 0.25 * last), last, 125]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_epoch_serves_every_step_of_its_rollout_once_with_its_return(seed):
+    dice, length, envs, rows = np.random.default_rng(seed), 6, 2, 25
+    rollouts = Rollouts(length=length, epochs=2, batch_size=4, discount=0.9, lambda_=dice.random())
+    r, v = dice.normal(size=(2, rows, envs)).astype(np.float32)
+    alive, first = dice.random((rows, envs)) > 0.2, dice.random((rows, envs)) < 0.2
+    name = np.arange(rows * envs).reshape(rows, envs)
+    add, record, sample = map(jax.jit, (rollouts.add, rollouts.record, rollouts.sample))
+    steps = [TimeStep(name[t], r[t], alive[t] * 1.0, *[first[t]] * 5, r[t]) for t in range(rows)]
+    state = rollouts.init(steps[0])
+    # Rollout 2 is rows 12 to 17. This is the last moment at which it can be sampled.
+    for t in range(rows - 1):
+        state = record(add(state, steps[t]), Decision(name[t] % 3, v[t]))
+
+    orders = []
+    for updates in (range(12, 15), range(15, 18)):
+        batches = [sample(state, jax.random.key(0), update) for update in updates]
+        served = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+        orders.append(served.observation.tolist())
+        for seen, action, value, weight in zip(*served, strict=True):
+            t, env = divmod(seen, envs)
+            assert (action, weight) == (seen % 3, not first[t + 1, env])
+            if weight:
+                after = (x[13:19, env] for x in (r, 0.9 * alive, first))
+                expected = mixed_n_step_returns(*after, v[12:19, env], rollouts.lambda_, t - 12)
+                assert value == pytest.approx(expected, abs=1e-5)
+    assert sorted(orders[0]) == sorted(orders[1]) == list(range(24, 36))
+    assert orders[0] != orders[1]

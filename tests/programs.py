@@ -1,0 +1,60 @@
+"""Runs the commands, and reads what they leave."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+TINY_CARTPOLE = (
+    "--total_steps=1200 --num_envs=4 --hidden_size=16 --batch_size=16 --learning_starts=100 "
+    "--update_period=8 --replay_capacity=300 --log_every=100 --checkpoint_every=400 "
+    "--eval_every=400 --eval_episodes=2"
+).split()
+TINY_PONG = (
+    "--env=Pong --preset=fast --total_steps=200 --num_envs=2 --rollout_length=8 --batch_size=16 "
+    "--hidden_size=16 --log_every=100 --eval_episodes=1 --max_episode_steps=60"
+).split()
+
+
+def start(module, *flags, **options):
+    command = [sys.executable, "-m", f"experiments.{module}", *map(str, flags)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, cwd=ROOT, stdout=pipe, stderr=pipe, text=True, **options)
+
+
+def python(code, *arguments):
+    """What `code` prints in a fresh interpreter."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def metrics(run):
+    """Every line, without what depends on the clock."""
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [{k: v for k, v in line.items() if "second" not in k} for line in lines]
+
+
+def outcome(run):
+    """What must not depend on interruptions."""
+    keys = ("steps", "updates", "params_sha256", "eval_return", "best_step")
+    return {key: summary(run)[key] for key in keys}, metrics(run)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
