@@ -88,9 +88,9 @@ ATARI: dict[str, QSettings] = {
         eval_epsilon=0.001,
     ),
     "fast": _PQN.replace(
-        total_steps=600_000,
+        total_steps=500_000,
         eval_every=0,
-        checkpoint_every=200_000,
+        checkpoint_every=250_000,
         eval_episodes=20,
         eval_epsilon=0.001,
         num_envs=32,
