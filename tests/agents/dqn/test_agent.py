@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import jax
@@ -101,11 +100,10 @@ def test_the_learning_rate_warms_up_by_updates_and_anneals_by_steps():
 
 
 @pytest.mark.parametrize(
-    ("head", "parts"),
-    itertools.product(
-        [{}, {"c51": 21, "min_value": -2, "max_value": 2}, {"quantile": 8}],
-        [{"double": True, "dueling": True, "noisy": 0.1}, {"munchausen": 0.9, "double": True}],
-    ),
+    "head", [{}, {"c51": 21, "min_value": -2, "max_value": 2}, {"quantile": 8}]
+)
+@pytest.mark.parametrize(
+    "parts", [{"double": True, "dueling": True, "noisy": 0.1}, {"munchausen": 0.9, "double": True}]
 )
 def test_parts_combine_and_find_the_better_action(head, parts):
     config = DQNConfig(network="mlp", hidden_size=16, learning_rate=0.01, **head, **parts)

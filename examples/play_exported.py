@@ -1,0 +1,58 @@
+"""python play_exported.py PATH
+
+Plays ten games with an exported policy, and times it. It needs EnvPool and the runtime of the
+file's format. It needs neither JAX nor qdeck.
+"""
+
+import json
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import envpool
+import numpy as np
+
+path = Path(sys.argv[1])
+if path.suffix == ".onnx":
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    about = json.loads(session.get_modelmeta().custom_metadata_map["metadata.json"])
+
+    def act(seen):
+        scaled = seen / np.float32(255) if seen.dtype == np.uint8 else seen
+        return session.run(["output"], {"input": scaled})[0].argmax(axis=1)
+
+else:
+    if path.suffix == ".tflite":
+        from ai_edge_litert.interpreter import Interpreter
+
+        serve = Interpreter(str(path)).get_signature_runner()
+        about = json.loads(zipfile.Path(path, "metadata.json").read_text())
+    else:
+        import tensorflow as tf
+
+        serve = tf.saved_model.load(str(path)).signatures["serving_default"]
+        about = json.loads((path / "assets.extra/metadata.json").read_text())
+
+    def act(seen):
+        return np.asarray(serve(observation=seen)["action"])
+
+
+env = envpool.make(**about["envpool_arguments"], env_type="gymnasium", num_envs=10, seed=0)
+seen, _ = env.reset()
+scores, playing = np.zeros(10), np.ones(10, bool)
+while playing.any():
+    seen, reward, terminated, truncated, info = env.step(act(seen))
+    scores += playing * reward
+    # On Atari a lost life also sets `terminated`. Only `info` knows of a game over.
+    playing &= ~(info.get("terminated", terminated).astype(bool) | truncated)
+print(f"Scores in {about['env']}: {scores.tolist()}, mean {scores.mean():.1f}")
+
+seconds = []
+for _ in range(500):
+    start = time.perf_counter()
+    act(seen[:1])
+    seconds.append(time.perf_counter() - start)
+print(f"Median latency at batch 1: {np.median(seconds) * 1000:.3f} ms")

@@ -1,0 +1,33 @@
+import jax
+import pytest
+
+from experiments.q_learning import presets
+from experiments.q_learning.methods import make_method
+
+# The Nature CNN's layers with their biases, before the hidden one.
+CONVOLUTIONS = (8 * 8 * 4 + 1) * 32 + (4 * 4 * 32 + 1) * 64 + (3 * 3 * 64 + 1) * 64
+NATURE = CONVOLUTIONS + 3137 * 512 + 513 * 4
+# Noise doubles a layer. There are two streams: 4 actions and the value, with 51 atoms each.
+RAINBOW = CONVOLUTIONS + 2 * (2 * 3137 * 512 + 513 * 5 * 51)
+SIZES = {
+    "dqn": NATURE,
+    "nature": NATURE,
+    "dopamine": NATURE,
+    "rainbow": RAINBOW,
+    "rainbow_data_efficient": 101 * 32 + 801 * 64 + 2 * (2 * 577 * 256 + 257 * 5 * 51),
+    "pqn": NATURE + 2 * (32 + 64 + 64 + 512),
+    "fast": 65 * 16 + 145 * 32 + (49 * 32 + 1 + 2) * 256 + 257 * 4,
+}
+
+
+@pytest.mark.parametrize("name", presets.ATARI)
+def test_each_preset_has_its_network_and_can_update_it(name):
+    settings = presets.ATARI[name]
+    method, step = make_method(settings), settings.env.blank_step(settings.play.num_envs)
+
+    def one_update(key):
+        batch, _ = method.sample(method.memory.init(step), key, 0, 0)
+        return method.agent.update(method.agent.init(key, step.observation), key, batch)[0]
+
+    params = jax.eval_shape(one_update, jax.random.key(0)).params["params"]
+    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == SIZES[name]

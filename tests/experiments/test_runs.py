@@ -1,0 +1,46 @@
+import shutil
+
+import jax
+import numpy as np
+
+from experiments import dqn_cartpole
+from experiments.runs import load_run
+from tests.programs import TINY_CARTPOLE, python, summary
+
+
+def test_a_loaded_policy_is_the_network_that_its_parameters_describe(cartpole_run):
+    run = load_run(cartpole_run, "latest")
+    assert (run.step, run.config["hidden_size"], run.config["preset"]) == (1200, 16, "dqn")
+    layers = run.params["params"]
+    x = seen = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    for name in ("input", "hidden"):
+        x = x @ layers[name]["kernel"] + layers[name]["bias"]
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
+        x = np.maximum(x * layers[f"{name}_norm"]["scale"] + layers[f"{name}_norm"]["bias"], 0)
+    q = x @ layers["output"]["kernel"] + layers["output"]["bias"]
+    np.testing.assert_allclose(run.q_values(run.params, seen), q, atol=1e-5)
+    np.testing.assert_array_equal(jax.jit(run.policy)(run.params, seen), q.argmax(1))
+
+
+def test_a_run_from_a_machine_with_other_devices_loads_and_goes_on(cartpole_run, tmp_path):
+    code = """
+import sys, jax
+jax.config.update("jax_num_cpu_devices", 4)
+from experiments import dqn_cartpole
+dqn_cartpole.main(sys.argv[1:])
+"""
+    flags = [*TINY_CARTPOLE, f"--workdir={tmp_path}"]
+    python(code, *flags, "--total_steps=400")
+    assert load_run(tmp_path).step == 400
+    dqn_cartpole.main(flags)
+    assert summary(tmp_path)["params_sha256"] == summary(cartpole_run)["params_sha256"]
+
+
+def test_a_moved_run_can_start_another(cartpole_run, tmp_path):
+    source = shutil.copytree(cartpole_run, tmp_path / "an öld run")
+    flags = ["--total_steps=40", "--seed=5", f"--init_from={source}", f"--workdir={tmp_path}/new"]
+    dqn_cartpole.main([*TINY_CARTPOLE, *flags])
+    # Nothing is learned in 40 steps.
+    jax.tree.map(
+        np.testing.assert_array_equal, load_run(tmp_path / "new").params, load_run(source).params
+    )
