@@ -25,7 +25,7 @@ def _negated(kind: str) -> Rule:
 
 def _logical(kind: str) -> Rule:
     def rule(g: Graph, eqn: JaxprEqn, *inputs: Value) -> Value:
-        if _dtype(eqn) != bool:
+        if _dtype(eqn) != np.bool_:
             raise Unsupported("bits of integers")
         return g.op(kind, *inputs)
 
@@ -74,7 +74,7 @@ def _broadcast(g: Graph, eqn: JaxprEqn, x: Value) -> Value:
 
 
 def _select(g: Graph, eqn: JaxprEqn, which: Value, *cases: Value) -> Value:
-    if _dtype(eqn, eqn.invars[0]) != bool:
+    if _dtype(eqn, eqn.invars[0]) != np.bool_:
         raise Unsupported("more than two cases")
     return g.op("Where", which, cases[1], cases[0])
 

@@ -17,5 +17,7 @@ def test_each_contestant_gets_a_line_with_its_ratio_to_the_first(capsys):
 def test_a_peer_without_its_packages_gets_the_install_command(tmp_path):
     (tmp_path / "python").write_text("#!/bin/sh\necho No module named ale_py >&2\n")
     (tmp_path / "python").chmod(0o755)
-    with pytest.raises(InputError, match=r"No module named ale_py\n.*pip install stable-baselines3"):
+    with pytest.raises(
+        InputError, match=r"No module named ale_py\n.*pip install stable-baselines3"
+    ):
         benchmark.main([f"--peer_python={tmp_path}/python"])

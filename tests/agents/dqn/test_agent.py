@@ -17,7 +17,9 @@ def tabular(config, online, target=None, kind=DQN):
     """An agent whose network is a table [states, actions] or [states, actions, atoms]."""
     agent = kind(config, (lambda *_: jnp.array(online, float), lambda table, state: table[state]))
     state = agent.init(KEY, None)
-    return agent, state if target is None else state._replace(target_params=jnp.array(target, float))
+    if target is not None:
+        state = state._replace(target_params=jnp.array(target, float))
+    return agent, state
 
 
 def loss(config, online, target, batch=MOVE):

@@ -41,7 +41,7 @@ def test_categorical_loss_is_the_cross_entropy():
 
 
 def test_quantile_loss_weighs_each_side_by_its_level():
-    # Level ¼ at 0 is 0.5 under one atom and 3 under the other. Level ¾ at 1 is 0.5 over and 2 under.
+    # Level ¼ at 0 is 0.5 and 3 under the atoms. Level ¾ at 1 is 0.5 over one and 2 under the other.
     first, second = 0.25 * 0.125 + 0.25 * 2.5, 0.25 * 0.125 + 0.75 * 1.5
     loss = losses.quantile_loss(jnp.array([0.0, 1.0]), jnp.array([0.5, 3.0]), jnp.full(2, 0.5))
     assert loss == pytest.approx((first + second) / 2)

@@ -32,7 +32,9 @@ def test_tensorboard_holds_the_same_numbers(cartpole_run):
     while data:
         (length,) = struct.unpack_from("<Q", data)
         event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-        losses |= {event.step: v.simple_value for v in event.summary.value if v.tag == "loss"}
+        for value in event.summary.value:
+            if value.tag == "loss":
+                losses[event.step] = value.simple_value
     assert losses == {x["step"]: x["loss"] for x in metrics(cartpole_run) if "loss" in x}
 
 
