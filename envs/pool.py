@@ -79,16 +79,17 @@ class Pool:
 
     def __init__(self, config: PoolConfig, seeds: list[int], render: bool = False) -> None:
         self._config = config
+        self._pool = envpool.make(
+            **config.envpool_arguments(),
+            env_type="gymnasium",
+            num_envs=len(seeds),
+            seed=seeds,
+            render_mode="rgb_array" if render else None,
+        )
         with warnings.catch_warnings():
-            # EnvPool gives Gymnasium float64 bounds for CartPole's float32 observations.
+            # The first use of the space warns that CartPole's bounds are float64.
             warnings.filterwarnings("ignore", ".*precision lowered")
-            self._pool = envpool.make(
-                **config.envpool_arguments(),
-                env_type="gymnasium",
-                num_envs=len(seeds),
-                seed=seeds,
-                render_mode="rgb_array" if render else None,
-            )
+            _ = self._pool.observation_space
         self._ids = np.arange(len(seeds), dtype=np.int32)
         self._score = np.zeros(len(seeds), np.float32)
         self._lives = np.zeros(len(seeds), np.int32)

@@ -33,7 +33,8 @@ _CALLS = {
 
 
 def write(model: Model, path: Path, opset: int = _OPSET) -> None:
-    if not _OPSET <= opset <= (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if not _OPSET <= opset <= newest:
         raise InputError(f"--opset must be from {_OPSET} to {newest}, not {opset}.")
     proto = helper.make_model(
         _translate(model), producer_name="qdeck", opset_imports=[helper.make_opsetid("", _OPSET)]

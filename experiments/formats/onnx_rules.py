@@ -112,17 +112,31 @@ def _pad(g: Graph, eqn: JaxprEqn, x: Value, value: Value) -> Value:
     return g.op("Pad", x, g.sizes([*map(int, before + after)]), value)
 
 
-def _gather(g: Graph, eqn: JaxprEqn, table: Value, index: Value) -> Value:
-    """Only a look-up of whole rows, as in an embedding."""
-    numbers, shape = eqn.params["dimension_numbers"], _shape(eqn.invars[0])
-    lead = len(_shape(eqn.invars[1])) - 1
-    if (
-        (numbers.start_index_map, numbers.collapsed_slice_dims) != ((0,), (0,))
-        or eqn.params["slice_sizes"] != (1, *shape[1:])
-        or numbers.offset_dims != tuple(range(lead, lead + len(shape) - 1))
-    ):
-        raise Unsupported("indexing that is no look-up of rows")
-    return g.op("Gather", table, g.op("Squeeze", index, axes=[lead]))
+def _gather(g: Graph, eqn: JaxprEqn, x: Value, index: Value) -> Value:
+    """Embeddings, indexing and most slicing: a look-up along the indexed axes, flattened to one."""
+    numbers, window = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
+    shape, lead = _shape(eqn.invars[0]), _shape(eqn.invars[1])[:-1]
+    indexed = list(numbers.start_index_map)
+    whole = [axis for axis in range(len(shape)) if axis not in indexed]
+    if any(not isinstance(shape[axis], int) for axis in indexed):
+        raise Unsupported("an index into the batch")
+    if any(window[axis] != shape[axis] for axis in whole) or numbers.operand_batching_dims:
+        raise Unsupported("other indices for each example")
+
+    sizes, order = [shape[axis] for axis in indexed], indexed + whole
+    flat = [math.prod(sizes), *(shape[axis] for axis in whole)]
+    table = g.reshape(g.transpose(x, order), [shape[axis] for axis in order], flat)
+    strides = g.sizes([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
+    starts = g.op("ReduceSum", g.op("Mul", g.cast(index, np.int64), strides), axes=[len(lead)])
+    within = np.ravel_multi_index(tuple(np.indices([window[axis] for axis in indexed])), sizes)
+    found = g.op("Gather", table, g.op("Add", starts, within.ravel().astype(np.int64)))
+
+    kept = [axis for axis in order if axis not in numbers.collapsed_slice_dims]
+    found = g.reshape(found, [*lead, within.size, *flat[1:]], [*lead, *(window[a] for a in kept)])
+    # The result has the window's axes at `offset_dims`, and the index's own around them.
+    places = [at for at in range(len(lead) + len(kept)) if at not in numbers.offset_dims]
+    places += [numbers.offset_dims[sorted(kept).index(axis)] for axis in kept]
+    return g.transpose(found, np.argsort(places).tolist())
 
 
 def _dot(g: Graph, eqn: JaxprEqn, x: Value, y: Value) -> Value:

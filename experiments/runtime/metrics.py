@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import RecordWriter
-from tensorboardX.summary import scalar
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from experiments.runtime.run_folder import write_atomically
 
@@ -29,8 +28,8 @@ class Metrics:
         lines = [line for line in read_metrics(run) if line["step"] <= logged]
         write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in lines))
         (run / "tensorboard").mkdir(exist_ok=True)
-        # tensorboardX's own writer has a thread, in which a full disk would go unnoticed.
-        self._events = RecordWriter(str((run / "tensorboard/events.out.tfevents.qdeck").absolute()))
+        # TensorBoard's own writer has a thread, in which a full disk would go unnoticed.
+        self._events = RecordWriter((run / "tensorboard/events.out.tfevents.qdeck").open("wb"))
         for line in lines:
             self._write_events(line)
 
@@ -48,6 +47,6 @@ class Metrics:
         event = Event(step=line["step"], wall_time=line["wall_seconds"])
         for name, value in line.items():
             if name != "step" and isinstance(value, int | float):
-                event.summary.MergeFrom(scalar(name, value))
+                event.summary.value.add(tag=name, simple_value=value)
         self._events.write(event.SerializeToString())
         self._events.flush()

@@ -8,7 +8,7 @@ from tests.programs import ROOT
 def test_the_example_learns_with_flax_and_with_haiku():
     # Haiku's own layers promote ranks.
     with jax.numpy_rank_promotion("allow"):
-        cells = runpy.run_path(ROOT / "examples/notebook.py")
+        cells = runpy.run_path(str(ROOT / "examples/notebook.py"))
     # Random play scores about 22.
     assert cells["flax_score"] > 80
     assert len(cells["haiku_scores"]) == 4

@@ -86,6 +86,9 @@ def test_a_users_network_of_ordinary_layers_exports_to_onnx(tmp_path, name, opse
         lambda xp, x: xp.einsum("bi,bj->bji", x, xp.cos(x[:, :2])).reshape(x.shape[0], -1),
         lambda xp, x: xp.maximum(x.argmax(1), x.argmin(1)) - x.min(1) * x.var(1),
         lambda xp, x: x - x.mean(0, keepdims=True),
+        lambda xp, x: xp.einsum("bi,bj->bij", x, x + 1)[:, 1:3, 0],
+        lambda xp, x: xp.einsum("bi,bj->bij", x, x + 1)[:, ::2, ::3],
+        lambda xp, x: xp.einsum("bi,bj->bij", x, x + 1)[:, 1:, np.array([[2, 0], [1, 4]])],
     ],
 )
 def test_onnx_computes_what_numpy_does(tmp_path, function):

@@ -1,9 +1,8 @@
 import shutil
-import struct
 
 import filelock
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from agents.settings import InputError
 from experiments import dqn_cartpole
@@ -27,14 +26,8 @@ def test_a_run_logs_at_its_period_and_sums_itself_up(cartpole_run):
 
 
 def test_tensorboard_holds_the_same_numbers(cartpole_run):
-    (path,) = (cartpole_run / "tensorboard").glob("events.out.tfevents.*")
-    data, losses = path.read_bytes(), {}
-    while data:
-        (length,) = struct.unpack_from("<Q", data)
-        event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-        for value in event.summary.value:
-            if value.tag == "loss":
-                losses[event.step] = value.simple_value
+    events = EventAccumulator(str(cartpole_run / "tensorboard")).Reload()
+    losses = {event.step: event.value for event in events.Scalars("loss")}
     assert losses == {x["step"]: x["loss"] for x in metrics(cartpole_run) if "loss" in x}
 
 
