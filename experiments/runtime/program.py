@@ -33,6 +33,9 @@ def run(main: Callable[[Sequence[str]], object]) -> None:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         logger.propagate = False
+    # Orbax logs a traceback of each error that it then raises.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _report_unraisable
     try:
         main(sys.argv[1:])
     except (InputError, RunError) as error:
@@ -42,6 +45,12 @@ def run(main: Callable[[Sequence[str]], object]) -> None:
         sys.exit(f"Error: {subject}{error.strerror or error}.")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _report_unraisable(event: Any) -> None:
+    # After a failed save, each of Orbax's other writes calls back into the loop that it has closed.
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
 
 
 def train(
