@@ -88,12 +88,12 @@ ATARI: dict[str, QSettings] = {
         eval_epsilon=0.001,
     ),
     "fast": _PQN.replace(
-        total_steps=750_000,
+        total_steps=850_000,
         eval_every=0,
         checkpoint_every=250_000,
         eval_episodes=20,
         eval_epsilon=0.001,
-        num_envs=32,
+        num_envs=64,
         rollout_length=16,
         network="compact",
         hidden_size=256,
@@ -101,15 +101,13 @@ ATARI: dict[str, QSettings] = {
         subtract_background=True,
         overlap=True,
         batch_size=128,
-        discount=0.98,
         td_lambda=0.85,
         learning_rate=7e-4,
         learning_rate_end=0.05,
         warmup_updates=100,
         optimizer_decay=0.99,
         epsilon_steps=30_000,
-        # With less, Pong can settle into rallies that never end, and learn nothing from them.
-        epsilon_end=0.015,
+        epsilon_end=0.005,
     ),
 }
 
