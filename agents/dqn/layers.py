@@ -61,6 +61,27 @@ class Conv(nn.Module):
         return convolve(images) + (bias if offset is None else bias - convolve(offset))
 
 
+class WideDense(nn.Module):
+    """A dense layer for many inputs. Its kernel is [features, inputs], the transpose of Flax's.
+
+    A CPU's matrix product copies its right operand and streams its left. With a small batch on the
+    right in place of a large kernel, it takes less than half the time.
+    """
+
+    features: int
+    kernel_init: Callable[..., Array]
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param(
+            "kernel", lambda key: self.kernel_init(key, (x.shape[1], self.features)).T
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        kernel, bias, x = (each.astype(self.dtype) for each in (kernel, bias, x))
+        return jax.lax.dot_general(kernel, x, (((1,), (1,)), ((), ()))).T + bias[None]
+
+
 class NoisyDense(nn.Module):
     """A dense layer with learned, factorised noise (Fortunato et al., 2018).
 

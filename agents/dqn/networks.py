@@ -119,7 +119,13 @@ class _QNetwork(nn.Module):
     @nn.nowrap
     def _stream(self, x: Array, actions: int, prefix: str) -> Array:
         config, hidden, output = self.config, f"{prefix}hidden", f"{prefix}output"
-        x = self._activate(self._dense(config.hidden_size, hidden, config.noisy)(x), hidden)
+        if config.noisy:
+            x = self._dense(config.hidden_size, hidden, config.noisy)(x)
+        else:
+            x = layers.WideDense(config.hidden_size, self._initializer(), self.dtype, name=hidden)(
+                x
+            )
+        x = self._activate(x, hidden)
         # Normalised features are large, and Q-values should start near 0.
         gain = 1.0 if config.normalization == "none" else 0.01
         x = self._dense(actions * config.atoms, output, config.noisy, gain)(x)

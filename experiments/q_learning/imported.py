@@ -39,7 +39,7 @@ def from_torch(tensors: Mapping[str, np.ndarray]) -> tuple[str, Tree]:
 
     kernels = [tensors[name].transpose(2, 3, 1, 0) for name in weights[:3]]
     # PyTorch flattens the last feature map with its channels first.
-    kernels.append(tensors[weights[3]].reshape(hidden, 64, 49).T.reshape(3136, hidden))
+    kernels.append(tensors[weights[3]].reshape(hidden, 64, 49).swapaxes(1, 2).reshape(hidden, -1))
     kernels.append(tensors[weights[4]].T)
     layers = {
         layer: {"kernel": np.ascontiguousarray(kernel), "bias": tensors[bias]}

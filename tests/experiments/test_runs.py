@@ -13,8 +13,9 @@ def test_a_loaded_policy_is_the_network_that_its_parameters_describe(cartpole_ru
     assert (run.step, run.config["hidden_size"], run.config["preset"]) == (1200, 16, "dqn")
     layers = run.params["params"]
     x = seen = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
-    for name in ("input", "hidden"):
-        x = x @ layers[name]["kernel"] + layers[name]["bias"]
+    kernels = {"input": layers["input"]["kernel"], "hidden": layers["hidden"]["kernel"].T}
+    for name, kernel in kernels.items():
+        x = x @ kernel + layers[name]["bias"]
         x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
         x = np.maximum(x * layers[f"{name}_norm"]["scale"] + layers[f"{name}_norm"]["bias"], 0)
     q = x @ layers["output"]["kernel"] + layers["output"]["bias"]

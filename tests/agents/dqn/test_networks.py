@@ -47,7 +47,7 @@ def test_the_compact_network_is_two_strided_convolutions():
     x = FRAMES.transpose(0, 2, 3, 1) / np.float32(255)
     x = convolution.xla_conv(x, w["conv0"].reshape(4, 4, 4, 16).transpose(1, 2, 0, 3), 4).clip(0)
     x = convolution.xla_conv(x, w["conv1"].reshape(3, 3, 16, 32), 3).clip(0)
-    expected = (x.reshape(3, -1) @ w["hidden"]).clip(0) @ w["output"]
+    expected = (x.reshape(3, -1) @ w["hidden"].T).clip(0) @ w["output"]
     np.testing.assert_allclose(network.apply(params, FRAMES)[..., 0], expected, atol=1e-5)
 
 
