@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 TINY_CARTPOLE = (
     "--total_steps=1200 --num_envs=4 --hidden_size=16 --batch_size=16 --learning_starts=100 "
     "--update_period=8 --replay_capacity=300 --log_every=100 --checkpoint_every=400 "
-    "--eval_every=400 --eval_episodes=2 --anneal_steps=1200 --n_step=5"
+    "--eval_every=400 --eval_episodes=2 --anneal_steps=1200 --n_step=5 --nodueling"
 ).split()
 TINY_PONG = (
     "--env=Pong --preset=fast --total_steps=200 --num_envs=2 --rollout_length=8 --batch_size=16 "

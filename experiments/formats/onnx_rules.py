@@ -132,11 +132,11 @@ def _gather(g: Graph, eqn: JaxprEqn, x: Value, index: Value) -> Value:
     found = g.op("Gather", table, g.op("Add", starts, within.ravel().astype(np.int64)))
 
     kept = [axis for axis in order if axis not in numbers.collapsed_slice_dims]
-    found = g.reshape(found, [*lead, within.size, *flat[1:]], [*lead, *(window[a] for a in kept)])
+    result = g.reshape(found, [*lead, within.size, *flat[1:]], [*lead, *(window[a] for a in kept)])
     # The result has the window's axes at `offset_dims`, and the index's own around them.
     places = [at for at in range(len(lead) + len(kept)) if at not in numbers.offset_dims]
     places += [numbers.offset_dims[sorted(kept).index(axis)] for axis in kept]
-    return g.transpose(found, np.argsort(places).tolist())
+    return g.transpose(result, np.argsort(places).tolist())
 
 
 def _dot(g: Graph, eqn: JaxprEqn, x: Value, y: Value) -> Value:
@@ -212,7 +212,8 @@ def _shape(variable: Any) -> tuple[Any, ...]:
 
 def _dtype(eqn: JaxprEqn, variable: Any = None) -> np.dtype:
     """The type of `variable`, or else of the result."""
-    return (variable or eqn.outvars[0]).aval.dtype
+    variable = variable or eqn.outvars[0]
+    return variable.aval.dtype
 
 
 def _number(eqn: JaxprEqn, value: float) -> np.ndarray:

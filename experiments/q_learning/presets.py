@@ -111,8 +111,8 @@ ATARI: dict[str, QSettings] = {
     ),
 }
 
-_CARTPOLE_RUN = RunConfig(total_steps=100_000, log_every=2_000, eval_every=10_000)
-_CARTPOLE_PLAY = PlayConfig(num_envs=16, eval_episodes=20, eval_epsilon=0)
+_CARTPOLE_RUN = RunConfig(total_steps=200_000, log_every=5_000, eval_every=50_000)
+_CARTPOLE_PLAY = PlayConfig(num_envs=32, eval_episodes=20, eval_epsilon=0)
 
 CARTPOLE = {
     "dqn": QSettings(
@@ -124,14 +124,16 @@ CARTPOLE = {
             hidden_size=64,
             normalization="layer",
             batch_size=128,
-            learning_rate=1e-3,
+            learning_rate=3e-3,
             learning_rate_end=0.05,
-            anneal_steps=100_000,
-            replay_capacity=100_000,
+            anneal_steps=200_000,
+            replay_capacity=200_000,
             learning_starts=1_000,
-            update_period=16,
-            target_period=800,
-            n_step=20,
+            update_period=32,
+            target_period=1_600,
+            n_step=10,
+            # Values are near 100 and differ little between actions. Without it the cart drifts off.
+            dueling=True,
             double=True,
             min_value=0,
             max_value=100,
@@ -147,12 +149,13 @@ CARTPOLE = {
             network="mlp",
             hidden_size=64,
             normalization="layer",
-            batch_size=64,
+            batch_size=128,
             epochs=4,
             td_lambda=0.9,
             learning_rate=1e-3,
             learning_rate_end=0.05,
-            anneal_steps=100_000,
+            anneal_steps=200_000,
+            dueling=True,
             epsilon_steps=20_000,
             epsilon_end=0.05,
         ),
