@@ -76,7 +76,7 @@ def _translate(model: Model) -> onnx.GraphProto:
 def _call(graph: Graph, function: Any, arguments: Sequence[Value]) -> list[Value]:
     """Adds a traced function to `graph`. What depends on no input is computed here instead."""
     jaxpr = getattr(function, "jaxpr", function)
-    constants = map(np.asarray, getattr(function, "consts", ()))
+    constants = map(_known, getattr(function, "consts", ()))
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(variable: Any) -> Value:
@@ -95,9 +95,9 @@ def _apply(graph: Graph, eqn: Any, inputs: list[Value]) -> list[Value]:
         return _call(graph, eqn.params[_CALLS[name]], inputs)
     sizes = [size for variable in eqn.outvars for size in variable.aval.shape]
     known = name != "dim_as_value" and all(isinstance(size, int) for size in sizes)
-    if known and all(isinstance(value, np.ndarray) for value in inputs):
+    if known and not any(isinstance(value, Tensor) for value in inputs):
         results = eqn.primitive.bind(*inputs, **eqn.params)
-        return [np.asarray(result) for result in (results if many else [results])]
+        return [*map(_known, results if many else [results])]
     refusal = "has no translation to ONNX. Try --format=saved_model."
     if name not in RULES:
         raise InputError(f"The JAX operation {name} {refusal}")
@@ -106,6 +106,12 @@ def _apply(graph: Graph, eqn: Any, inputs: list[Value]) -> list[Value]:
     except Unsupported as error:
         raise InputError(f"The JAX operation {name}, with {error}, {refusal}") from None
     return results if many else [results]
+
+
+def _known(value: Any) -> Any:
+    """A value that depends on no input. NumPy has no type for a random key."""
+    is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
+    return value if is_key else np.asarray(value)
 
 
 def _declare(shapes: Arrays) -> list[onnx.ValueInfoProto]:

@@ -233,6 +233,7 @@ RULES: dict[str, Rule] = {
     "expm1": lambda g, eqn, x: g.op("Sub", g.op("Exp", x), _number(eqn, 1)),
     "log1p": lambda g, eqn, x: g.op("Log", g.op("Add", x, _number(eqn, 1))),
     "integer_pow": lambda g, eqn, x: g.op("Pow", x, _number(eqn, eqn.params["y"])),
+    "is_finite": lambda g, eqn, x: g.op("Not", g.op("Or", g.op("IsNaN", x), g.op("IsInf", x))),
     "max": _extreme("Max", "Greater"),
     "min": _extreme("Min", "Less"),
     "eq": _same("Equal"),
@@ -249,6 +250,9 @@ RULES: dict[str, Rule] = {
     "reduce_sum": _reduction("ReduceSum"),
     "reduce_max": _reduction("ReduceMax"),
     "reduce_min": _reduction("ReduceMin"),
+    "cumsum": lambda g, eqn, x: g.op(
+        "CumSum", x, np.array(eqn.params["axis"], np.int64), reverse=int(eqn.params["reverse"])
+    ),
     "argmax": _position("ArgMax"),
     "argmin": _position("ArgMin"),
     "reshape": _reshape,
@@ -257,6 +261,7 @@ RULES: dict[str, Rule] = {
     "transpose": lambda g, eqn, x: g.transpose(x, eqn.params["permutation"]),
     "concatenate": lambda g, eqn, *parts: g.op("Concat", *parts, axis=eqn.params["dimension"]),
     "stack": _stack,
+    "tile": lambda g, eqn, x: g.op("Tile", x, g.sizes(eqn.params["reps"])),
     "slice": _slice,
     "split": _split,
     "rev": _reverse,

@@ -3,6 +3,7 @@
 import io
 import pickle
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,13 +23,18 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """Every tensor as float32, by its dotted name through any nested dictionaries."""
     data = path.read_bytes()
     try:
-        loaded = torch.load(_weights(data), map_location="cpu", weights_only=True)
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            loaded = torch.load(_weights(data), map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged file can fail in any of PyTorch's readers.
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             found = re.findall(r"GLOBAL (\S+)", str(error))
             raise InputError(
                 f"{path} holds Python objects ({found[0]}), and loading those could run any "
                 f"code. {_SAVE_AGAIN}"
+            ) from error
+        if any("pickle protocol" in str(warning.message) for warning in warned):
+            raise InputError(
+                f"{path} has a pickle protocol that PyTorch cannot read safely. {_SAVE_AGAIN}"
             ) from error
         if "TorchScript" in str(error):
             raise InputError(f"{path} is TorchScript, which holds code. {_SAVE_AGAIN}") from error

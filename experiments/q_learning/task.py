@@ -1,5 +1,6 @@
 """DQN or PQN on a pool of games, as a task for the shared loop."""
 
+import logging
 from typing import Any
 
 import jax
@@ -48,6 +49,13 @@ class QLearning:
         self._learner.restore(state._replace(agent=agent))
 
     def start(self) -> None:
+        settings = self._settings
+        if not self._method.updates_due(-(-settings.run.total_steps // settings.play.num_envs)):
+            wait = "learning_starts" if "learning_starts" in settings.flat() else "rollout_length"
+            logging.getLogger(__name__).warning(
+                f"Nothing will be learned: --total_steps={settings.run.total_steps} ends before "
+                f"the first update. Raise it, or lower --{wait}={settings.flat()[wait]}."
+            )
         self._games.start()
 
     def advance(self) -> None:

@@ -35,7 +35,10 @@ def unflatten(like: Tree, leaves: dict[str, np.ndarray]) -> Tree:
 
 def shape_differences(there: Tree, here: Tree) -> list[str]:
     """A phrase for each leaf that the two trees do not have in one shape."""
-    a, b = ({name: x.shape for name, x in flatten(tree).items()} for tree in (there, here))
+    a, b = (
+        {_name(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(tree)}
+        for tree in (there, here)
+    )
     return [
         f"{name} is {a.get(name, 'absent')} there and {b.get(name, 'absent')} here"
         for name in sorted(a | b)

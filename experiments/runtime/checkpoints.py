@@ -17,7 +17,7 @@ from agents.settings import InputError
 from agents.types import Tree
 from experiments.runtime import arrays
 from experiments.runtime.config import FORMAT_VERSION
-from experiments.runtime.run_folder import write_atomically
+from experiments.runtime.run_folder import saved_steps, write_atomically
 from experiments.runtime.segments import Segment, Segments
 from experiments.runtime.task import RunError, Task
 
@@ -79,6 +79,8 @@ class Checkpoints:
             try:
                 progress = self._read(step, task)
                 break
+            except InputError:
+                raise
             except Exception as error:  # Orbax has no one type for a damaged file.
                 _log.warning(f"Checkpoint {step} is damaged: {_cause(error)}.")
                 damaged.append(step)
@@ -113,14 +115,16 @@ class Checkpoints:
         step = int(name) if name.isdecimal() else steps[-1]
         try:
             if name == "best":
+                step = max(filter(self._is_readable, steps), default=step)
                 step = self._progress(step).best_step or step
             params = arrays.load(self._folder(step) / "policy")
             if arrays.sha256(params) != self._progress(step).params_sha256:
                 raise ValueError("its parameters have changed since they were saved")
         except Exception as error:
+            others = [other for other in steps if other != step]
             raise InputError(
-                f"Checkpoint {step} in {self._path} is damaged: {_cause(error)}. "
-                f"Choose another of {steps} with --checkpoint."
+                f"Checkpoint {step} in {self._path} is damaged: {_cause(error)}."
+                + f" Choose one of {others} with --checkpoint." * bool(others)
             ) from error
         return step, params
 
@@ -137,7 +141,13 @@ class Checkpoints:
 
     def _read(self, step: int, task: Task) -> Progress:
         progress = self._progress(step)
-        task.restore(arrays.load(self._folder(step) / "state"))
+        state = arrays.load(self._folder(step) / "state")
+        if differences := arrays.shape_differences(state, task.state()):
+            raise InputError(
+                f"Checkpoint {step} in {self._path} was saved with other settings than its "
+                f"config.yaml now has: {differences[0]}. Undo the edit, or choose another --workdir."
+            )
+        task.restore(state)
         for policy in (task.policy(), arrays.load(self._folder(step) / "policy")):
             if arrays.sha256(policy) != progress.params_sha256:
                 raise ValueError("its parameters have changed since they were saved")
@@ -167,8 +177,7 @@ class Checkpoints:
         return Progress(**json.loads((self._folder(step) / "progress.json").read_bytes()))
 
     def _steps(self) -> list[int]:
-        folders = (marker.parent for marker in self._path.glob("*/progress.json"))
-        return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+        return saved_steps(self._path.parent)
 
     def _unfinished(self) -> list[Path]:
         folders = (folder for folder in self._path.glob("*") if folder.name.isdecimal())

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from pathlib import Path
 
 import jax
 import psutil
@@ -23,7 +24,8 @@ def describe() -> list[str]:
 def free_bytes(sharding: NamedSharding) -> int:
     device = _of(sharding)[0]
     if device.platform == "cpu":
-        return psutil.virtual_memory().available
+        used = psutil.Process().memory_info().rss
+        return min([psutil.virtual_memory().available, *(limit - used for limit in _limits())])
     statistics = device.memory_stats()
     return statistics["bytes_limit"] - statistics["bytes_in_use"]
 
@@ -38,6 +40,16 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 256 << 20)
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def _limits(root: Path = Path("/")) -> list[int]:
+    """What Docker or Slurm allows: the limit of this process's cgroup (v2), and of those above."""
+    listing = root / "proc/self/cgroup"
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    groups = [Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")]
+    files = (root / "sys/fs/cgroup" / up / "memory.max" for g in groups for up in (g, *g.parents))
+    texts = (file.read_text().strip() for file in files if file.exists())
+    return [int(text) for text in texts if text != "max"]
 
 
 def _of(sharding: NamedSharding) -> list[jax.Device]:

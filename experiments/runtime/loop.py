@@ -16,8 +16,8 @@ from experiments.runtime import arrays, devices
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
-from experiments.runtime.metrics import Metrics
-from experiments.runtime.run_folder import RunFolder
+from experiments.runtime.metrics import Metrics, read_metrics
+from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.signals import Interrupted, StopRequest
 from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
 from experiments.runtime.task import Task
@@ -38,6 +38,7 @@ class Loop:
         self._stopwatch, self._stop = stopwatch, StopRequest()
         self._trace = Trace(folder.path / "tensorboard" if trace else None)
         self._checkpoints = Checkpoints(folder.path)
+        self._refuse_to_start_over()
         task.allocate()
         self._progress = self._checkpoints.restore(task)
         if self._config.init_from and not task.step:
@@ -68,6 +69,20 @@ class Loop:
             _log.info(f"Saved at step {self._task.step:,}. The same command goes on from there.")
             sys.exit(128 + self._stop.signal)
         _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
+
+    def _refuse_to_start_over(self) -> None:
+        """Only a run that never reached its first checkpoint may lose its metrics."""
+        folder, lines = self._folder, read_metrics(self._folder.path)
+        if not lines or saved_steps(folder.path):
+            return
+        period = folder.stored_values().get("checkpoint_every") or math.inf
+        # A step's line is written before its checkpoint, so one such line proves nothing.
+        if folder.finished_steps() or sum(line["step"] >= period for line in lines) > 1:
+            raise InputError(
+                f"{folder.path} has results up to step {lines[-1]['step']:,}, and its checkpoints "
+                "are gone. Choose another --workdir to start again."
+            )
+        _log.warning("The run stopped before its first checkpoint, so it starts again.")
 
     def _adopt(self, source: RunFolder) -> None:
         source.stored_values()

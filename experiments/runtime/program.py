@@ -53,6 +53,18 @@ def _report_unraisable(event: Any) -> None:
         sys.__unraisablehook__(event)
 
 
+def _read_config(path: str, preset: str | None) -> dict[str, Any]:
+    values = config.read_yaml(run_folder.local(path))
+    for name in sorted(values.keys() & vars(_Invocation()).keys() - {"preset"}):
+        raise InputError(f"{path} sets {name}, which only the command line can: --{name}.")
+    if "experiment" in values and preset and preset.strip().lower() != values.get("preset"):
+        raise InputError(
+            f"{path} holds every setting of a run, so nothing of --preset={preset} would be left. "
+            "Leave out one of the two."
+        )
+    return values
+
+
 def train(
     experiment: str,
     presets: Mapping[str, config.Settings],
@@ -69,7 +81,7 @@ def train(
     given = flags.parse(argv, usage, [_Invocation(), *sections])
     own = vars(_Invocation()).keys() - {"preset"}
     invocation = _Invocation(**{name: given.pop(name) for name in own & given.keys()})
-    from_file = config.read_yaml(run_folder.local(invocation.config)) if invocation.config else {}
+    from_file = _read_config(invocation.config, given.get("preset")) if invocation.config else {}
     recipe = config.resolve(experiment, presets, from_file | given)
     if invocation.show_config:
         print(f"{recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
@@ -82,6 +94,8 @@ def train(
     if folder.finished_steps() >= total:
         print(f"{folder.path} has finished. A larger --total_steps extends it.")
         return
+    # Before the task is made: the other process's replay would be taken for a lack of memory.
+    folder.check_unused()
     devices.keep_freed_memory()
     stopwatch = Stopwatch(invocation.profile)
     task = make_task(recipe.settings, stopwatch)

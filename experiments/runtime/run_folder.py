@@ -35,6 +35,12 @@ def default_path(recipe: config.Recipe, preset: config.Settings) -> Path:
     return Path("runs", "-".join(parts))
 
 
+def saved_steps(run: Path) -> list[int]:
+    """The steps of a run's whole checkpoints, in order."""
+    folders = (marker.parent for marker in run.glob("checkpoints/*/progress.json"))
+    return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
+
 def write_atomically(path: Path, text: str) -> None:
     """Leaves the old file or the new one, whenever the process dies."""
     draft = path.with_name(f".{path.name}.tmp")
@@ -75,7 +81,7 @@ class RunFolder:
         # A setting that is newer than the run had its default there.
         stored, wanted = recipe.settings.defaults().flat() | values, recipe.flat()
         free = set(recipe.settings.may_change)
-        if wanted["total_steps"] < stored["total_steps"]:
+        if wanted["total_steps"] < min(stored["total_steps"], max([0, *saved_steps(self.path)])):
             free.remove("total_steps")
         differences = [
             f"{name} is {stored.get(name)} there and {value} here"
@@ -88,19 +94,26 @@ class RunFolder:
                 f"{remedy}, or resume that run with --config={self._config}."
             )
 
+    def check_unused(self) -> None:
+        if self._config.exists():
+            with self._lock():
+                pass
+
     @contextlib.contextmanager
     def claim(self, recipe: config.Recipe) -> Iterator[None]:
         """Makes the folder this process's alone. The system frees the lock if the process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock():
+            self.check(recipe)
+            yield
+
+    def _lock(self) -> filelock.AcquireReturnProxy:
         try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            return filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(
                 f"Another process is using {self.path}. Stop it, or choose another --workdir."
             ) from None
-        with lock:
-            self.check(recipe)
-            yield
 
     def begin(self, recipe: config.Recipe) -> None:
         """Records the settings. Only a finished run has a summary."""

@@ -158,6 +158,14 @@ def test_a_cut_off_file_is_called_so(tmp_path, save):
         imported(tmp_path)
 
 
+def test_a_sound_file_of_a_later_pickle_protocol_is_not_called_damaged(tmp_path):
+    torch.save({"a": torch.zeros(2)}, tmp_path / "a.pth", pickle_protocol=4)
+    with pytest.raises(InputError, match=r"pickle protocol .* torch\.save"):
+        import_torch.main(
+            [f"--checkpoint={tmp_path}/a.pth", "--env=Pong", f"--workdir={tmp_path}/r"]
+        )
+
+
 def test_an_imported_policy_starts_a_run_and_is_never_overwritten(tmp_path):
     clean_rl(tmp_path / "file")
     imported(tmp_path)

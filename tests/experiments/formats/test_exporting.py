@@ -86,6 +86,8 @@ def test_a_users_network_of_ordinary_layers_exports_to_onnx(tmp_path, name, opse
         lambda xp, x: xp.einsum("bi,bj->bji", x, xp.cos(x[:, :2])).reshape(x.shape[0], -1),
         lambda xp, x: xp.maximum(x.argmax(1), x.argmin(1)) - x.min(1) * x.var(1),
         lambda xp, x: x - x.mean(0, keepdims=True),
+        lambda xp, x: xp.tile(xp.cumsum(x, axis=1), (1, 2)),
+        lambda xp, x: xp.where(xp.isfinite(xp.where(x > 0, x, xp.inf)), x, 9),
         lambda xp, x: xp.einsum("bi,bj->bij", x, x + 1)[:, 1:3, 0],
         lambda xp, x: xp.einsum("bi,bj->bij", x, x + 1)[:, ::2, ::3],
         lambda xp, x: xp.einsum("bi,bj->bij", x, x + 1)[:, 1:, np.array([[2, 0], [1, 4]])],
@@ -122,6 +124,20 @@ def test_an_operation_that_a_format_lacks_is_named(tmp_path, format, function, m
     with pytest.raises(InputError, match=message):
         export(plain(function), format, tmp_path / "a")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_recurrent_layer_is_refused_by_name(tmp_path):
+    network, x = nn.RNN(nn.GRUCell(2)), VECTORS[:, :, None]
+    params = network.init(jax.random.key(0), x)
+    with pytest.raises(InputError, match="operation scan has no translation"):
+        export(plain(lambda x: network.apply(params, x), x), "onnx", tmp_path / "a")
+
+
+def test_an_export_through_a_link_goes_where_it_points(tmp_path):
+    (tmp_path / "link.onnx").symlink_to("real.onnx")
+    export(plain(jnp.sin), "onnx", tmp_path / "link.onnx")
+    assert (tmp_path / "link.onnx").is_symlink()
+    onnx.checker.check_model(tmp_path / "real.onnx")
 
 
 def test_a_wrong_translation_is_caught_and_the_earlier_file_stays(tmp_path, monkeypatch):

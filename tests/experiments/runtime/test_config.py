@@ -103,6 +103,23 @@ def test_shown_settings_come_back_whole_through_config(show, tmp_path, program, 
     assert shown["learning_rate"] == rate
 
 
+def test_a_preset_that_a_runs_config_would_undo_is_refused(cartpole_run):
+    with pytest.raises(InputError, match="nothing of --preset=pqn would be left"):
+        dqn_cartpole.main([f"--config={cartpole_run}/config.yaml", "--preset=pqn"])
+
+
+def test_a_file_cannot_name_the_folder(tmp_path):
+    (tmp_path / "a.yaml").write_text("workdir: x")
+    with pytest.raises(InputError, match="only the command line can: --workdir"):
+        dqn_cartpole.main([f"--config={tmp_path}/a.yaml"])
+
+
+def test_a_run_too_short_to_learn_says_so(tmp_path, caplog):
+    dqn_cartpole.main(["--total_steps=64", "--eval_episodes=0", f"--workdir={tmp_path}"])
+    assert "Nothing will be learned" in caplog.text
+    assert "--learning_starts=1000" in caplog.text
+
+
 def test_a_replay_beyond_the_free_memory_is_refused_before_a_folder_is_made(tmp_path):
     with pytest.raises(InputError, match=r"would take 7,?\d{3}.\d GB.*Lower --replay_capacity"):
         dqn_atari.main(["--replay_capacity=1e9", f"--workdir={tmp_path}/run"])

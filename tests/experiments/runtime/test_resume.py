@@ -34,6 +34,12 @@ def unfinished(cartpole_run, tmp_path):
     return run
 
 
+def edit(run, old, new):
+    text = (run / "config.yaml").read_text()
+    assert old in text
+    (run / "config.yaml").write_text(text.replace(old, new))
+
+
 def test_a_run_killed_again_and_again_ends_like_one_left_alone(tmp_path):
     alone, killed = tmp_path / "alone", tmp_path / "killed"
     dqn_atari.main([*BREAKOUT, f"--workdir={alone}"])
@@ -97,6 +103,53 @@ def test_a_run_with_no_sound_checkpoint_is_not_started_over(cartpole_run, tmp_pa
         dqn_cartpole.main([*TINY_CARTPOLE, f"--workdir={run}"])
     assert contents(run) == before
     assert load_run(run, "latest").step == 1200
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_results_outlive_deleted_checkpoints(cartpole_run, tmp_path, finished):
+    run = unfinished(cartpole_run, tmp_path)
+    if finished:
+        shutil.copy(cartpole_run / "summary.json", run)
+    shutil.rmtree(run / "checkpoints")
+    before = contents(run)
+    with pytest.raises(InputError, match="up to step 1,200, and its checkpoints are gone"):
+        dqn_cartpole.main([*TINY_CARTPOLE, "--total_steps=2000", f"--workdir={run}"])
+    assert contents(run) == before
+
+
+def test_a_run_killed_just_before_its_first_checkpoint_starts_again(cartpole_run, tmp_path):
+    run = unfinished(cartpole_run, tmp_path)
+    shutil.rmtree(run / "checkpoints")
+    lines = (run / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (run / "metrics.jsonl").write_text("".join(lines[:4]))
+    dqn_cartpole.main([*TINY_CARTPOLE, f"--workdir={run}"])
+    assert outcome(run) == outcome(cartpole_run)
+
+
+def test_a_mistyped_length_can_be_taken_back(cartpole_run, tmp_path):
+    run = unfinished(cartpole_run, tmp_path)
+    edit(run, "total_steps: 1200", "total_steps: 1000000000")
+    dqn_cartpole.main([*TINY_CARTPOLE, f"--workdir={run}"])
+    assert outcome(run) == outcome(cartpole_run)
+
+
+def test_a_config_that_no_longer_fits_its_checkpoints_is_refused(cartpole_run, tmp_path):
+    run = unfinished(cartpole_run, tmp_path)
+    edit(run, "replay_capacity: 300", "replay_capacity: 200")
+    before = contents(run)
+    with pytest.raises(InputError, match=r"other settings .* Undo the edit"):
+        dqn_cartpole.main([f"--config={run}/config.yaml", f"--workdir={run}"])
+    assert contents(run) == before
+    edit(run, "hidden_size: 16", "hidden_size: 8")
+    with pytest.raises(InputError, match=r"another network .* \(16,\) there and \(8,\) here"):
+        load_run(run)
+
+
+def test_the_best_policy_loads_past_a_damaged_marker(cartpole_run, tmp_path):
+    run = unfinished(cartpole_run, tmp_path)
+    (run / "checkpoints/1200/progress.json").write_text("{")
+    scores = {x["step"]: x["eval_return"] for x in read_metrics(run) if "eval_return" in x}
+    assert load_run(run).step == (400 if scores[400] > scores[800] else 800)
 
 
 def test_a_full_disk_stops_the_run_and_keeps_its_checkpoints(pong_run, tmp_path):
