@@ -145,7 +145,7 @@ class Checkpoints:
         if differences := arrays.shape_differences(state, task.state()):
             raise InputError(
                 f"Checkpoint {step} in {self._path} was saved with other settings than its "
-                f"config.yaml now has: {differences[0]}. Undo the edit, or choose another --workdir."
+                f"config.yaml now has: {differences[0]}. Undo the edit, or use a new --workdir."
             )
         task.restore(state)
         for policy in (task.policy(), arrays.load(self._folder(step) / "policy")):
