@@ -14,8 +14,9 @@ TINY_CARTPOLE = (
     "--eval_every=400 --eval_episodes=2 --anneal_steps=1200 --n_step=5 --nodueling"
 ).split()
 TINY_PONG = (
-    "--env=Pong --preset=fast --total_steps=200 --num_envs=2 --rollout_length=8 --batch_size=16 "
-    "--hidden_size=16 --log_every=100 --eval_episodes=1 --max_episode_steps=60 "
+    "--env=Pong --preset=pqn --network=compact --normalization=feature_map --subtract_background "
+    "--overlap --learning_rate_end=0.05 --total_steps=200 --num_envs=2 --rollout_length=8 "
+    "--batch_size=16 --hidden_size=16 --log_every=100 --eval_episodes=1 --max_episode_steps=60 "
     "--anneal_steps=200"
 ).split()
 

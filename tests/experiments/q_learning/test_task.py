@@ -39,7 +39,7 @@ def test_schedules_are_in_steps_whatever_the_number_of_environments(num_envs):
     ("preset", "values"),
     [
         (presets.ATARI["dqn"], DQN | {"prioritized": True, "double": True, "n_step": 2}),
-        (presets.ATARI["fast"], {"rollout_length": 4, "overlap": False, "warmup_updates": 0}),
+        (presets.ATARI["pqn"], {"rollout_length": 4, "network": "compact", "optimizer": "adam"}),
     ],
 )
 def test_the_accelerator_path_learns_what_the_cpu_path_does(preset, values):

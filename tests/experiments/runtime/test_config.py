@@ -71,7 +71,7 @@ def test_a_bad_file_is_refused_with_its_cause(show, tmp_path, text, message):
         ("--preset=rainbo", "Did you mean rainbow"),
         ("--preset=pqn --prioritized", "--prioritized has no meaning.*--preset=pqn"),
         ("--preset=rainbow --quantile", "--c51 and --quantile"),
-        ("--preset=fast --batch_size=100", "must divide a rollout"),
+        ("--preset=pqn --batch_size=100", "must divide a rollout"),
         ("Breakout", "belongs to no flag"),
     ],
 )
