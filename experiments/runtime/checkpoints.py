@@ -6,6 +6,7 @@
 import dataclasses
 import json
 import logging
+import os
 import re
 import shutil
 from pathlib import Path
@@ -197,5 +198,5 @@ def diverged(step: int) -> RunError:
 def _cause(error: Exception) -> str:
     """The gist of an error. TensorStore's run to pages."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-    system = re.search(r"OS error \d+: \w+ ([^\]]+)", text)
-    return (system[1] if system else text.splitlines()[0][:160]).rstrip(". ")
+    code = re.search(r"os_error_code='(\d+)'", text)
+    return os.strerror(int(code[1])) if code else text.splitlines()[0][:160].rstrip(". ")

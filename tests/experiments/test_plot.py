@@ -8,7 +8,7 @@ def test_each_run_is_drawn_under_its_name(cartpole_run, pong_run, tmp_path):
     plot.main([str(cartpole_run), str(pong_run), f"--output={tmp_path}/a.svg", "--against=steps"])
     drawing = (tmp_path / "a.svg").read_text()
     assert "dqn_cartpole, dqn, seed 0" in drawing
-    assert "Pong, fast, seed 0" in drawing
+    assert "Pong, pqn, seed 0" in drawing
     assert "<!-- 1200 -->" in drawing
 
 
