@@ -44,7 +44,7 @@ class _Options(Config):
         choices=("speed", "replay"),
     )
     env: str = setting("Breakout", "The game.")
-    num_envs: int = setting(8, "Games that qdeck plays side by side.", at_least=1, at_most=4096)
+    num_envs: int = setting(32, "Games that qdeck plays side by side.", at_least=1, at_most=4096)
     rounds: int = setting(7, "Turns that each contestant takes.", at_least=1)
     seconds: float = setting(4.0, "The length of a turn.", above=0)
 

@@ -12,7 +12,7 @@ from experiments.runtime.config import Settings
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlayConfig(Config):
-    num_envs: int = setting(8, "Games that are played side by side.", at_least=1, at_most=4096)
+    num_envs: int = setting(32, "Games that are played side by side.", at_least=1, at_most=4096)
     eval_episodes: int = setting(
         10, "Games in an evaluation; 0 for no evaluation.", at_least=0, at_most=100_000
     )
