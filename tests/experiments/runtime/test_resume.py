@@ -167,7 +167,11 @@ def test_a_full_disk_stops_the_run_and_keeps_its_checkpoints(pong_run, tmp_path)
     assert "Could not save" in said
     assert "File too large" in said
     assert "Traceback" not in said
-    assert contents(run / "checkpoints") == contents(pong_run / "checkpoints")
+    after, before = (contents(folder / "checkpoints") for folder in (run, pong_run))
+    assert after.keys() == before.keys()
+    # The marker's clock has moved on.
+    assert {path.name for path in before if after[path] != before[path]} <= {"progress.json"}
+    assert load_run(run, "latest").step == 200
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_its_checkpoints(tmp_path):
