@@ -24,7 +24,9 @@ class Background(nn.Module):
         mean = self.variable("statistics", "mean", jnp.zeros, (1, *observation.shape[1:]))
         count = self.variable("statistics", "count", jnp.zeros, ())
         if self.is_initializing() or self.is_mutable_collection("statistics"):
-            seen = observation[:_BACKGROUND_EXAMPLES].astype(jnp.float32).mean(0, keepdims=True)
+            # On a CPU, `mean` over the first axis takes ten times as long as this sum.
+            examples = observation[:_BACKGROUND_EXAMPLES, None].astype(jnp.float32)
+            seen = sum(examples) / len(examples)
             mean.value += jnp.maximum(1 / (count.value + 1), _BACKGROUND_RATE) * (seen - mean.value)
             count.value += not self.is_initializing()
         return jax.lax.stop_gradient(mean.value)

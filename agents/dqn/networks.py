@@ -94,11 +94,8 @@ class _QNetwork(nn.Module):
     def _compact(self, x: Array, background: Array | None) -> Array:
         """Convolutions of 4 × 4 and 3 × 3 that do not overlap, and so are matrix products."""
         n = x.shape[0]
-        x = _nested_patches(x).astype(jnp.float32)
-        if background is not None:
-            x -= _nested_patches(background)
-        x = self._dense(16, "conv0")(x.reshape(-1, x.shape[-1]) * (1 / 255))
-        x = self._activate(x.reshape(n, -1, 16), "conv0")
+        patches, offset = jax.tree.map(_nested_patches, (x, background))
+        x = self._activate(self._conv("conv0", 16, 1, 1)(patches, 1 / 255, offset), "conv0")
         x = self._dense(32, "conv1")(x.reshape(-1, 9 * 16))
         return self._activate(x.reshape(n, -1, 32), "conv1").reshape(n, -1)
 
@@ -119,13 +116,8 @@ class _QNetwork(nn.Module):
     @nn.nowrap
     def _stream(self, x: Array, actions: int, prefix: str) -> Array:
         config, hidden, output = self.config, f"{prefix}hidden", f"{prefix}output"
-        if config.noisy:
-            x = self._dense(config.hidden_size, hidden, config.noisy)(x)
-        else:
-            x = layers.WideDense(config.hidden_size, self._initializer(), self.dtype, name=hidden)(
-                x
-            )
-        x = self._activate(x, hidden)
+        wide = self._dense(config.hidden_size, hidden, config.noisy, wide=True)
+        x = self._activate(wide(x), hidden)
         # Normalised features are large, and Q-values should start near 0.
         gain = 1.0 if config.normalization == "none" else 0.01
         x = self._dense(actions * config.atoms, output, config.noisy, gain)(x)
@@ -147,10 +139,13 @@ class _QNetwork(nn.Module):
         )
 
     @nn.nowrap
-    def _dense(self, features: int, name: str, noise: float = 0.0, gain: float = 1.0) -> Any:
+    def _dense(
+        self, features: int, name: str, noise: float = 0.0, gain: float = 1.0, wide: bool = False
+    ) -> Any:
         if noise:
             return layers.NoisyDense(features, noise, self.dtype, name=name)
-        return nn.Dense(features, dtype=self.dtype, kernel_init=self._initializer(gain), name=name)
+        layer: Any = layers.WideDense if wide else nn.Dense
+        return layer(features, kernel_init=self._initializer(gain), dtype=self.dtype, name=name)
 
     @nn.nowrap
     def _initializer(self, gain: float = 1.0) -> Callable[..., Array]:
@@ -160,8 +155,8 @@ class _QNetwork(nn.Module):
 
 
 def _nested_patches(images: Array) -> Array:
-    """Patches of 4 × 4 pixels, [batch, patches, frames × 16], in runs of 3 × 3 neighbours."""
+    """Patches of 4 × 4 pixels, [batch, blocks, 3 × 3 neighbours, frames × 16]."""
     n, frames, height, width = images.shape
     rows, columns = height // 12, width // 12
     images = images[:, :, : 12 * rows, : 12 * columns].reshape(n, frames, rows, 3, 4, columns, 3, 4)
-    return images.transpose(0, 2, 5, 3, 6, 1, 4, 7).reshape(n, -1, frames * 16)
+    return images.transpose(0, 2, 5, 3, 6, 1, 4, 7).reshape(n, -1, 9, frames * 16)
