@@ -5,8 +5,11 @@ import dataclasses
 import difflib
 import math
 import operator
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 
@@ -36,13 +39,18 @@ def setting(
     below: float | None = None,
     choices: Sequence[str] = (),
     when_true: float | None = None,
+    numbers: Literal["row", "counts", "rows"] | None = None,
 ) -> T:
-    """Declares a field of a `Config`. A number with `when_true` can also be used as a switch."""
+    """Declares a field of a `Config`.
+
+    A number with `when_true` can also be used as a switch. Text with `numbers` holds a row of
+    them, as "1,-1", a row of whole ones, or rows, as "1,0;0,1". `matrix` reads it.
+    """
     if type(default) is int and at_most is None:
         at_most = MAX_COUNT
     bounds = dict(zip(_BOUNDS, (at_least, above, at_most, below), strict=True))
     metadata = {"help": help, "bounds": bounds, "choices": choices, "when_true": when_true}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"numbers": numbers})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,8 +83,21 @@ def choose(flag: str, value: object, choices: Iterable[str]) -> str:
     return name
 
 
+def matrix(text: str) -> np.ndarray:
+    """The value of a setting with `numbers`, [rows, columns]."""
+    return np.array([row.split(",") for row in text.split(";")], np.float32)
+
+
+def counts(text: str) -> list[int]:
+    return matrix(text)[0].astype(int).tolist()
+
+
 def _parse(field: dataclasses.Field[Any], value: object) -> Any:
     text = str(value).strip()
+    if field.metadata["numbers"]:
+        return _parse_rows(field, str(value.tolist()) if hasattr(value, "tolist") else text)
+    if isinstance(value, list):
+        raise InputError(f"{field.name} needs a single value, not the list {value}.")
     if field.metadata["choices"]:
         return choose(field.name, value, field.metadata["choices"])
     if field.type is str:
@@ -88,18 +109,34 @@ def _parse(field: dataclasses.Field[Any], value: object) -> Any:
         return truth or text == "1"
     if truth is not None and field.metadata["when_true"] is not None:
         return truth * field.metadata["when_true"]
-    return _parse_number(field, text)
+    return _parse_number(field, text, whole=field.type is int)
 
 
-def _parse_number(field: dataclasses.Field[Any], text: str) -> float:
+def _parse_rows(field: dataclasses.Field[Any], text: str) -> str:
+    """Gives "(1, -1)", "[[1, 0], [0, 1]]" and "1 0; 0 1" one spelling."""
+    if not text and not field.default:
+        return ""
+    lines = re.split(r"[;\])\n]", text.replace("−", "-"))
+    rows = [row for line in lines if (row := re.findall(r"[^\s,\[(]+", line))]
+    one_row = field.metadata["numbers"] != "rows"
+    if len({len(row) for row in rows}) != 1 or (one_row and len(rows) > 1):
+        form = "one row of numbers, as 1,2" if one_row else "rows of equal length, as '1,0;0,1'"
+        raise InputError(f"--{field.name} must be {form}, not {text!r}.")
+    whole = field.metadata["numbers"] == "counts"
+    return ";".join(
+        ",".join(f"{_parse_number(field, each, whole) + 0.0:.9g}" for each in row) for row in rows
+    )
+
+
+def _parse_number(field: dataclasses.Field[Any], text: str, whole: bool) -> float:
     number = math.nan
     with contextlib.suppress(ValueError):
         number = float(text)
-    if field.type is int and not number.is_integer():
+    if whole and not number.is_integer():
         raise InputError(f"--{field.name} must be a whole number, as 32 or 1e6, not {text!r}.")
     if not math.isfinite(number):
         raise InputError(f"--{field.name} must be a finite number, as 0.5 or 1e-4, not {text!r}.")
     for relation, bound in field.metadata["bounds"].items():
         if bound is not None and not _BOUNDS[relation](number, bound):
             raise InputError(f"--{field.name} must be {relation} {bound}, not {text}.")
-    return int(number) if field.type is int else number
+    return int(number) if whole else number

@@ -11,6 +11,8 @@ from agents.types import TimeStep
 from envs import atari_games
 from envs.pool import PoolConfig
 
+CUMULANTS = ("points won", "points lost", "lives lost")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AtariConfig(PoolConfig):
@@ -93,3 +95,16 @@ class AtariConfig(PoolConfig):
         if self.life_loss != "ignore":
             step = step._replace(discount=step.discount * ~step.life_lost)
         return step
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AtariCumulantsConfig(AtariConfig):
+    """A game whose `reward` is [envs, 3]: the `CUMULANTS`, which every game has."""
+
+    def shape(self, step: TimeStep) -> TimeStep:
+        step = super().shape(step)
+        won, lost = np.maximum(step.reward, 0), np.maximum(-step.reward, 0)
+        return step._replace(reward=np.stack([won, lost, step.life_lost], axis=1))
+
+    def blank_step(self, num_envs: int) -> TimeStep:
+        return self.shape(super().blank_step(num_envs))

@@ -22,7 +22,7 @@ from agents.types import Decision
 from envs.pool import Pool, training_seeds
 from experiments.q_learning import presets
 from experiments.q_learning.backend import BackendConfig
-from experiments.q_learning.settings import QSettings
+from experiments.q_learning.settings import PlayConfig, QSettings
 from experiments.q_learning.task import QLearning
 from experiments.runtime import devices, flags, program, run_folder
 from experiments.runtime.stopwatch import Stopwatch
@@ -44,7 +44,9 @@ class _Options(Config):
         choices=("speed", "replay"),
     )
     env: str = setting("Breakout", "The game.")
-    num_envs: int = setting(32, "Games that qdeck plays side by side.", at_least=1, at_most=4096)
+    num_envs: int = setting(
+        PlayConfig.num_envs, "Games that qdeck plays side by side.", at_least=1, at_most=4096
+    )
     rounds: int = setting(7, "Turns that each contestant takes.", at_least=1)
     seconds: float = setting(4.0, "The length of a turn.", above=0)
 

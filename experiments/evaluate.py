@@ -10,7 +10,12 @@ from collections.abc import Sequence
 
 import jax
 
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, matrix, setting
+from agents.types import Tree
+from envs.atari import CUMULANTS
+from experiments.keyboard import atari
+from experiments.keyboard import stored as keyboards
+from experiments.keyboard.parts import check_width
 from experiments.q_learning import stored
 from experiments.q_learning.player import Player
 from experiments.runtime import flags, program, run_folder, video
@@ -26,6 +31,7 @@ class _Options(Config):
         "Decides the games. The run's own seed repeats those that chose its best.",
         at_least=0,
     )
+    w: str = setting("", "The task of an Atari keyboard; by default its first.", numbers="row")
     video: str = setting("", "Film the first game, to an .mp4 or a .gif file.")
     video_seconds: float = setting(0.0, "Stop filming after this long; 0 never.", at_least=0)
 
@@ -45,14 +51,32 @@ def main(argv: Sequence[str]) -> None:
     options = _Options(**given)
     if not options.run:
         raise InputError("Say which run to evaluate: --run=DIR.")
-    recipe, step, params = stored.load(options.run, options.checkpoint)
-    player = Player(recipe.settings.replace(**protocol))
+    player, step, params = _load(options, protocol)
 
     filming = video.film(run_folder.local(options.video), options.video_seconds)
     with filming if options.video else contextlib.nullcontext() as on_screen:
         scores = player.play(jax.device_put(params), options.episodes, options.seed, on_screen)
     result = {"mean_return": scores.mean, **scores._asdict(), "timeouts": sum(scores.timed_out)}
     print(json.dumps(result | {"step": step, "seed": options.seed, "protocol": player.protocol()}))
+
+
+def _load(options: _Options, protocol: dict[str, str]) -> tuple[Player, int, Tree]:
+    values = run_folder.RunFolder(options.run).stored_values()
+    if keyboards.is_scavenger(values):
+        raise InputError(
+            f"{options.run} is a Scavenger study, whose scores are in its summary.json. For a new "
+            f"task, run experiments.option_keyboard --study=transfer --keyboard={options.run}."
+        )
+    if values["experiment"] == keyboards.EXPERIMENT:
+        recipe, step, params = atari.load(options.run, options.checkpoint)
+        study = recipe.settings.replace(**protocol)
+        w = matrix(options.w or study.agent.tasks)[:1]
+        check_width("--w", w, len(CUMULANTS))
+        return study.player(), step, (params, w[0])
+    if options.w:
+        raise InputError(f"--w is for a keyboard, and {options.run} holds a Q-network.")
+    policy = stored.load(options.run, options.checkpoint)
+    return Player(policy.recipe.settings.replace(**protocol)), policy.step, policy.params
 
 
 if __name__ == "__main__":

@@ -9,6 +9,10 @@ from collections.abc import Sequence
 
 from agents.settings import Config, InputError, choose, setting
 from experiments.formats import exporting
+from experiments.formats.model import Model
+from experiments.keyboard import atari
+from experiments.keyboard import exported as keyboard_exported
+from experiments.keyboard import stored as keyboard_stored
 from experiments.q_learning import exported, stored
 from experiments.runtime import flags, program, run_folder
 
@@ -17,12 +21,14 @@ from experiments.runtime import flags, program, run_folder
 class _Options(Config):
     run: str = setting("", "The run's folder.")
     checkpoint: str = setting("best", "best, latest or a step.")
+    part: str = setting("", "Of a keyboard study: keyboard, phi, or another name in its policy.")
+    seed_index: int = setting(0, "Of a keyboard study: which of its seeds, from 0.", at_least=0)
     format: str = setting("", "saved_model, onnx or tflite. The last two can be --output's suffix.")
     output: str = setting("", "The file to write, or the folder of a SavedModel.")
     overwrite: bool = setting(False, "Replace an earlier export.")
     opset: int = setting(0, "The ONNX opset, 11 or later; 0 for 11.", at_least=0)
     tolerance: float = setting(
-        1e-4, "Largest difference from JAX, relative where Q-values are above 1.", above=0
+        1e-4, "Largest difference from JAX, relative where outputs are above 1.", above=0
     )
 
 
@@ -39,18 +45,29 @@ def main(argv: Sequence[str]) -> None:
 
     # TensorFlow's native code logs a page of warnings at each conversion.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    policy = stored.load(options.run, options.checkpoint)
+    model = _model(options, format)
     difference = exporting.export(
-        exported.make_model(policy, format),
+        model,
         format,
         output,
         overwrite=options.overwrite,
         tolerance=options.tolerance,
         opset=options.opset,
     )
-    print(
-        f"Wrote {output} from step {policy.step:,}. Largest difference from JAX: {difference:.1e}"
-    )
+    step = model.metadata["step"]
+    print(f"Wrote {output} from step {step:,}. Largest difference from JAX: {difference:.1e}")
+
+
+def _model(options: _Options, format: str) -> Model:
+    values = run_folder.RunFolder(options.run).stored_values()
+    if keyboard_stored.is_scavenger(values):
+        saved = keyboard_stored.load(options.run, options.part, options.checkpoint)
+        return keyboard_exported.of_stored(saved, options.seed_index)
+    if options.part or options.seed_index:
+        raise InputError(f"{options.run} holds one policy. Leave out --part and --seed_index.")
+    if values["experiment"] == keyboard_stored.EXPERIMENT:
+        return keyboard_exported.of_atari(*atari.load(options.run, options.checkpoint))
+    return exported.make_model(stored.load(options.run, options.checkpoint), format)
 
 
 if __name__ == "__main__":

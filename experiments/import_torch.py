@@ -11,9 +11,7 @@ from agents.settings import Config, InputError, setting
 from envs.atari import AtariConfig
 from experiments.formats import extras
 from experiments.q_learning import imported, presets
-from experiments.runtime import arrays, config, flags, program, run_folder
-from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.outputs import drafted
+from experiments.runtime import config, flags, imports, program, run_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,8 +27,7 @@ def main(argv: Sequence[str]) -> None:
         raise InputError("Give all of --checkpoint=FILE, --env=GAME and --workdir=DIR.")
     recipe = config.resolve("dqn_atari", presets.ATARI, given)
     source, workdir = map(run_folder.local, (options.checkpoint, options.workdir))
-    if workdir.exists() and (workdir.is_file() or any(workdir.iterdir())):
-        raise InputError(f"{workdir} exists and is not empty. Choose another --workdir.")
+    imports.check_empty(workdir, "Choose another --workdir.")
     extras.require("torch")
     from experiments.formats import torch_file
 
@@ -44,12 +41,7 @@ def main(argv: Sequence[str]) -> None:
         )
     recipe = dataclasses.replace(recipe, settings=recipe.settings.replace(hidden_size=hidden))
 
-    with drafted(workdir, replace_folder=True) as draft:
-        Checkpoints(draft).save_policy(params)
-        folder = run_folder.RunFolder(draft)
-        folder.begin(recipe)
-        origin = {"file": source.name, "layout": codebase}
-        folder.finish({"steps": 0, "params_sha256": arrays.sha256(params), "imported": origin})
+    imports.write(workdir, recipe, params, {"file": source.name, "layout": codebase})
     print(f"Made {workdir} from {codebase}'s layout, for {env.name}.")
 
 

@@ -9,7 +9,6 @@ from jax import Array
 
 from agents.types import Tree
 from experiments.q_learning import stored
-from experiments.q_learning.methods import make_method
 
 __all__ = ["Run", "load_run"]
 
@@ -40,6 +39,5 @@ def load_run(path: str | os.PathLike[str], checkpoint: str | int = "best") -> Ru
         path: The run's folder.
         checkpoint: "best", "latest" or a step.
     """
-    recipe, step, params = stored.load(path, checkpoint)
-    q_values = make_method(recipe.settings).agent.q_values
+    recipe, step, params, q_values = stored.load(path, checkpoint)
     return Run(recipe.flat(), step, params, q_values, lambda p, seen: q_values(p, seen).argmax(1))

@@ -9,25 +9,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-# The weight of a batch in the running mean of observations, and the examples read from it.
-_BACKGROUND_RATE, _BACKGROUND_EXAMPLES = 1 / 400, 8
+from agents.images import follow_background
 
 
 class Background(nn.Module):
-    """The running mean [1, ...] of observations. It moves only when "statistics" is mutable.
-
-    What moves on an Atari screen is a few pixels, and the rest drowns their gradient.
-    """
+    """The running mean [1, ...] of observations. It moves only when "statistics" is mutable."""
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         mean = self.variable("statistics", "mean", jnp.zeros, (1, *observation.shape[1:]))
         count = self.variable("statistics", "count", jnp.zeros, ())
         if self.is_initializing() or self.is_mutable_collection("statistics"):
-            # On a CPU, `mean` over the first axis takes ten times as long as this sum.
-            examples = observation[:_BACKGROUND_EXAMPLES, None].astype(jnp.float32)
-            seen = sum(examples) / len(examples)
-            mean.value += jnp.maximum(1 / (count.value + 1), _BACKGROUND_RATE) * (seen - mean.value)
+            mean.value = follow_background(mean.value, count.value, observation)
             count.value += not self.is_initializing()
         return jax.lax.stop_gradient(mean.value)
 
@@ -115,11 +108,3 @@ class NoisyDense(nn.Module):
             deviation = dense("deviation", nn.initializers.constant(self.scale * bound))
             y += deviation(x * noise(x.shape)) * noise(y.shape)
         return y
-
-
-def normalize_map(x: Array) -> Array:
-    """Gives each example's whole feature map a mean of 0 and a variance of 1."""
-    flat = x.reshape(x.shape[0], -1).astype(jnp.float32)
-    centred = flat - flat.mean(axis=1, keepdims=True)
-    scale = jax.lax.rsqrt(jnp.square(centred).mean(axis=1, keepdims=True) + 1e-6)
-    return (centred * scale).reshape(x.shape).astype(x.dtype)

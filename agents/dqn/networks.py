@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from agents import images
 from agents.dqn import convolution, layers
 from agents.dqn.config import QConfig
 from agents.settings import InputError
@@ -94,7 +95,7 @@ class _QNetwork(nn.Module):
     def _compact(self, x: Array, background: Array | None) -> Array:
         """Convolutions of 4 × 4 and 3 × 3 that do not overlap, and so are matrix products."""
         n = x.shape[0]
-        patches, offset = jax.tree.map(_nested_patches, (x, background))
+        patches, offset = jax.tree.map(images.nested_patches, (x, background))
         x = self._activate(self._conv("conv0", 16, 1, 1)(patches, 1 / 255, offset), "conv0")
         x = self._dense(32, "conv1")(x.reshape(-1, 9 * 16))
         return self._activate(x.reshape(n, -1, 32), "conv1").reshape(n, -1)
@@ -126,7 +127,7 @@ class _QNetwork(nn.Module):
     @nn.nowrap
     def _activate(self, x: Array, name: str) -> Array:
         if self.config.normalization == "feature_map" and x.ndim > 2:
-            x = layers.normalize_map(x)
+            x = images.normalize_map(x)
         elif self.config.normalization != "none":
             x = nn.LayerNorm(dtype=self.dtype, name=f"{name}_norm")(x)
         return nn.relu(x)
@@ -152,11 +153,3 @@ class _QNetwork(nn.Module):
         """LeCun's, as in CleanRL's DQN, or He's for a normalised network, as in PQN."""
         variance = gain * (1 if self.config.normalization == "none" else 2)
         return nn.initializers.variance_scaling(variance, "fan_in", "truncated_normal")
-
-
-def _nested_patches(images: Array) -> Array:
-    """Patches of 4 × 4 pixels, [batch, blocks, 3 × 3 neighbours, frames × 16]."""
-    n, frames, height, width = images.shape
-    rows, columns = height // 12, width // 12
-    images = images[:, :, : 12 * rows, : 12 * columns].reshape(n, frames, rows, 3, 4, columns, 3, 4)
-    return images.transpose(0, 2, 5, 3, 6, 1, 4, 7).reshape(n, -1, 9, frames * 16)

@@ -96,11 +96,11 @@ class Replay:
         counts = jnp.cumsum(ring.first[ahead], axis=1) == 0
         discounts = jnp.cumprod(jnp.where(counts, self.discount * ring.discount[ahead], 1), axis=1)
         before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
-        priority = sum_tree.get(state.priorities, index)
+        priority, rewards = sum_tree.get(state.priorities, index), ring.reward[ahead]
         batch = Transition(
             observation=rings.observations(ring, row, env, self.frame_stack),
             action=ring.action[row, env],
-            reward=jnp.sum(counts * before * ring.reward[ahead], axis=1),
+            reward=jnp.sum(jnp.expand_dims(counts * before, range(2, rewards.ndim)) * rewards, 1),
             discount=discounts[:, -1],
             next_observation=rings.observations(ring, row + counts.sum(1), env, self.frame_stack),
             # Only a replay with no transition in it gives a priority of 0.

@@ -39,13 +39,13 @@ def newest_frame(step: TimeStep, stack: int) -> TimeStep:
 
 
 def empty(step: TimeStep, rows: int, stack: int, values: bool = False) -> Ring:
-    """A ring for time steps like `step`."""
+    """A ring for time steps like `step`. An environment's reward may be a vector."""
     frame = _frame(step, stack)
     shape = (rows, len(frame))
     return Ring(
         frame=jnp.zeros((rows, *frame.shape), frame.dtype),
         age=jnp.zeros(shape, jnp.uint8),
-        reward=jnp.zeros(shape),
+        reward=jnp.zeros((rows, *jnp.shape(step.reward))),
         discount=jnp.zeros(shape),
         first=jnp.ones(shape, bool),
         action=jnp.zeros(shape, jnp.int32),

@@ -2,21 +2,23 @@
 
 import abc
 import dataclasses
+from typing import Any
 
 import jax
 from jax import Array
 
 from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
 from agents.replay import Replay, Rollouts
-from agents.types import Network, Tree
+from agents.types import Agent, Network, Tree
 from experiments.q_learning.settings import QSettings
 
 
 class Method(abc.ABC):
-    agent: DQN | PQN
+    agent: Any
     memory: Replay | Rollouts
-    # The flag that sets the memory's size.
+    # The flags that set the memory's size, and the wait before the first update.
     size_flag: str
+    wait_flag: str
 
     @abc.abstractmethod
     def updates_due(self, rows: int) -> int:
@@ -27,12 +29,11 @@ class Method(abc.ABC):
         """The batch for the run's `update`-th update, and its indices if it has priorities."""
 
 
-class _FromReplay(Method):
-    size_flag = "replay_capacity"
+class FromReplay(Method):
+    size_flag, wait_flag = "replay_capacity", "learning_starts"
 
-    def __init__(self, config: DQNConfig, network: Network, envs: int, stack: int) -> None:
-        self._config, self._envs = config, envs
-        self.agent = DQN(config, network)
+    def __init__(self, config: DQNConfig, agent: Agent, envs: int, stack: int) -> None:
+        self._config, self.agent, self._envs = config, agent, envs
         self.memory: Replay = Replay(
             capacity=config.replay_capacity,
             batch_size=config.batch_size,
@@ -50,13 +51,16 @@ class _FromReplay(Method):
         )
 
     def sample(self, memory: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Tree]:
-        exponent = schedules.importance_exponent(self._config, step)
-        batch, index = self.memory.sample(memory, jax.random.fold_in(key, update), exponent)
+        batch, index = self.draw(memory, key, update, step)
         return batch, index if self._config.prioritized else None
+
+    def draw(self, memory: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Array]:
+        exponent = schedules.importance_exponent(self._config, step)
+        return self.memory.sample(memory, jax.random.fold_in(key, update), exponent)
 
 
 class _FromRollouts(Method):
-    size_flag = "rollout_length or --num_envs"
+    size_flag, wait_flag = "rollout_length or --num_envs", "rollout_length"
 
     def __init__(self, config: PQNConfig, network: Network, envs: int, stack: int) -> None:
         self._config = config
@@ -89,5 +93,5 @@ def make_method(settings: QSettings, **network_options: bool) -> Method:
     network = make_network(config, len(settings.env.action_meanings()), **network_options)
     shape = settings.play.num_envs, settings.env.frame_stack
     if isinstance(config, DQNConfig):
-        return _FromReplay(config, network, *shape)
+        return FromReplay(config, DQN(config, network), *shape)
     return _FromRollouts(config, network, *shape)

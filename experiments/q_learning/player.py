@@ -18,11 +18,12 @@ _SMALL_BATCH = 4
 
 
 class Player:
-    def __init__(self, settings: QSettings) -> None:
+    def __init__(self, settings: QSettings, policy: Callable[..., Tree] | None = None) -> None:
+        """`policy(params, observations)` plays in place of the agent that `settings` describe."""
         self._settings = settings
         backend = Backend(settings.backend)
-        agent = make_method(settings, **backend.network_options).agent
-        self._greedy = jax.jit(lambda params, seen: agent.q_values(params, seen).argmax(axis=1))
+        q_values = make_method(settings, **backend.network_options).agent.q_values
+        self._greedy = jax.jit(policy or (lambda *both: q_values(*both).argmax(axis=1)))
 
     def protocol(self) -> dict[str, Any]:
         return self._settings.env.protocol() | {"epsilon": self._settings.play.eval_epsilon}

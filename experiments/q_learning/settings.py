@@ -7,7 +7,7 @@ from agents.dqn import DQNConfig, PQNConfig
 from agents.settings import Config, InputError, setting
 from envs.pool import PoolConfig
 from experiments.q_learning.backend import BackendConfig
-from experiments.runtime.config import Settings
+from experiments.runtime.config import RunConfig, Settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,7 @@ class PlayConfig(Config):
 class QSettings(Settings):
     may_change: ClassVar[tuple[str, ...]] = (*Settings.may_change, "replay_on")
 
+    run: RunConfig
     env: PoolConfig
     agent: DQNConfig | PQNConfig
     play: PlayConfig = dataclasses.field(default_factory=PlayConfig)

@@ -8,11 +8,12 @@ import numpy as np
 
 from agents.dqn import schedules
 from agents.types import Tree
+from envs.evaluation import Scores
 from envs.games import Games
 from experiments.q_learning.backend import Backend
 from experiments.q_learning.experience import Experience
 from experiments.q_learning.learner import Learner
-from experiments.q_learning.methods import make_method
+from experiments.q_learning.methods import Method, make_method
 from experiments.q_learning.player import Player
 from experiments.q_learning.settings import QSettings
 from experiments.runtime import arrays
@@ -20,11 +21,14 @@ from experiments.runtime.stopwatch import Stopwatch
 
 
 class QLearning:
-    def __init__(self, settings: QSettings, stopwatch: Stopwatch) -> None:
+    def __init__(
+        self, settings: QSettings, stopwatch: Stopwatch, method: Method | None = None
+    ) -> None:
+        """`method` feeds another agent than the one that `settings` describe."""
         backend, envs = Backend(settings.backend), settings.play.num_envs
         self._settings, self._stopwatch = settings, stopwatch
         self._blank = settings.env.blank_step(envs)
-        self._method = make_method(settings, **backend.network_options)
+        self._method = method or make_method(settings, **backend.network_options)
         self._learner = Learner(self._method.agent, backend, stopwatch)
         self._games = Games(settings.env, settings.run.seed, envs)
         self._player = Player(settings)
@@ -51,7 +55,7 @@ class QLearning:
     def start(self) -> None:
         settings = self._settings
         if not self._method.updates_due(-(-settings.run.total_steps // settings.play.num_envs)):
-            wait = "learning_starts" if "learning_starts" in settings.flat() else "rollout_length"
+            wait = self._method.wait_flag
             logging.getLogger(__name__).warning(
                 f"Nothing will be learned: --total_steps={settings.run.total_steps} ends before "
                 f"the first update. Raise it, or lower --{wait}={settings.flat()[wait]}."
@@ -93,7 +97,9 @@ class QLearning:
     def evaluate(self) -> dict[str, Any]:
         if not (games := self._settings.play.eval_episodes):
             return {}
-        scores = self._player.play(self.policy(), games, self._settings.run.seed)
+        return self.describe(self._player.play(self.policy(), games, self._settings.run.seed))
+
+    def describe(self, scores: Scores) -> dict[str, Any]:
         return {
             "eval_return": scores.mean,
             "eval_returns": scores.returns,

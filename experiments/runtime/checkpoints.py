@@ -103,10 +103,11 @@ class Checkpoints:
             _log.warning(f"Falling back to step {progress.saved}.")
         return progress
 
-    def load_policy(self, which: str | int = "best") -> tuple[int, Tree]:
+    def load_policy(self, which: str | int = "best", like: Tree = None) -> tuple[int, Tree]:
         """The step and the parameters of the "best" or "latest" policy, or of a given step.
 
-        A run that has not been evaluated has its latest policy as its best.
+        A run that has not been evaluated has its latest policy as its best. `like` has the shapes
+        that the run's settings describe.
         """
         steps, name = self._steps(), str(which).strip().lower()
         if not steps:
@@ -127,6 +128,11 @@ class Checkpoints:
                 f"Checkpoint {step} in {self._path} is damaged: {_cause(error)}."
                 + f" Choose one of {others} with --checkpoint." * bool(others)
             ) from error
+        if like is not None and (differences := arrays.shape_differences(params, like)):
+            raise InputError(
+                f"The checkpoint in {self._path.parent} is of another network than its config.yaml "
+                f"describes: {differences[0]}. Undo any edit of that file."
+            )
         return step, params
 
     def _write(self, folder: Path, task: Task, state: Tree, progress: Progress) -> None:

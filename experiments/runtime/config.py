@@ -15,17 +15,23 @@ FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunConfig(Config):
-    """What the loop needs to know. Every count is in steps, summed over environments."""
+class BaseRunConfig(Config):
+    """What every run can set. Every count is in steps, summed over environments."""
 
     seed: int = setting(0, "Decides every random choice of the run.", at_least=0)
-    total_steps: int = setting(10_000_000, "Steps to train for. Raise it to go on.", at_least=1)
     log_every: int = setting(10_000, "Steps between lines of metrics.", at_least=1)
-    eval_every: int = setting(250_000, "Steps between evaluations; 0 only at the end.", at_least=0)
     checkpoint_every: int = setting(
         100_000, "Steps between checkpoints; 0 only at the end.", at_least=0
     )
     keep_checkpoints: int = setting(2, "Checkpoints to keep, besides the best policy.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig(BaseRunConfig):
+    """What the loop needs to know."""
+
+    total_steps: int = setting(10_000_000, "Steps to train for. Raise it to go on.", at_least=1)
+    eval_every: int = setting(250_000, "Steps between evaluations; 0 only at the end.", at_least=0)
     init_from: str = setting("", "A run folder whose best policy gives the first parameters.")
 
 
@@ -37,8 +43,15 @@ class Settings:
     may_change: ClassVar[tuple[str, ...]] = ("total_steps", "checkpoint_every", "keep_checkpoints")
     # What a default folder's name spells out.
     named_by: ClassVar[tuple[str, ...]] = ()
+    # What the experiment calls its presets.
+    preset_flag: ClassVar[str] = "preset"
 
-    run: RunConfig
+    run: BaseRunConfig
+
+    def schedule(self) -> RunConfig:
+        """The loop's settings. An experiment whose length follows from its others overrides it."""
+        assert isinstance(self.run, RunConfig)
+        return self.run
 
     def check(self) -> None:
         """Raises `InputError` if sections do not fit each other."""
@@ -88,17 +101,22 @@ class Recipe(Generic[S]):
         return text.getvalue()
 
 
+def preset_flag(presets: Mapping[str, Settings]) -> str:
+    return next(iter(presets.values())).preset_flag
+
+
 def resolve(experiment: str, presets: Mapping[str, S], values: Mapping[str, Any]) -> Recipe[S]:
     """Applies `values` to the preset that they name, or else to the first."""
     values = dict(values)
     if (owner := values.pop("experiment", experiment)) != experiment:
         raise InputError(f"These settings are for experiments.{owner}, not {experiment}.")
-    preset = choose("preset", values.pop("preset", next(iter(presets))), presets)
+    flag = preset_flag(presets)
+    preset = choose(flag, values.pop("preset", next(iter(presets))), presets)
     for name in sorted(values.keys() - presets[preset].flat().keys()):
         if others := [other for other, settings in presets.items() if name in settings.flat()]:
             raise InputError(
-                f"--{name} has no meaning for the agent of --preset={preset}. "
-                f"Leave it out, or use one of the presets {', '.join(others)}."
+                f"--{name} has no meaning for --{flag}={preset}. "
+                f"Leave it out, or set --{flag} to one of {', '.join(others)}."
             )
     return Recipe(experiment, preset, presets[preset].replace(**values))
 
@@ -119,7 +137,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         name = str(key).strip().lstrip("-").replace("-", "_").lower()
         if name in values:
             raise InputError(f"{path} sets {name} twice.")
-        if isinstance(value, dict | list | None):
+        if isinstance(value, dict | None):
             raise InputError(f"{path}: {key} needs a single value. Settings are not nested.")
         values[name] = value
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:

@@ -37,6 +37,8 @@ class Display:
         if "train_return" in line:
             self._recent = f"return {line['train_return']:.1f}"
             self._bar.set_postfix_str(self._recent, refresh=False)
+        for name, value in line.get("results", {}).items():
+            self.say(f"{name}: {value:.2f}")
         if "eval_return" in line:
             cut_off = line.get("eval_timeouts")
             self.say(

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from agents.settings import InputError
-from experiments.runtime import arrays, devices
+from experiments.runtime import arrays, devices, figures
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
@@ -22,7 +22,17 @@ from experiments.runtime.signals import Interrupted, StopRequest
 from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
 from experiments.runtime.task import Task
 
-_PACKAGES = ("qdeck", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "envpool", "numpy")
+_PACKAGES = (
+    "qdeck",
+    "jax",
+    "jaxlib",
+    "flax",
+    "dm-haiku",
+    "optax",
+    "orbax-checkpoint",
+    "envpool",
+    "numpy",
+)
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +44,7 @@ class Loop:
         self, task: Task, recipe: Recipe, folder: RunFolder, stopwatch: Stopwatch, trace: bool
     ) -> None:
         """Restores the folder's newest checkpoint, if it has one."""
-        self._task, self._config, self._folder = task, recipe.settings.run, folder
+        self._task, self._config, self._folder = task, recipe.settings.schedule(), folder
         self._stopwatch, self._stop = stopwatch, StopRequest()
         self._trace = Trace(folder.path / "tensorboard" if trace else None)
         self._checkpoints = Checkpoints(folder.path)
@@ -62,6 +72,8 @@ class Loop:
             if self._task.step:
                 self._save()
             if not self._stop.signal:
+                if figure := self._progress.evaluation.get("figure"):
+                    figures.draw(figure, self._folder.path / "figure.png")
                 self._folder.finish(self._summary())
         if self._stopwatch.enabled:
             print(self._stopwatch.table())
@@ -72,8 +84,8 @@ class Loop:
 
     def _refuse_to_start_over(self) -> None:
         """Only a run that never reached its first checkpoint may lose its metrics."""
-        folder, lines = self._folder, read_metrics(self._folder.path)
-        if not lines or saved_steps(folder.path):
+        folder = self._folder
+        if saved_steps(folder.path) or not (lines := read_metrics(folder.path)):
             return
         period = folder.stored_values().get("checkpoint_every") or math.inf
         # A step's line is written before its checkpoint, so one such line proves nothing.
@@ -139,12 +151,13 @@ class Loop:
             if not all(map(math.isfinite, line.values())):
                 raise diverged(task.step)
             if evaluate:
-                line |= self._evaluate()
+                line |= {k: v for k, v in self._evaluate().items() if k != "figure"}
             line = {"step": task.step, "updates": task.updates, **self._clock(), **line}
             self._metrics.write(line)
             self._display.show(line)
             progress.logged = task.step
-        if progress.best_step == task.step or self._due(config.checkpoint_every, progress.saved):
+        new_best = progress.best_step == task.step != progress.saved
+        if new_best or self._due(config.checkpoint_every, progress.saved):
             self._save()
 
     def _evaluate(self) -> dict[str, Any]:
@@ -153,7 +166,7 @@ class Loop:
             scores = self._stopwatch.time("evaluation", self._task.evaluate)
         progress.evaluated, progress.evaluation = self._task.step, scores
         best = -math.inf if progress.best_eval_return is None else progress.best_eval_return
-        if scores and scores["eval_return"] >= best:
+        if "eval_return" in scores and scores["eval_return"] >= best:
             progress.best_step, progress.best_eval_return = self._task.step, scores["eval_return"]
         return scores
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, choose, setting
 from experiments.runtime import config, devices, flags, run_folder
 from experiments.runtime.loop import Loop
 from experiments.runtime.stopwatch import Stopwatch
@@ -17,7 +17,6 @@ from experiments.runtime.task import RunError, Task
 class _Invocation(Config):
     """Flags that change nothing in what is learned, and are not stored."""
 
-    preset: str = setting("", "The settings to start from.")
     config: str = setting("", "A YAML file of settings. It overrides the preset, and flags it.")
     workdir: str = setting("", "The run's folder. By default a named one under runs/.")
     show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
@@ -53,16 +52,19 @@ def _report_unraisable(event: Any) -> None:
         sys.__unraisablehook__(event)
 
 
-def _read_config(path: str, preset: str | None) -> dict[str, Any]:
+def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:
+    """The settings in a file, under those `given`."""
     values = config.read_yaml(run_folder.local(path))
-    for name in sorted(values.keys() & vars(_Invocation()).keys() - {"preset"}):
+    for name in sorted(values.keys() & vars(_Invocation()).keys()):
         raise InputError(f"{path} sets {name}, which only the command line can: --{name}.")
-    if "experiment" in values and preset and preset.strip().lower() != values.get("preset"):
+    if flag in values:
+        values["preset"] = values.pop(flag)
+    if "experiment" in values and (given | values).get("preset") != (values | given).get("preset"):
         raise InputError(
-            f"{path} holds every setting of a run, so nothing of --preset={preset} would be left. "
-            "Leave out one of the two."
+            f"{path} holds every setting of a run, so nothing of --{flag}={given['preset']} would "
+            "be left. Leave out one of the two."
         )
-    return values
+    return values | given
 
 
 def train(
@@ -72,17 +74,24 @@ def train(
     argv: Sequence[str],
 ) -> None:
     """Starts or resumes the run that `argv` describes. The first preset is the default."""
+    flag = config.preset_flag(presets)
     usage = (
         f"python -m experiments.{experiment} [flags]\n\n"
-        f"Trains, or resumes if the folder holds the same run. Presets: {', '.join(presets)}.\n"
-        "The defaults below are the first preset's; --show_config prints another's."
+        "Trains, or resumes if the folder holds the same run.\n"
+        f"Each default is that of the first {flag} with the flag. --show_config prints another's."
+    )
+    field = setting(next(iter(presets)), "The settings to start from.", choices=tuple(presets))
+    choice = dataclasses.make_dataclass(
+        "Choice", [(flag, str, field)], bases=(Config,), frozen=True
     )
     sections = [section for preset in presets.values() for section in preset.sections().values()]
-    given = flags.parse(argv, usage, [_Invocation(), *sections])
-    own = vars(_Invocation()).keys() - {"preset"}
-    invocation = _Invocation(**{name: given.pop(name) for name in own & given.keys()})
-    from_file = _read_config(invocation.config, given.get("preset")) if invocation.config else {}
-    recipe = config.resolve(experiment, presets, from_file | given)
+    given = flags.parse(argv, usage, [choice(), _Invocation(), *sections])
+    invocation = _Invocation(**flags.take(given, _Invocation()))
+    if flag in given:
+        given["preset"] = choose(flag, given.pop(flag), presets)
+    if invocation.config:
+        given = _with_file(invocation.config, given, flag)
+    recipe = config.resolve(experiment, presets, given)
     if invocation.show_config:
         print(f"{recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
         return
@@ -90,9 +99,9 @@ def train(
     workdir = invocation.workdir or run_folder.default_path(recipe, presets[recipe.preset])
     folder = run_folder.RunFolder(workdir)
     folder.check(recipe)
-    total = recipe.settings.run.total_steps
-    if folder.finished_steps() >= total:
-        print(f"{folder.path} has finished. A larger --total_steps extends it.")
+    if folder.finished_steps() >= recipe.settings.schedule().total_steps:
+        extensible = "total_steps" in recipe.flat()
+        print(f"{folder.path} has finished." + " A larger --total_steps extends it." * extensible)
         return
     # Before the task is made: the other process's replay would be taken for a lack of memory.
     folder.check_unused()

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,18 @@ class RunFolder:
             raise InputError(f"{self.path} is no run folder: it has no config.yaml from a run.")
         return values
 
+    def stored_recipe(
+        self, experiments: Mapping[str, Mapping[str, config.S]]
+    ) -> config.Recipe[config.S]:
+        """The run's settings, if it is from one of the presets of `experiments`."""
+        values = self.stored_values()
+        experiment, preset = values.pop("experiment"), values.pop("preset")
+        if preset not in experiments.get(experiment, {}):
+            raise InputError(f"{self.path} is from {experiment} ({preset}), which is unknown here.")
+        # A setting that is newer than the run had its default there, whatever the preset says now.
+        settings = experiments[experiment][preset].defaults().replace(**values)
+        return config.Recipe(experiment, preset, settings)
+
     def check(self, recipe: config.Recipe) -> None:
         """Refuses a folder that holds anything that `recipe` would overwrite."""
         remedy = "Choose another --workdir"
@@ -72,16 +84,22 @@ class RunFolder:
                 raise InputError(f"{self.path} holds {taken[0]} but no config.yaml. {remedy}.")
             return
         if "imported" in self._summarised():
-            raise InputError(
-                f"{self.path} holds an imported policy. {remedy}, and add --init_from={self.path}."
-            )
+            use = f", and add --init_from={self.path}" * ("init_from" in recipe.flat())
+            raise InputError(f"{self.path} holds an imported policy. {remedy}{use}.")
         values = config.read_yaml(self._config)
         if values.get("experiment") != recipe.experiment:
             raise InputError(f"{self._config} is not from a run of {recipe.experiment}. {remedy}.")
+        resume = f"{remedy}, or resume that run with --config={self._config}."
+        if values.get("preset") != recipe.preset:
+            raise InputError(
+                f"{self.path} holds a run of --{recipe.settings.preset_flag}={values.get('preset')}"
+                f", not {recipe.preset}.\n{resume}"
+            )
         # A setting that is newer than the run had its default there.
         stored, wanted = recipe.settings.defaults().flat() | values, recipe.flat()
         free = set(recipe.settings.may_change)
-        if wanted["total_steps"] < min(stored["total_steps"], max([0, *saved_steps(self.path)])):
+        reached = min(stored.get("total_steps", 0), max([0, *saved_steps(self.path)]))
+        if wanted.get("total_steps", 0) < reached:
             free.remove("total_steps")
         differences = [
             f"{name} is {stored.get(name)} there and {value} here"
@@ -90,8 +108,7 @@ class RunFolder:
         ]
         if differences:
             raise InputError(
-                f"{self.path} holds a run with other settings: {'; '.join(differences)}.\n"
-                f"{remedy}, or resume that run with --config={self._config}."
+                f"{self.path} holds a run with other settings: {'; '.join(differences)}.\n{resume}"
             )
 
     def check_unused(self) -> None:
@@ -123,6 +140,9 @@ class RunFolder:
     def finish(self, summary: dict[str, Any]) -> None:
         summary = {"format_version": config.FORMAT_VERSION, **summary}
         write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
+
+    def is_finished(self) -> bool:
+        return bool(self._summarised())
 
     def finished_steps(self) -> int:
         """The length of the finished run here, or 0."""

@@ -60,7 +60,10 @@ class Task(Protocol):
         """Numbers to log. `train_return` is shown as progress."""
 
     def evaluate(self) -> dict[str, Any]:
-        """Scores, or nothing. The highest `eval_return` is the best. This changes no state."""
+        """Scores, or nothing. This changes no state.
+
+        The highest `eval_return` is the best. The last `figure`, from `figures.figure`, is drawn.
+        """
 
     def protocol(self) -> dict[str, Any]:
         """Everything that those scores depend on besides the policy."""

@@ -1,0 +1,30 @@
+"""The option keyboard: successor features, GPE and GPI (Barreto et al., 2019 and 2020)."""
+
+from agents.keyboard.agent import Keyboard
+from agents.keyboard.config import KeyboardConfig, PhiConfig
+from agents.keyboard.episodes import learn_episode, play
+from agents.keyboard.gpi import chords, gpe, gpi_action
+from agents.keyboard.networks import convolutional_features, mlp_features, mlp_phi
+from agents.keyboard.phi import PhiLearner
+from agents.keyboard.regression import Regression
+from agents.keyboard.worlds import Chords, LearnedCumulants, RewardAsCumulant, World
+
+__all__ = [
+    "Chords",
+    "Keyboard",
+    "KeyboardConfig",
+    "LearnedCumulants",
+    "PhiConfig",
+    "PhiLearner",
+    "Regression",
+    "RewardAsCumulant",
+    "World",
+    "chords",
+    "convolutional_features",
+    "gpe",
+    "gpi_action",
+    "learn_episode",
+    "mlp_features",
+    "mlp_phi",
+    "play",
+]

@@ -1,0 +1,1 @@
+"""The option keyboard's studies, as tasks for the shared loop."""
