@@ -1,10 +1,25 @@
 import jax
 import pytest
 
-from experiments import dqn_atari, dqn_cartpole
-from tests.programs import TINY_CARTPOLE, TINY_PONG
+from experiments import dqn_atari, dqn_cartpole, option_keyboard
+from tests.programs import TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Most of the suite's time is compilation, and most of that is of the same few programs."""
+    # A folder for each worker, since JAX does not write its entries atomically.
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0.05,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -19,4 +34,12 @@ def cartpole_run(tmp_path_factory):
 def pong_run(tmp_path_factory):
     path = tmp_path_factory.mktemp("pong") / "run"
     dqn_atari.main([*TINY_PONG, f"--workdir={path}"])
+    return path
+
+
+@pytest.fixture(scope="session")
+def keyboard_run(tmp_path_factory):
+    """Two seeds of the paper's five base policies, well trained in a small arena."""
+    path = tmp_path_factory.mktemp("keyboard") / "run"
+    option_keyboard.main([*TINY_KEYBOARD, f"--workdir={path}"])
     return path

@@ -19,6 +19,18 @@ TINY_PONG = (
     "--batch_size=16 --hidden_size=16 --log_every=100 --eval_episodes=1 --max_episode_steps=60 "
     "--anneal_steps=200"
 ).split()
+TINY_ARENA = "--arena_size=4 --num_objects=4 --hidden_sizes=32".split()
+TINY_KEYBOARD = [
+    *TINY_ARENA,
+    *"--study=keyboard --num_seeds=2 --keyboard_episodes=2000 --keyboard_steps=10".split(),
+    *"--learning_rate=3e-3 --policy_weights=1,0;0,1;1,-1;-1,1;1,1 --eval_episodes=50".split(),
+    *"--max_episode_steps=10 --log_every=2000 --checkpoint_every=8000".split(),
+]
+TINY_ATARI_KEYBOARD = (
+    "--study=atari --total_steps=200 --num_envs=2 --policy_shares=1,1 --hidden_size=4 "
+    "--batch_size=8 --learning_starts=50 --replay_capacity=100 --max_episode_steps=90 "
+    "--eval_episodes=2 --log_every=100 --checkpoint_every=100"
+).split()
 
 
 def start(module, *flags, **options):

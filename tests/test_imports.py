@@ -5,7 +5,7 @@ def test_agents_start_no_backend_and_load_no_emulator_or_flag():
     code = """
 import sys, jax
 from absl import flags
-import agents.dqn, agents.replay
+import agents.dqn, agents.keyboard, agents.replay
 print({"envpool", "tensorflow", "orbax"} & sys.modules.keys())
 print([name for name in flags.FLAGS.flags_by_module_dict() if name.startswith("agents")])
 # This is refused once a backend has started.

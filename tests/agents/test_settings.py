@@ -1,7 +1,9 @@
+import dataclasses
+
 import pytest
 
 from agents.dqn import DQNConfig
-from agents.settings import InputError
+from agents.settings import Config, InputError, matrix, setting
 from tests.programs import python
 
 
@@ -53,3 +55,41 @@ print(xla_bridge.backends_are_initialized(), "learning_rate" in flags.FLAGS)
 print({"envpool", "tensorflow", "orbax"} & set(sys.modules))
 """
     assert python(code).split() == ["False", "False", "set()"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Numbers(Config):
+    row: str = setting("1", "", numbers="row")
+    rows: str = setting("", "", numbers="rows")
+    sizes: str = setting("1", "", numbers="counts", at_least=1)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "1,0;0.5,-1",
+        " 1 0 ; .5 −1; ",
+        "[[1, -0.0], [5e-1, -1]]",
+        "(1,0),(+0.5,-1)",
+        [[1, 0], [0.5, -1]],
+    ],
+)
+def test_rows_of_numbers_have_one_spelling(typed):
+    assert Numbers(rows=typed).rows == "1,0;0.5,-1"
+    assert matrix(Numbers(rows=typed).rows).tolist() == [[1, 0], [0.5, -1]]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"rows": "1,0;1"}, "rows of equal length"),
+        ({"row": "1;2"}, "one row"),
+        ({"row": ""}, "one row"),
+        ({"row": "1,nan"}, "finite"),
+        ({"sizes": "64,1.5"}, "whole"),
+        ({"sizes": "64,0"}, "at least 1"),
+    ],
+)
+def test_numbers_that_do_not_fit_are_refused(values, message):
+    with pytest.raises(InputError, match=message):
+        Numbers(**values)

@@ -10,6 +10,7 @@ from tests.programs import summary
 
 SMALL = {"hidden_size": 8, "batch_size": 8, "num_envs": 4}
 DQN = {"replay_capacity": 100, "learning_starts": 48, "update_period": 2, "target_period": 24}
+COMPACT = {"network": "compact", "normalization": "feature_map", "subtract_background": True}
 
 
 def trained(preset, steps, **values):
@@ -39,7 +40,7 @@ def test_schedules_are_in_steps_whatever_the_number_of_environments(num_envs):
     ("preset", "values"),
     [
         (presets.ATARI["dqn"], DQN | {"prioritized": True, "double": True, "n_step": 2}),
-        (presets.ATARI["pqn"], {"rollout_length": 4, "network": "compact", "optimizer": "adam"}),
+        (presets.ATARI["pqn"], COMPACT | {"rollout_length": 4, "optimizer": "adam"}),
     ],
 )
 def test_the_accelerator_path_learns_what_the_cpu_path_does(preset, values):

@@ -156,7 +156,8 @@ def test_a_full_disk_stops_the_run_and_keeps_its_checkpoints(pong_run, tmp_path)
     run = shutil.copytree(pong_run, tmp_path / "run")
     # A limit on the size of files fails a write as a full disk does.
     said = python(
-        "import resource, subprocess, sys\n"
+        "import os, resource, subprocess, sys\n"
+        "del os.environ['JAX_COMPILATION_CACHE_DIR']\n"
         f"resource.setrlimit({resource.RLIMIT_FSIZE}, (20_000, 20_000))\n"
         "command = [sys.executable, '-m', 'experiments.dqn_atari', *sys.argv[1:]]\n"
         "assert subprocess.run(command, stderr=subprocess.STDOUT).returncode == 1",
@@ -167,10 +168,7 @@ def test_a_full_disk_stops_the_run_and_keeps_its_checkpoints(pong_run, tmp_path)
     assert "Could not save" in said
     assert "File too large" in said
     assert "Traceback" not in said
-    after, before = (contents(folder / "checkpoints") for folder in (run, pong_run))
-    assert after.keys() == before.keys()
-    # The marker's clock has moved on.
-    assert {path.name for path in before if after[path] != before[path]} <= {"progress.json"}
+    assert contents(run / "checkpoints") == contents(pong_run / "checkpoints")
     assert load_run(run, "latest").step == 200
 
 
