@@ -161,7 +161,8 @@ def test_there_are_eight_chords_of_two_cumulants():
         ((1, 0), True, 2, 1, -1.2, GAMMA),
         # The last step's reward counts, also when it ends the episode.
         ((1, 0), True, 3, 0, -1.2 + GAMMA**2, GAMMA**2),
-        ((-1, 0), True, 25, 4, -2, 1),
+        # No weight is positive. The policy at 2 meets less of the second cumulant than that at 4.
+        ((0, -1), True, 25, 2, -1.2, 1),
     ],
 )
 def test_a_chord_lasts_one_step_or_until_it_gets_what_it_wants(
