@@ -74,10 +74,10 @@ def test_a_player_learns_the_balanced_task(keyboard_run, tmp_path):
 
 
 def test_a_learned_phi_is_saved_and_serves_as_the_true_one_does(keyboard_run, tmp_path):
-    flags = [*TINY_ARENA, "--phi_updates=1010", "--phi_steps=10"]
+    flags = [*TINY_ARENA, "--phi_updates=3010", "--phi_steps=10"]
     errors = study("phi", tmp_path / "phi", *flags)["figure"]["curves"]["phi"]["mean"]
     assert errors[-1] < errors[0] / 20
-    assert summary(tmp_path / "phi")["updates"] == 1010
+    assert summary(tmp_path / "phi")["updates"] == 3010
     flags = [f"--phi={tmp_path}/phi", f"--keyboard={keyboard_run}", "--keyboard_episodes=1500"]
     flags += ["--keyboard_steps=10", "--learning_rate=3e-3"]
     results = study("learned_phi", tmp_path / "both", *TASK, *flags)["results"]
