@@ -95,7 +95,7 @@ def counts(text: str) -> list[int]:
 def _parse(field: dataclasses.Field[Any], value: object) -> Any:
     text = str(value).strip()
     if field.metadata["numbers"]:
-        return _parse_rows(field, str(value.tolist()) if hasattr(value, "tolist") else text)
+        return _parse_rows(field, _spelled(value))
     if isinstance(value, list):
         raise InputError(f"{field.name} needs a single value, not the list {value}.")
     if field.metadata["choices"]:
@@ -110,6 +110,13 @@ def _parse(field: dataclasses.Field[Any], value: object) -> Any:
     if truth is not None and field.metadata["when_true"] is not None:
         return truth * field.metadata["when_true"]
     return _parse_number(field, text, whole=field.type is int)
+
+
+def _spelled(value: Any) -> str:
+    """As `str`, but with no type's name around a NumPy number in a list."""
+    if isinstance(value, list | tuple) or np.ndim(value):
+        return f"[{','.join(map(_spelled, value))}]"
+    return str(value).strip()
 
 
 def _parse_rows(field: dataclasses.Field[Any], text: str) -> str:

@@ -79,14 +79,16 @@ class Scavenger:
             return
         if self.rewarder != "linear":
             raise InputError(f"The {self.rewarder} rewarder has no w. Leave it out.")
-        if np.shape(self.w) != (self.num_channels,):
+        traced = any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(self.w))
+        w = jnp.asarray(self.w) if traced else np.asarray(self.w, float)
+        if w.shape != (self.num_channels,):
             raise InputError(
                 f"w needs one weight for each of the {self.num_channels} kinds of object "
                 f"(num_channels), and it is {self.w}."
             )
-        if not isinstance(self.w, jax.core.Tracer):
+        if not traced:
             # As a tuple it can be hashed, so the environment can be a static argument of `jit`.
-            object.__setattr__(self, "w", tuple(map(float, self.w)))
+            object.__setattr__(self, "w", tuple(w.tolist()))
 
     def reset(self, key: Array) -> tuple[State, TimeStep]:
         """Puts the player and the objects on distinct free cells, at random."""
@@ -109,6 +111,8 @@ class Scavenger:
 
     def step(self, state: State, action: Tree) -> tuple[State, TimeStep]:
         """Moves the player: 0 is y + 1, 1 is y − 1, 2 is x − 1 and 3 is x + 1."""
+        if not isinstance(action, jax.core.Tracer) and not 0 <= int(action) < self.num_actions:
+            raise InputError(f"There is no action {action}: they are 0 to {self.num_actions - 1}.")
         player = jnp.clip(state.player + jnp.asarray(_MOVES)[action], 1, self.arena_size - 1)
         here = (state.cells == player[None]).all(axis=1)
         objects = jax.nn.one_hot(state.kinds, self.num_channels)

@@ -65,7 +65,7 @@ def _load(options: _Options, protocol: dict[str, str]) -> tuple[Player, int, Tre
     if keyboards.is_scavenger(values):
         raise InputError(
             f"{options.run} is a Scavenger study, whose scores are in its summary.json. For a new "
-            f"task, run experiments.option_keyboard --study=transfer --keyboard={options.run}."
+            "task, give it to another study of experiments.option_keyboard as --keyboard or --phi."
         )
     if values["experiment"] == keyboards.EXPERIMENT:
         recipe, step, params = atari.load(options.run, options.checkpoint)

@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from agents.settings import Config, InputError, choose, setting
+from agents.settings import Config, InputError, setting
 from experiments.formats import exporting
 from experiments.formats.model import Model
 from experiments.keyboard import atari
@@ -21,7 +21,9 @@ from experiments.runtime import flags, program, run_folder
 class _Options(Config):
     run: str = setting("", "The run's folder.")
     checkpoint: str = setting("best", "best, latest or a step.")
-    part: str = setting("", "Of a keyboard study: keyboard, phi, or another name in its policy.")
+    part: str = setting(
+        "", "Of a keyboard study: keyboard, phi, or one such as keyboard_3 or phi_3."
+    )
     seed_index: int = setting(0, "Of a keyboard study: which of its seeds, from 0.", at_least=0)
     format: str = setting("", "saved_model, onnx or tflite. The last two can be --output's suffix.")
     output: str = setting("", "The file to write, or the folder of a SavedModel.")
@@ -37,10 +39,7 @@ def main(argv: Sequence[str]) -> None:
     if not (options.run and options.output):
         raise InputError("Say what to export, and where: --run=DIR --format=onnx --output=PATH.")
     output = run_folder.local(options.output)
-    suffix = output.suffix[1:].lower()
-    format = choose("format", options.format or suffix, exporting.FORMATS)
-    if suffix in exporting.FORMATS and suffix != format:
-        raise InputError(f"--format={format} does not fit the name {output}. Change one of them.")
+    format = exporting.choose_format(options.format, output)
     exporting.check_request(format, output, options.overwrite, options.opset)
 
     # TensorFlow's native code logs a page of warnings at each conversion.

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.keyboard import KeyboardConfig, PhiConfig, gpi_action
+from agents.keyboard import KeyboardConfig, PhiConfig
+from agents.keyboard.gpi import gpi_actions
 from agents.keyboard.networks import HIDDEN_SIZES, layer_sizes
 from agents.settings import InputError
 from agents.types import Tree
@@ -50,10 +52,14 @@ class _Trained(abc.ABC):
         known = {key: self.config[key] for key in study.flat().keys() & self.config.keys()}
         settings = study.replace(**known | self._shape() | {"num_seeds": 1})
         policy = {name: _one_seed(self._part())}
+        if name == "keyboard":
+            # The folder holds the keyboard's φ, wherever that came from.
+            settings = settings.replace(phi=path if "phi" in policy[name] else "")
         imports.write(path, Recipe(stored.EXPERIMENT, name, settings), policy, {"from": __name__})
 
-    def export(self, path: Path, format: str = "saved_model", overwrite: bool = False) -> None:
-        """Writes a "saved_model", or an "onnx" or "tflite" file, and checks it against JAX."""
+    def export(self, path: Path, format: str | None = None, overwrite: bool = False) -> None:
+        """Writes a SavedModel, unless `format` or the suffix is onnx or tflite, and checks it."""
+        format = _format(path, format, overwrite)
         model = exported.of_part(self._part(), self._arena, {"config": self.config})
         exporting.export(model, format, path, overwrite=overwrite)
 
@@ -68,7 +74,7 @@ class _Trained(abc.ABC):
                 f"This {self._name} takes a batch of arenas, [batch, {size}, {size}, {kinds + 2}], "
                 f"not {list(np.shape(arenas))}."
             )
-        return arenas
+        return jnp.asarray(arenas)
 
     @property
     @abc.abstractmethod
@@ -115,8 +121,8 @@ class TrainedKeyboard(_Trained):
         return network.apply(self.params, self._checked(arenas))
 
     def act(self, arenas: Tree, w: Tree) -> Array:
-        """The GPI actions [batch] on the task `w`, [cumulants]."""
-        return jax.vmap(lambda features: gpi_action(features, w))(self.features(arenas))
+        """The GPI actions [batch] on the task `w`, which weighs `phi`'s outputs if it has one."""
+        return gpi_actions(self.features(arenas), w)
 
     def _part(self) -> Tree:
         return parts.stored_keyboard(self.params, self.policy_weights, self.phi and self.phi.params)
@@ -151,18 +157,15 @@ def train_keyboard(
     """
     env, config = env or Scavenger(max_steps=40), config or KeyboardConfig()
     study: Any = STUDIES["keyboard"].replace(
-        **vars(config) | vars(ArenaConfig.of(vars(env))),
+        **vars(config) | _arena_settings(env),
         keyboard_episodes=episodes,
         keyboard_steps=env.max_steps,
-        policy_weights="" if policy_weights is None else np.asarray(policy_weights, object),
+        policy_weights="" if policy_weights is None else policy_weights,
         hidden_sizes=hidden_sizes,
         seed=seed,
     )
     if export_to is not None:
-        output = run_folder.local(export_to)
-        suffix = output.suffix[1:].lower()
-        format = suffix if suffix in exporting.FORMATS else "saved_model"
-        exporting.check_request(format, output, overwrite=False, opset=None)
+        _format(export_to, None, overwrite=False)
     phi = phi if phi is None or isinstance(phi, TrainedPhi) else load_phi(phi)
     if phi:
         stored.check_arena("That φ", phi._arena, study.arena)
@@ -170,7 +173,7 @@ def train_keyboard(
     trained = _learn(part.stages, study.run.seed)["keyboard"]
     keyboard = TrainedKeyboard(study.flat(), trained["params"], part.policy_weights, phi)
     if export_to is not None:
-        keyboard.export(output, format)
+        keyboard.export(export_to)
     return keyboard
 
 
@@ -191,11 +194,11 @@ def learn_phi(
     """
     env, config = env or Scavenger(max_steps=100), config or PhiConfig()
     study: Any = STUDIES["phi"].replace(
-        **vars(config) | vars(ArenaConfig.of(vars(env))),
+        **vars(config) | _arena_settings(env),
         phi_updates=updates,
         phi_steps=env.max_steps,
         phi_width=width,
-        phi_tasks=PhiTrainingConfig.phi_tasks if tasks is None else np.asarray(tasks, object),
+        phi_tasks=PhiTrainingConfig.phi_tasks if tasks is None else tasks,
         hidden_sizes=hidden_sizes,
         seed=seed,
     )
@@ -218,6 +221,25 @@ def load_phi(path: Path, seed_index: int = 0, part: str = "phi") -> TrainedPhi:
     if "policy_weights" in (tree := saved.seed(seed_index)):
         raise InputError(f"{part} in {path} is a keyboard. Use load_keyboard.")
     return TrainedPhi(saved.values, tree["params"])
+
+
+def _format(path: Path, format: str | None, overwrite: bool) -> str:
+    """Of an export to `path`, which is refused here if it can be told that it would fail."""
+    path = run_folder.local(path)
+    format = exporting.choose_format(format, path, otherwise="saved_model")
+    if not overwrite:
+        imports.check_empty(path, "Choose another path, or call export(path, overwrite=True).")
+    exporting.check_request(format, path, overwrite, opset=None)
+    return format
+
+
+def _arena_settings(env: Scavenger) -> dict[str, Any]:
+    if type(env) is not Scavenger:
+        raise InputError(
+            f"env must be a Scavenger, whose settings can be saved, not a {type(env).__name__}. "
+            "The functions of agents.keyboard learn in any world."
+        )
+    return vars(ArenaConfig.of(vars(env)))
 
 
 def _learn(stages: list[Stage], seed: int) -> Tree:

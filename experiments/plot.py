@@ -36,6 +36,8 @@ def main(argv: Sequence[str]) -> None:
     key, unit = _AXES[options.against]
     for index, folder in enumerate(map(run_folder.RunFolder, paths)):
         values, lines = folder.stored_values(), read_metrics(folder.path)
+        if "figure" in folder.summary() and not any("train_return" in line for line in lines):
+            raise InputError(f"{folder.path} is a study, which has drawn its own figure.png.")
         name = (
             f"{values.get('env', values['experiment'])}, {values['preset']}, seed {values['seed']}"
         )

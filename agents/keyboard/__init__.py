@@ -3,9 +3,9 @@
 from agents.keyboard.agent import Keyboard
 from agents.keyboard.config import KeyboardConfig, PhiConfig
 from agents.keyboard.episodes import learn_episode, play
-from agents.keyboard.gpi import chords, gpe, gpi_action
-from agents.keyboard.networks import convolutional_features, mlp_features, mlp_phi
-from agents.keyboard.phi import PhiLearner
+from agents.keyboard.gpi import all_chords, gpe, gpi_action
+from agents.keyboard.networks import mlp_features, mlp_phi
+from agents.keyboard.phi import PhiLearner, Rewarded
 from agents.keyboard.regression import Regression
 from agents.keyboard.worlds import Chords, LearnedCumulants, RewardAsCumulant, World
 
@@ -18,9 +18,9 @@ __all__ = [
     "PhiLearner",
     "Regression",
     "RewardAsCumulant",
+    "Rewarded",
     "World",
-    "chords",
-    "convolutional_features",
+    "all_chords",
     "gpe",
     "gpi_action",
     "learn_episode",

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from agents.keyboard.config import KeyboardConfig
-from agents.keyboard.gpi import gpe, gpi_action
+from agents.keyboard.gpi import gpe, gpi_actions
 from agents.replay import Transition
 from agents.settings import InputError
 from agents.types import Network, Report, Tree
@@ -71,7 +71,7 @@ class Keyboard:
 
     def act(self, params: Tree, observation: Tree, w: Tree) -> Array:
         """The GPI actions for a batch of observations on the task `w`, [cumulants]."""
-        return jax.vmap(lambda psi: gpi_action(psi, w))(self.features(params, observation))
+        return gpi_actions(self.features(params, observation), w)
 
     def follow(self, params: Tree, observation: Tree, policy: Array) -> Array:
         """The greedy actions of the base policies `policy`, [batch]."""

@@ -49,11 +49,11 @@ def unroll(
 
 
 def play(world: World, policy: Callable[[Tree], Array], key: Array, episodes: int) -> Array:
-    """The returns [episodes] of `policy`, which maps one arena to an action."""
+    """The returns [episodes] of `policy`, which maps a batch of arenas to actions."""
 
     def episode(key: Array) -> Array:
-        dice = jnp.arange(world.max_steps)
-        return unroll(world, world.reset(key), lambda arena, _: policy(arena), dice)[0][1].score
+        now, dice = world.reset(key), jnp.arange(world.max_steps)
+        return unroll(world, now, lambda arena, _: policy(arena[None])[0], dice)[0][1].score
 
     return jax.vmap(episode)(jax.random.split(key, episodes))
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -36,7 +37,12 @@ def gpi_action(features: Array, w: Tree) -> Array:
     return gpe(features, w).max(axis=0).argmax()
 
 
-def chords(cumulants: int) -> np.ndarray:
+def gpi_actions(features: Array, w: Tree) -> Array:
+    """`gpi_action` for a batch of states, [batch, policies, actions, cumulants], on one task."""
+    return jax.vmap(lambda each: gpi_action(each, w))(features)
+
+
+def all_chords(cumulants: int) -> np.ndarray:
     """Every w of −1, 0 and 1 but the one of zeros, [3^cumulants − 1, cumulants]."""
     every = itertools.product((-1, 0, 1), repeat=cumulants)
     return np.array([w for w in every if any(w)], np.float32)

@@ -40,10 +40,10 @@ class Regression:
     def learn_episode(
         self, features: Function, world: World, state: RegressionState, key: Array
     ) -> tuple[RegressionState, Array]:
-        """One episode of GPI over `features(arena)`, which explores with a random w each step."""
+        """One episode of GPI over `features(arenas)`, which explores with a random w each step."""
 
         def choose(_: RegressionState, arena: Tree, dice: Array) -> Array:
-            return gpi_action(features(arena), 2 * dice - 1)
+            return gpi_action(features(arena[None])[0], 2 * dice - 1)
 
         def update(state: RegressionState, moves: Moves) -> RegressionState:
             cumulants = moves.valid[:, None] * moves.step.observation["cumulants"]

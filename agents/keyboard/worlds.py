@@ -11,7 +11,7 @@ from jax import Array
 from agents.keyboard.gpi import gpi_action
 from agents.types import TimeStep, Tree
 
-# An observation to a result, without a batch axis.
+# A batch of arenas to a batch of results.
 Function = Callable[[Tree], Array]
 
 
@@ -19,7 +19,8 @@ class World(Protocol):
     """One environment, as pure functions. An episode has at most `max_steps` steps.
 
     An observation is a dictionary: networks see its `arena`, and `cumulants` are the features of
-    the step that led to it. Whatever `step` gives after an episode's end is ignored.
+    the step that led to it. An episode's return is read from `score`, and `discount` must be 0 at
+    a `game_over`. Whatever `step` gives after an episode's end is ignored.
     """
 
     @property
@@ -65,19 +66,20 @@ class RewardAsCumulant(_View):
 
 @dataclasses.dataclass(frozen=True)
 class LearnedCumulants(_View):
-    """A world whose cumulants are `phi(arena)[action]`, for the arena before the action."""
+    """A world whose cumulants are `phi` [batch, actions, width] of the arena and the action."""
 
     phi: Function
 
     def reset(self, key: Array) -> tuple[Tree, TimeStep]:
         state, step = self.world.reset(key)
         arena = step.observation["arena"]
-        return (state, arena), _with_cumulants(step, jnp.zeros_like(self.phi(arena)[0]))
+        return (state, arena), _with_cumulants(step, jnp.zeros_like(self.phi(arena[None])[0, 0]))
 
     def step(self, state: Tree, action: Tree) -> tuple[Tree, TimeStep]:
         state, before = state
         state, step = self.world.step(state, action)
-        return (state, step.observation["arena"]), _with_cumulants(step, self.phi(before)[action])
+        cumulants = self.phi(before[None])[0, action]
+        return (state, step.observation["arena"]), _with_cumulants(step, cumulants)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Chords(_View):
     it is worth `reward + γ * discount * value` as any other action is.
 
     Attributes:
-        features: An arena to its successor features, [policies, actions, cumulants].
+        features: Arenas to their successor features, [batch, policies, actions, cumulants].
         chords: [chords, cumulants].
         discount: γ.
     """
@@ -111,7 +113,8 @@ class Chords(_View):
         w = jnp.asarray(self.chords)[action]
 
         def press(state: Tree, step: TimeStep) -> tuple[Tree, TimeStep]:
-            return self.world.step(state, gpi_action(self.features(step.observation["arena"]), w))
+            features = self.features(step.observation["arena"][None])[0]
+            return self.world.step(state, gpi_action(features, w))
 
         def is_held(carry: tuple[Tree, TimeStep]) -> Array:
             reached = (w * carry[1].observation["cumulants"]).sum() > 0

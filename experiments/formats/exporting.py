@@ -56,6 +56,15 @@ def export(
         return _compare(model, module.load(draft), tolerance)
 
 
+def choose_format(format: str | None, path: Path, otherwise: str = "") -> str:
+    """The format that is named, or else the one that is `path`'s suffix."""
+    suffix = path.suffix[1:].lower()
+    format = choose("format", format or (suffix in FORMATS and suffix) or otherwise, FORMATS)
+    if suffix in FORMATS and suffix != format:
+        raise InputError(f"--format={format} does not fit the name {path}. Change one of them.")
+    return format
+
+
 def check_request(format: str, path: Path, overwrite: bool, opset: int | None) -> None:
     """Refuses what can be refused before a model is loaded."""
     extras.require(FORMATS[format][1])

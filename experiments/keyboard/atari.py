@@ -10,7 +10,8 @@ import optax
 from jax import Array
 
 from agents.dqn import DQNConfig, schedules
-from agents.keyboard import Keyboard, KeyboardConfig, convolutional_features
+from agents.keyboard import Keyboard, KeyboardConfig
+from agents.keyboard.networks import convolutional_features
 from agents.keyboard.replayed import ReplayedKeyboard
 from agents.settings import InputError, counts, matrix, setting
 from agents.types import Tree

@@ -38,6 +38,7 @@ def of_part(part: Tree, arena: ArenaConfig, origin: dict[str, Any]) -> Model:
     }
     if "policy_weights" in part:
         weights = np.asarray(part["policy_weights"])
+        metadata["cumulants"] = "a learned phi" if "phi" in part else "the kinds of object"
         return _keyboard(parts.keyboard_network(params, weights), params, weights, seen, metadata)
     apply = parts.phi_network(params)[0].apply
 

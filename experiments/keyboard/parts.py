@@ -1,6 +1,7 @@
 """A φ or a keyboard within a study: learned in a stage of its own, or saved earlier."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ class PhiPart:
         return states[self.stage.name].params
 
     def world(self, states: States, env: Scavenger) -> World:
-        return LearnedCumulants(env, _unbatched(self.network, self.params(states)))
+        return LearnedCumulants(env, functools.partial(self.network.apply, self.params(states)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +65,7 @@ class KeyboardPart:
         return [self.phi.stage, self.stage] if self.phi else [self.stage]
 
     def features(self, states: States) -> Function:
-        return _unbatched(self.network, states[self.stage.name].params)
+        return functools.partial(self.network.apply, states[self.stage.name].params)
 
     def world(self, states: States, env: Scavenger) -> World:
         """`env` with the cumulants that this keyboard knows."""
@@ -131,9 +132,7 @@ def new_keyboard(
     stage = Stage(
         name=name,
         init=lambda key: agent.init(key, blank_arenas(env)),
-        keep=lambda states: stored_keyboard(
-            states[name].params, weights, phi and phi.params(states)
-        ),
+        keep=functools.partial(_keep_keyboard, name, weights, phi),
         learn=learn,
         episodes=episodes,
         steps=env.max_steps,
@@ -148,9 +147,7 @@ def saved_keyboard(name: str, saved: Tree) -> KeyboardPart:
     stage = Stage(
         name=name,
         given=_Saved(saved["params"]),
-        keep=lambda states: stored_keyboard(
-            states[name].params, weights, phi and phi.params(states)
-        ),
+        keep=functools.partial(_keep_keyboard, name, weights, phi),
     )
     return KeyboardPart(stage, keyboard_network(saved["params"], weights), weights, phi)
 
@@ -186,5 +183,5 @@ def stored_keyboard(params: Tree, policy_weights: np.ndarray, phi: Tree) -> Tree
     return kept | ({"phi": {"params": phi}} if phi else {})
 
 
-def _unbatched(network: Network, params: Tree) -> Function:
-    return lambda arena: network.apply(params, arena[None])[0]
+def _keep_keyboard(name: str, weights: np.ndarray, phi: PhiPart | None, states: States) -> Tree:
+    return stored_keyboard(states[name].params, weights, phi and phi.params(states))

@@ -13,11 +13,11 @@ from agents.keyboard import (
     Regression,
     RewardAsCumulant,
     World,
-    gpi_action,
     learn_episode,
     mlp_features,
     play,
 )
+from agents.keyboard.gpi import gpi_actions
 from agents.types import Tree
 from envs.scavenger import Scavenger
 from experiments.keyboard.parts import KeyboardPart, blank_arenas
@@ -49,7 +49,7 @@ class Solvers:
             row, features, env = jnp.asarray(w)[point], keyboard.features(states), self.env
             if env.rewarder == "linear":
                 env = dataclasses.replace(env, w=row)  # type: ignore[arg-type]
-            return self._mean(env, lambda arena: gpi_action(features(arena)[chosen], row), key)
+            return self._mean(env, lambda at: gpi_actions(features(at)[:, chosen], row), key)
 
         return Stage(name=name, measure=measure, x=x, steps=self._measured_steps)
 
@@ -59,7 +59,9 @@ class Solvers:
 
         def measure(states: States, key: Array, point: Array) -> Array:
             row, features = jnp.asarray(weights)[point], keyboard.features(states)
-            return self._mean(self.env, lambda at: gpi_action(features(at)[point, None], row), key)
+            return self._mean(
+                self.env, lambda at: gpi_actions(features(at)[:, point, None], row), key
+            )
 
         x = [f"{index + 1}: {spell(row)}" for index, row in enumerate(weights)]
         return Stage(name=name, measure=measure, x=x, steps=self._measured_steps)
@@ -75,7 +77,7 @@ class Solvers:
 
         def measure(states: States, key: Array, _: Array) -> Array:
             features, w = keyboard.features(states), states[name].w
-            return self._mean(self.env, lambda arena: gpi_action(features(arena), w), key)
+            return self._mean(self.env, lambda at: gpi_actions(features(at), w), key)
 
         return Stage(
             name=name,
@@ -104,7 +106,7 @@ class Solvers:
 
         def measure(states: States, key: Array, _: Array) -> Array:
             params = states[name].params
-            return self._mean(world(states), lambda at: agent.act(params, at[None], [1])[0], key)
+            return self._mean(world(states), lambda at: agent.act(params, at, [1]), key)
 
         return Stage(
             name=name,

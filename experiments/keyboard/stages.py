@@ -33,7 +33,7 @@ class Stage:
         keep: The states to what a saved policy holds of this one.
         learn: (states, key, episodes) to its next state and a number to log, over `episodes`
             episodes. That is `round_size`, or what is left in the last round.
-        metric: The name of that number.
+        metric: The name of that number, after the stage's own.
         episodes: How many it learns from.
         steps: Steps in one of them; or, if it only measures, in one measurement.
         measure: (states, key, point) to the height of its curve. `point` counts along `x`.
@@ -47,7 +47,7 @@ class Stage:
     keep: Callable[[States], Tree] | None = None
     learn: Callable[[States, Array, int], tuple[Tree, Array]] | None = None
     round_size: int = 1
-    metric: str = "train_return"
+    metric: str = "return"
     episodes: int = 0
     steps: int = 0
     measure: Callable[[States, Array, Array], Array] | None = None
@@ -136,7 +136,8 @@ class Stages:
             own, keys = self.states.pop(stage.name), self._keys(stage, "learn")
             bounds = np.array([episodes.start, len(episodes) // size])
             own, number = self._learn[stage.name](own, self.states, keys, bounds, size)
-            self.states[stage.name], self.logged = own, {stage.metric: float(number)}
+            self.states[stage.name] = own
+            self.logged = {f"{stage.name}_{stage.metric}": float(number)}
         if point is not None:
             heights = self._measure[stage.name](self.states, self._keys(stage, "measure"), point)
             self.curves[stage.name][:, point] = heights

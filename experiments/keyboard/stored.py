@@ -70,13 +70,19 @@ def load(
     if not is_scavenger(values):
         raise InputError(f"{folder.path} holds no keyboard or φ for Scavenger.")
     # An earlier checkpoint has the later stages untrained, which nothing in it would show.
-    if not folder.is_finished() and not str(checkpoint).isdecimal():
+    if not folder.summary() and not str(checkpoint).isdecimal():
         raise InputError(f"{folder.path} has not finished. Run its command again to resume it.")
     step, policy = Checkpoints(folder.path).load_policy(checkpoint)
     parts = {name: tree for name, tree in policy.items() if "params" in tree}
     if "phi" in parts.get("keyboard", {}):
         parts.setdefault("phi", parts["keyboard"]["phi"])
+    if len(phis := [tree for tree in parts.values() if "policy_weights" not in tree]) == 1:
+        parts.setdefault("phi", phis[0])
     name = part.strip().lower() if part else "keyboard" if "keyboard" in parts else "phi"
     if name not in parts:
-        raise InputError(f"{folder.path} holds no {name}. It has {', '.join(sorted(parts))}.")
+        raise InputError(
+            f"{folder.path} holds no {name}. It has {', '.join(sorted(parts))}."
+            + " Take one out with load_phi(path, part=NAME).save(new_path)."
+            * (name == "phi" and len(phis) > 1)
+        )
     return Stored(str(folder.path), values, step, parts[name])

@@ -9,17 +9,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.keyboard import Chords, Regression, chords
-from agents.settings import InputError, counts, matrix
+from agents.keyboard import Chords, Regression, all_chords
+from agents.settings import MAX_COUNT, InputError, counts, matrix
 from experiments.keyboard import parts, stored
 from experiments.keyboard import settings as sections
 from experiments.keyboard.parts import KeyboardPart, PhiPart
 from experiments.keyboard.solvers import Solvers, spell
 from experiments.keyboard.stages import Stage, total_steps
+from experiments.runtime import arrays
 from experiments.runtime.config import RunConfig, Settings
 
 # The base policies 1 to 5 of the paper.
 _BASIS = np.array([(1, 0), (0, 1), (1, -1), (-1, 1), (1, 1)], np.float32)
+# At −90° and 180° no weight is positive, so there is nothing to scale w by.
+_DEGREES = range(-75, 180, 15)
 # With 3 ** kinds chords, the player's network grows fast.
 _MOST_KINDS_FOR_CHORDS = 5
 
@@ -38,6 +41,10 @@ class Study(Settings, abc.ABC):
     @abc.abstractmethod
     def make_stages(self) -> list[Stage]: ...
 
+    def check(self) -> None:
+        if w := self.flat().get("w"):
+            parts.check_width("--w", matrix(w), self.arena.num_channels)
+
     def results(self, means: Mapping[str, list[float]]) -> dict[str, float]:
         """The headline numbers, from each curve's means over the seeds."""
         return {name: curve[-1] for name, curve in means.items()}
@@ -48,10 +55,24 @@ class Study(Settings, abc.ABC):
 
     def schedule(self) -> RunConfig:
         shared = {name: x for name, x in vars(self.run).items() if name != "num_seeds"}
-        return RunConfig(**shared, total_steps=total_steps(self.stages), eval_every=0)
+        if (steps := total_steps(self.stages)) > MAX_COUNT:
+            raise InputError(f"A study has at most {MAX_COUNT:,} steps. Ask for fewer episodes.")
+        return RunConfig(**shared, total_steps=steps, eval_every=0)
 
-    def _load(self, path: str, part: str) -> Any:
-        return stored.load(path, part).for_study(self.arena, self.run.num_seeds)
+    def inputs(self) -> dict[str, str]:
+        return {flag: arrays.sha256(tree) for flag, tree in self._saved.items()}
+
+    @functools.cached_property
+    def _saved(self) -> dict[str, Any]:
+        """What `--keyboard` and `--phi` name, where they are given."""
+        saved = {}
+        for flag in ("keyboard", "phi"):
+            if path := self.flat().get(flag):
+                try:
+                    saved[flag] = stored.load(path, flag).for_study(self.arena, self.run.num_seeds)
+                except InputError as error:
+                    raise InputError(f"--{flag}: {error}") from error
+        return saved
 
     def _new_phi(self, name: str, config: sections.PhiTrainingConfig, width: int) -> PhiPart:
         env, tasks = self.arena.make(max_steps=config.phi_steps), matrix(config.phi_tasks)
@@ -79,7 +100,7 @@ class _WithKeyboard(Study):
         """The one that `--keyboard` names, or else a new one."""
         if not (path := self.pretraining.keyboard):
             return self._new_keyboard("keyboard", weights)
-        keyboard = parts.saved_keyboard("keyboard", self._load(path, "keyboard"))
+        keyboard = parts.saved_keyboard("keyboard", self._saved["keyboard"])
         if keyboard.phi:
             raise InputError(
                 f"{path} was trained on a learned φ, and this study needs the true cumulants. "
@@ -93,6 +114,7 @@ class _WithPolicies(_WithKeyboard):
     policies: sections.PoliciesConfig = field(default_factory=sections.PoliciesConfig)
 
     def check(self) -> None:
+        super().check()
         if self.pretraining.keyboard and self.policies.policy_weights:
             raise InputError("A saved --keyboard has its own --policy_weights. Leave out one.")
 
@@ -109,6 +131,7 @@ class KeyboardStudy(_WithPolicies):
     saved: sections.SavedPhiConfig = field(default_factory=sections.SavedPhiConfig)
 
     def check(self) -> None:
+        super().check()
         if self.pretraining.keyboard:
             raise InputError("--study=keyboard trains a new one. Give --keyboard to another study.")
 
@@ -116,7 +139,7 @@ class KeyboardStudy(_WithPolicies):
         return self._new_keyboard("keyboard", self._weights(), phi)
 
     def make_stages(self) -> list[Stage]:
-        phi = parts.saved_phi("phi", self._load(self.saved.phi, "phi")) if self.saved.phi else None
+        phi = parts.saved_phi("phi", self._saved["phi"]) if self.saved.phi else None
         keyboard = self.make_keyboard(phi)
         return keyboard.stages + [
             self._solvers(w=w).base_policies(f"kind_{kind}", keyboard)
@@ -136,6 +159,7 @@ class PhiStudy(Study):
     training: sections.PhiTrainingConfig = field(default_factory=sections.PhiTrainingConfig)
 
     def check(self) -> None:
+        super().check()
         if len(counts(self.training.phi_width)) > 1:
             raise InputError("--study=phi learns one φ. Give one --phi_width.")
 
@@ -186,7 +210,7 @@ class LearnedPhiStudy(_WithRegression):
     def make_stages(self) -> list[Stage]:
         true, learned = None, []
         if path := self.pretraining.keyboard:
-            keyboard = parts.saved_keyboard("keyboard", self._load(path, "keyboard"))
+            keyboard = parts.saved_keyboard("keyboard", self._saved["keyboard"])
             if keyboard.phi and self.saved.phi:
                 raise InputError(f"{path} holds the φ that it was trained on. Leave out --phi.")
             true, learned = (None, [keyboard]) if keyboard.phi else (keyboard, [])
@@ -202,7 +226,7 @@ class LearnedPhiStudy(_WithRegression):
 
     def _phis(self) -> list[PhiPart]:
         if self.saved.phi:
-            return [parts.saved_phi("phi", self._load(self.saved.phi, "phi"))]
+            return [parts.saved_phi("phi", self._saved["phi"])]
         widths = sorted(set(counts(self.training.phi_width)))
         return [self._new_phi(f"phi_{width}", self.training, width) for width in widths]
 
@@ -212,6 +236,7 @@ class _OverSubsets(_WithKeyboard):
     """GPI over subsets of the paper's five base policies, which one keyboard learns."""
 
     def check(self) -> None:
+        super().check()
         if self.arena.num_channels != _BASIS.shape[1]:
             raise InputError("This study's base policies are for --num_channels=2.")
 
@@ -221,7 +246,7 @@ class _OverSubsets(_WithKeyboard):
         if missing := [row for row in map(spell, _BASIS) if row not in rows]:
             raise InputError(
                 f"{self.pretraining.keyboard} lacks the base policy {missing[0]}. Train one with "
-                f"--policy_weights='{';'.join(map(spell, _BASIS))}'."
+                f"--policy_weights='{';'.join(map(spell, _BASIS))}' --keyboard_episodes=50000."
             )
         stages = [keyboard.stage]
         for name in names:
@@ -236,14 +261,13 @@ class CoverageStudy(_OverSubsets):
     x_label: ClassVar[str] = "angle of w = (sin, cos), in degrees"
 
     def make_stages(self) -> list[Stage]:
-        # At −90° and 180° no weight is positive, so there is nothing to scale w by.
-        degrees = np.arange(-75, 180, 15)
-        w = np.stack([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))], axis=1)
+        w = np.stack([np.sin(np.radians(_DEGREES)), np.cos(np.radians(_DEGREES))], axis=1)
         w /= np.maximum(w, 0).sum(axis=1, keepdims=True)
-        return self._subsets(["12", "34", "5"], w.astype(np.float32), degrees.tolist())
+        return self._subsets(["12", "34", "5"], w.astype(np.float32), _DEGREES)
 
     def results(self, means: Mapping[str, list[float]]) -> dict[str, float]:
-        return {name: float(np.mean(curve)) for name, curve in means.items()}
+        """At w = (1, −1), for which the means of ten seeds are published."""
+        return {name: curve[_DEGREES.index(135)] for name, curve in means.items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -254,9 +278,7 @@ class BasisStudy(_OverSubsets):
     task: sections.LinearTaskConfig = field(default_factory=sections.LinearTaskConfig)
 
     def make_stages(self) -> list[Stage]:
-        w = matrix(self.task.w)
-        parts.check_width("w", w, self.arena.num_channels)
-        first, *curves = self._subsets(["4", "42", "425", "4251", "42513"], w)
+        first, *curves = self._subsets(["4", "42", "425", "4251", "42513"], matrix(self.task.w))
         labels = (", ".join(curve.name.removeprefix("policies_")) for curve in curves)
         return [first] + [
             dataclasses.replace(c, x=[x]) for c, x in zip(curves, labels, strict=True)
@@ -279,7 +301,7 @@ class PlayerStudy(_WithPolicies):
         keyboard, config = self._keyboard(self._weights()), self.pretraining
         solvers, kinds = self._solvers(rewarder=self.player.rewarder), self.arena.num_channels
         learner = config, counts(self.network.hidden_sizes), self.flat_learner.episodes
-        keys, held = chords(kinds), self.player.call_and_return
+        keys, held = all_chords(kinds), self.player.call_and_return
 
         def view(states: Any) -> Chords:
             return Chords(solvers.env, keyboard.features(states), keys, config.discount, held)

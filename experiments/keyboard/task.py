@@ -54,7 +54,11 @@ class StudyTask:
         stages = [stage for stage in study.stages if stage.measure]
         curves = {s.name: figures.curve(s.points(), measured[s.name]) for s in stages}
         log_x = any(stage.learn for stage in stages)
+        regressed = {
+            name: kept["w"].tolist() for name, kept in self.policy().items() if "w" in kept
+        }
         return {
+            "regressed_w": regressed,
             "results": study.results({name: curve["mean"] for name, curve in curves.items()}),
             "figure": figures.figure(study.title, study.x_label, study.y_label, curves, log_x),
         }

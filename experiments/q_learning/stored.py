@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 
+from agents.settings import InputError
 from agents.types import Tree
 from experiments.q_learning import presets
 from experiments.q_learning.methods import make_method
@@ -26,6 +27,8 @@ class Stored(NamedTuple):
 
 def load(path: str | os.PathLike[str], checkpoint: str | int = "best") -> Stored:
     folder = RunFolder(path)
+    if folder.stored_values()["experiment"] == "option_keyboard":
+        raise InputError(f"{folder.path} is from option_keyboard. See experiments.keyboards.")
     recipe = folder.stored_recipe(_EXPERIMENTS)
     agent, seen = make_method(recipe.settings).agent, recipe.settings.env.blank_step(1).observation
     described = jax.eval_shape(agent.init, jax.random.key(0), seen).params

@@ -56,6 +56,10 @@ class Settings:
     def check(self) -> None:
         """Raises `InputError` if sections do not fit each other."""
 
+    def inputs(self) -> dict[str, str]:
+        """A digest of what each setting that is a path holds. A run goes on only with the same."""
+        return {}
+
     def sections(self) -> dict[str, Config]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 

@@ -21,5 +21,5 @@ def write(path: Path, recipe: Recipe, policy: Tree, origin: dict[str, str]) -> N
     with drafted(path, replace_folder=True) as draft:
         Checkpoints(draft).save_policy(policy)
         folder = RunFolder(draft)
-        folder.begin(recipe)
+        folder.begin(recipe, inputs={})
         folder.finish({"steps": 0, "params_sha256": arrays.sha256(policy), "imported": origin})

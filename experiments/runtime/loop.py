@@ -56,7 +56,7 @@ class Loop:
         self._began = psutil.Process().create_time() - self._progress.wall_seconds
         action = f"Resuming from step {task.step:,}" if task.step else "Starting"
         _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")
-        folder.begin(recipe)
+        folder.begin(recipe, recipe.settings.inputs())
         task.start()
         self._metrics = Metrics(folder.path, self._progress.logged)
         self._display = Display(task.step, self._config.total_steps)

@@ -56,6 +56,7 @@ class RunFolder:
         self.path = local(path)
         self._config = self.path / "config.yaml"
         self._summary = self.path / "summary.json"
+        self._inputs = self.path / "inputs.json"
 
     def stored_values(self) -> dict[str, Any]:
         """The settings in `config.yaml`."""
@@ -83,7 +84,7 @@ class RunFolder:
             if taken := [entry for entry in _ENTRIES if (self.path / entry).exists()]:
                 raise InputError(f"{self.path} holds {taken[0]} but no config.yaml. {remedy}.")
             return
-        if "imported" in self._summarised():
+        if "imported" in self.summary():
             use = f", and add --init_from={self.path}" * ("init_from" in recipe.flat())
             raise InputError(f"{self.path} holds an imported policy. {remedy}{use}.")
         values = config.read_yaml(self._config)
@@ -110,6 +111,13 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a run with other settings: {'; '.join(differences)}.\n{resume}"
             )
+        began_with = json.loads(self._inputs.read_bytes()) if self._inputs.exists() else {}
+        for name, digest in recipe.settings.inputs().items():
+            if began_with.get(name, digest) != digest:
+                raise InputError(
+                    f"--{name}={wanted[name]} has changed since the run in {self.path} began. "
+                    f"{remedy}."
+                )
 
     def check_unused(self) -> None:
         if self._config.exists():
@@ -132,23 +140,23 @@ class RunFolder:
                 f"Another process is using {self.path}. Stop it, or choose another --workdir."
             ) from None
 
-    def begin(self, recipe: config.Recipe) -> None:
+    def begin(self, recipe: config.Recipe, inputs: dict[str, str]) -> None:
         """Records the settings. Only a finished run has a summary."""
         self._summary.unlink(missing_ok=True)
         write_atomically(self._config, recipe.to_yaml())
+        if inputs:
+            write_atomically(self._inputs, json.dumps(inputs))
 
     def finish(self, summary: dict[str, Any]) -> None:
         summary = {"format_version": config.FORMAT_VERSION, **summary}
         write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
 
-    def is_finished(self) -> bool:
-        return bool(self._summarised())
-
     def finished_steps(self) -> int:
         """The length of the finished run here, or 0."""
-        return self._summarised().get("steps", 0)
+        return self.summary().get("steps", 0)
 
-    def _summarised(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
+        """Empty unless the run has finished."""
         try:
             return json.loads(self._summary.read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
 from agents.dqn import DQNConfig
@@ -72,6 +73,7 @@ class Numbers(Config):
         "[[1, -0.0], [5e-1, -1]]",
         "(1,0),(+0.5,-1)",
         [[1, 0], [0.5, -1]],
+        [[np.float32(1), np.int64(0)], np.array([0.5, -1])],
     ],
 )
 def test_rows_of_numbers_have_one_spelling(typed):

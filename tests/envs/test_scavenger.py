@@ -59,6 +59,15 @@ def test_taking_the_scarcer_kind_costs_a_point():
     assert env.step(state, UP)[1].reward == -1
 
 
+def test_w_can_be_traced():
+    state, fixed = Scavenger().from_layout((1, 1), [(1, 2, 0)])[0], jax.numpy.array([5.0, 0])
+
+    def rewards(weight):
+        return [Scavenger(w=w).step(state, UP)[1].reward for w in ((weight, 1), fixed)]
+
+    assert np.array(jax.jit(jax.vmap(rewards))(np.arange(2.0))).tolist() == [[0, 1], [5, 5]]
+
+
 def test_walls_stop_the_player_on_all_four_sides():
     env = Scavenger(arena_size=3, num_objects=0, egocentric=False)
     actions = [LEFT, DOWN, RIGHT, RIGHT, UP, UP]
@@ -85,6 +94,7 @@ def test_a_reset_fills_distinct_free_cells_evenly():
         (lambda: Scavenger(w=(1, 1, 1)), "one weight for each of the 2 kinds"),
         (lambda: Scavenger(rewarder="balanced", w=(1, 1)), "has no w"),
         (lambda: Scavenger(rewarder="balance"), "Did you mean balanced"),
+        (lambda: Scavenger().step(None, 4), "no action 4"),
         (lambda: Scavenger().from_layout((0, 3), []), r"\[0, 3\] is no free cell"),
         (lambda: Scavenger().from_layout((1, 1), [(1, 1, 0)]), "a cell of their own"),
         (lambda: Scavenger().from_layout((1, 1), [(2, 2, 2)]), "no kind 2"),

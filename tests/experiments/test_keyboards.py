@@ -52,12 +52,14 @@ def test_what_does_not_fit_is_refused(phi, keyboard_run, cartpole_run, arenas):
         (lambda: train_keyboard(0, phi=phi), "another arena: arena_size is 4 there and 11 here"),
         (lambda: train_keyboard(0, np.eye(2), env=ENV, phi=phi), "each of the 3 cumulants"),
         (lambda: train_keyboard(0, [[1, 0], [1]]), "rows of equal length"),
+        (lambda: train_keyboard(0, env=type("Mine", (Scavenger,), {})()), "not a Mine"),
+        (lambda: train_keyboard(export_to=keyboard_run), "overwrite=True"),
         (lambda: keyboard.act(arenas, (1, 0, 0)), "each of the 2 cumulants"),
         (lambda: keyboard.features(arenas[0]), r"\[batch, 4, 4, 4\], not \[4, 4, 4\]"),
         (lambda: load_keyboard(keyboard_run, seed_index=2), "seeds 0 to 1"),
         (lambda: load_keyboard(cartpole_run), "holds no keyboard"),
         (lambda: load_run(keyboard_run), "option_keyboard"),
-        (lambda: evaluate.main([f"--run={keyboard_run}"]), "--study=transfer --keyboard="),
+        (lambda: evaluate.main([f"--run={keyboard_run}"]), "as --keyboard or --phi"),
     ]:
         with pytest.raises(InputError, match=message):
             call()
@@ -89,13 +91,12 @@ def test_the_one_call_exports(arenas, tmp_path):
     keyboard = train_keyboard(0, env=ENV, hidden_sizes=[8], export_to=tmp_path / "a.tflite")
     serve = Interpreter(str(tmp_path / "a.tflite")).get_signature_runner("serving_default")
     out = serve(observation=arenas, w=np.float32([[0.3, -2]] * len(arenas)))
-    assert out["action"].tolist() == keyboard.act(arenas, (0.3, -2)).tolist()
+    assert out["action"].tolist() == keyboard.act(list(arenas), (0.3, -2)).tolist()
 
 
 def test_phi_exports(phi, arenas, tmp_path):
     import onnxruntime
 
-    phi.save(tmp_path / "phi")
-    export.main([f"--run={tmp_path}/phi", f"--output={tmp_path}/a.onnx"])
+    phi.export(tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     np.testing.assert_allclose(session.run(["phi"], {"observation": arenas})[0], phi(arenas), 1e-5)

@@ -18,7 +18,7 @@ from agents.keyboard import (
     PhiLearner,
     Regression,
     RewardAsCumulant,
-    chords,
+    all_chords,
     gpe,
     gpi_action,
     learn_episode,
@@ -149,7 +149,7 @@ def test_regression_finds_the_tasks_weights():
 
 
 def test_there_are_eight_chords_of_two_cumulants():
-    assert len(set(map(tuple, chords(2).tolist())) - {(0, 0)}) == len(chords(2)) == 8
+    assert len(set(map(tuple, all_chords(2).tolist())) - {(0, 0)}) == len(chords(2)) == 8
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_chord_lasts_one_step_or_until_it_gets_what_it_wants(
 def test_held_chords_score_only_the_steps_of_the_episode():
     world = Chords(Ring(max_steps=6, start=3), exact, np.array([[1.0, 0]]), GAMMA, True)
     # It meets 2 and 0, and then 0 once more on the fifth step.
-    assert play(world, lambda arena: 0, KEY, 2).tolist() == pytest.approx([0.8, 0.8])
+    assert play(world, lambda arenas: [0], KEY, 2).tolist() == pytest.approx([0.8, 0.8])
 
 
 def test_a_player_by_call_and_return_learns_the_values_of_whole_chords():

@@ -5,8 +5,9 @@ import pytest
 
 from agents.settings import InputError
 from experiments import option_keyboard
+from experiments.keyboards import load_keyboard
 from experiments.runtime import figures
-from tests.programs import TINY_ARENA, TINY_KEYBOARD, contents, outcome, summary
+from tests.programs import TINY_ARENA, TINY_KEYBOARD, contents, metrics, outcome, summary
 
 # A free area of 3 × 3 holds two objects of each kind on average, and ten steps reach them all.
 TASK = [*TINY_ARENA, "--max_episode_steps=10", "--eval_episodes=200", "--num_seeds=2"]
@@ -48,6 +49,8 @@ def test_a_saved_keyboard_solves_a_new_task_at_once(keyboard_run, tmp_path):
     assert curve["x"] == [1, 2, 3, 5, 7, 10, 20, 30, 50, 70, 100, 200, 300, 500, 600]
     assert curve["mean"][0] < 0
     assert found["updates"] == 100 + 600
+    np.testing.assert_allclose(found["regressed_w"]["regressed_w"], [[-2, 1]] * 2, atol=0.3)
+    assert "q_learning_return" in metrics(tmp_path)[-1]
 
 
 def test_a_larger_basis_does_better(keyboard_run, tmp_path):
@@ -57,13 +60,19 @@ def test_a_larger_basis_does_better(keyboard_run, tmp_path):
 
 
 def test_coverage_scores_each_direction_by_its_own_rewards(keyboard_run, tmp_path):
-    found = study("coverage", tmp_path, *TASK, f"--keyboard={keyboard_run}")
+    source = shutil.copytree(keyboard_run, tmp_path / "source")
+    found = study("coverage", tmp_path / "run", *TASK, f"--keyboard={source}")
     curve = found["figure"]["curves"]["policies_5"]
     at = dict(zip(curve["x"], curve["mean"], strict=True))
     # At 45° each of the four objects is worth a half.
     assert 1.7 < at[45] <= 2
     assert at[-75] < at[0]
-    assert found["results"]["policies_5"] == pytest.approx(np.mean(curve["mean"]))
+    assert found["results"]["policies_5"] == at[135]
+
+    shutil.rmtree(source)
+    load_keyboard(keyboard_run).save(source)
+    with pytest.raises(InputError, match="source has changed since the run"):
+        study("coverage", tmp_path / "run", *TASK, f"--keyboard={source}")
 
 
 def test_a_player_learns_the_balanced_task(keyboard_run, tmp_path):
@@ -89,11 +98,13 @@ def test_a_learned_phi_is_saved_and_serves_as_the_true_one_does(keyboard_run, tm
     ("flags", "message"),
     [
         ("--study=transfr", "--study cannot be 'transfr'. Did you mean transfer"),
-        ("--study=transfer --w=1,0,1", "each of the 2 kinds"),
+        ("--study=transfer --w=1,0,1 --show_config", "each of the 2 cumulants"),
         ("--study=basis --w=1", "each of the 2 cumulants"),
         ("--policy_weights=1,0,0", "policy_weights needs a weight for each of the 2"),
         ("--study=phi --num_channels=3", "phi_tasks needs a weight for each of the 3"),
         ("--study=phi --phi_width=2,3", "Give one --phi_width"),
+        ("--study=transfer --episodes=1e9", "fewer episodes"),
+        ("--study=transfer --keyboard=nowhere", "--keyboard: nowhere is no run folder"),
         ("--num_objects=100", "99 free cells"),
         ("--study=phi --w=1,1", "--w has no meaning for --study=phi"),
         ("--study=transfer --keyboard=RUN", "another arena: arena_size is 4 there and 11 here"),
