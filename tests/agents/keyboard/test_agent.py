@@ -149,7 +149,7 @@ def test_regression_finds_the_tasks_weights():
 
 
 def test_there_are_eight_chords_of_two_cumulants():
-    assert len(set(map(tuple, all_chords(2).tolist())) - {(0, 0)}) == len(chords(2)) == 8
+    assert len(set(map(tuple, all_chords(2).tolist())) - {(0, 0)}) == len(all_chords(2)) == 8
 
 
 @pytest.mark.parametrize(
