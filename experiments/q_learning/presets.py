@@ -88,7 +88,7 @@ ATARI: dict[str, QSettings] = {
         eval_epsilon=0.001,
     ),
     "fast": _DQN.replace(
-        total_steps=380_000,
+        total_steps=360_000,
         eval_every=0,
         eval_episodes=20,
         eval_epsilon=0.001,
