@@ -88,7 +88,7 @@ ATARI: dict[str, QSettings] = {
         eval_epsilon=0.001,
     ),
     "fast": _DQN.replace(
-        total_steps=360_000,
+        total_steps=380_000,
         eval_every=0,
         eval_episodes=20,
         eval_epsilon=0.001,
@@ -97,10 +97,8 @@ ATARI: dict[str, QSettings] = {
         hidden_size=256,
         normalization="feature_map",
         subtract_background=True,
-        # It widens the gaps between actions' values, without which Breakout learns half as fast.
-        munchausen=0.8,
-        munchausen_temperature=0.01,
-        discount=0.985,
+        double=True,
+        prioritized=0.5,
         n_step=5,
         batch_size=64,
         update_period=16,
@@ -109,7 +107,7 @@ ATARI: dict[str, QSettings] = {
         optimizer_decay=0.99,
         replay_capacity=100_000,
         learning_starts=5_000,
-        target_period=512,
+        target_period=2_000,
         epsilon_steps=30_000,
     ),
 }
