@@ -113,7 +113,7 @@ class AtariStudy(Settings):
 
 ATARI = AtariStudy().replace(
     env="Pong",
-    total_steps=500_000,
+    total_steps=400_000,
     eval_every=0,
     eval_epsilon=0.001,
     num_envs=16,
