@@ -42,13 +42,13 @@ def test_a_study_goes_on_from_a_checkpoint_as_if_left_alone(keyboard_run, tmp_pa
 
 def test_a_saved_keyboard_solves_a_new_task_at_once(keyboard_run, tmp_path):
     flags = [f"--keyboard={keyboard_run}", "--w=(-2, 1)", "--episodes=600", "--learning_rate=3e-3"]
-    found = study("transfer", tmp_path, *TASK, *flags)
+    found = study("transfer", tmp_path, *TASK, *flags, "--regression_episodes=300")
     assert found["results"].keys() == {"gpi_true_w", "regressed_w", "q_learning"}
     assert min(found["results"].values()) > 0.8
     curve = found["figure"]["curves"]["q_learning"]
     assert curve["x"] == [1, 2, 3, 5, 7, 10, 20, 30, 50, 70, 100, 200, 300, 500, 600]
     assert curve["mean"][0] < 0
-    assert found["updates"] == 100 + 600
+    assert found["updates"] == 300 + 600
     np.testing.assert_allclose(found["regressed_w"]["regressed_w"], [[-2, 1]] * 2, atol=0.3)
     assert "q_learning_return" in metrics(tmp_path)[-1]
 

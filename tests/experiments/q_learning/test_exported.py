@@ -43,7 +43,8 @@ def policy(request):
         params["statistics"]["background"]["mean"] = seen.mean(0, np.float32, keepdims=True)
     wanted = np.asarray(jax.jit(agent.q_values)(params, seen))
     assert np.ptp(wanted, axis=0).max() > 1e-3
-    return Stored(Recipe("test", "test", settings), 0, params), seen, wanted
+    recipe = Recipe("test", "test", settings)
+    return Stored(recipe, 0, params, make_method(settings).agent.q_values), seen, wanted
 
 
 @pytest.mark.parametrize("format", FORMATS)
