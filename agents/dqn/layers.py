@@ -42,7 +42,9 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, images: Array, scale: float = 1.0, offset: Array | None = None) -> Array:
         shape = (self.size, self.size, images.shape[-1], self.features)
-        kernel = (self.param("kernel", self.kernel_init, shape) * scale).astype(self.dtype)
+        # A kernel of 1 × 1 is stored as a dense layer's is.
+        kernel = self.param("kernel", self.kernel_init, shape[2:] if self.size == 1 else shape)
+        kernel = (kernel.reshape(shape) * scale).astype(self.dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(self.dtype)
 
         def convolve(x: Array) -> Array:
