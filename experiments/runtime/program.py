@@ -59,7 +59,7 @@ def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:
         raise InputError(f"{path} sets {name}, which only the command line can: --{name}.")
     if flag in values:
         values["preset"] = values.pop(flag)
-    if "experiment" in values and (given | values).get("preset") != (values | given).get("preset"):
+    if "experiment" in values and "preset" in given and given["preset"] != values.get("preset"):
         raise InputError(
             f"{path} holds every setting of a run, so nothing of --{flag}={given['preset']} would "
             "be left. Leave out one of the two."
