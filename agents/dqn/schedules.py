@@ -1,4 +1,4 @@
-"""What changes as a run goes on: exploration, the importance exponent, and the optimiser's pace."""
+"""What changes as a run goes on: exploration, what is sampled, and the optimiser's pace."""
 
 import jax.numpy as jnp
 import optax
@@ -16,6 +16,12 @@ def epsilon(config: QConfig, step: Tree) -> Array:
 
 def importance_exponent(config: DQNConfig, step: Tree) -> Array:
     return _between(config.importance_exponent, 1.0, _annealed(config, step))
+
+
+def n_step(config: DQNConfig, step: Tree) -> Tree:
+    if not config.late_start:
+        return config.n_step
+    return jnp.where(step >= config.late_start, config.late().n_step, config.n_step)
 
 
 def learning_rate(config: QConfig, step: Tree, updates: Tree) -> Array:

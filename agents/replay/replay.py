@@ -83,17 +83,24 @@ class Replay:
         return state._replace(ring=rings.record(state.ring, decision))
 
     def sample(
-        self, state: ReplayState, key: jax.Array, importance_exponent: Tree = 1.0
+        self,
+        state: ReplayState,
+        key: jax.Array,
+        importance_exponent: Tree = 1.0,
+        n_step: Tree = None,
     ) -> tuple[Transition, jax.Array]:
         """A batch, and its indices for `reprioritize`.
 
-        Weights are priority^-β, scaled so that the largest in the batch is 1.
+        Weights are priority^-β, scaled so that the largest in the batch is 1. An `n_step` below
+        the replay's own shortens the returns.
         """
         ring = state.ring
         index = sum_tree.sample(state.priorities, key, self.batch_size)
         row, env = index // ring.envs, index % ring.envs
         ahead = (row[:, None] + 1 + jnp.arange(self.n_step)[None]) % ring.rows, env[:, None]
         counts = jnp.cumsum(ring.first[ahead], axis=1) == 0
+        if n_step is not None:
+            counts &= jnp.arange(self.n_step)[None] < n_step
         discounts = jnp.cumprod(jnp.where(counts, self.discount * ring.discount[ahead], 1), axis=1)
         before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
         priority, rewards = sum_tree.get(state.priorities, index), ring.reward[ahead]

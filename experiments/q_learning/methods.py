@@ -56,7 +56,8 @@ class FromReplay(Method):
 
     def draw(self, memory: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Array]:
         exponent = schedules.importance_exponent(self._config, step)
-        return self.memory.sample(memory, jax.random.fold_in(key, update), exponent)
+        n_step = schedules.n_step(self._config, step)
+        return self.memory.sample(memory, jax.random.fold_in(key, update), exponent, n_step)
 
 
 class _FromRollouts(Method):
@@ -93,5 +94,7 @@ def make_method(settings: QSettings, **network_options: bool) -> Method:
     network = make_network(config, len(settings.env.action_meanings()), **network_options)
     shape = settings.play.num_envs, settings.env.frame_stack
     if isinstance(config, DQNConfig):
+        if config.late_start >= settings.run.total_steps:  # Compiling it would take seconds.
+            config = dataclasses.replace(config, late_start=0)
         return FromReplay(config, DQN(config, network), *shape)
     return _FromRollouts(config, network, *shape)

@@ -109,6 +109,7 @@ ATARI: dict[str, QSettings] = {
         learning_starts=5_000,
         target_period=2_000,
         epsilon_steps=30_000,
+        late_start=380_000,
     ),
 }
 
