@@ -36,6 +36,22 @@ class TimeStep(NamedTuple):
     score: Tree
 
 
+class Steps(NamedTuple):
+    """Demonstrated steps: an episode [time, ...], or a batch of windows [batch, time, ...].
+
+    A window begins with its oldest frame. One from a shorter episode is padded at its end.
+
+    Attributes:
+        observation: A dictionary of arrays.
+        action: A dictionary of arrays.
+        mask: False where there is nothing to learn: padding, or an episode's closing step.
+    """
+
+    observation: Tree
+    action: Tree
+    mask: Tree
+
+
 class Network(NamedTuple):
     """A Flax module's or a transformed Haiku function's pair of functions.
 

@@ -1,1 +1,5 @@
 """Where experience comes from."""
+
+from envs import opengl
+
+opengl.load()

@@ -1,7 +1,7 @@
 """The evaluation protocol: fresh whole games and raw scores."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,6 +22,16 @@ class Scores(NamedTuple):
         return float(np.mean(self.returns))
 
 
+@runtime_checkable
+class Remembers(Protocol):
+    """A policy with a memory of each game in its batch."""
+
+    def begin(self, games: int) -> None: ...
+
+    def keep(self, games: np.ndarray) -> None:
+        """Drops the games where the mask `games` is false."""
+
+
 def evaluate(
     config: PoolConfig,
     policy: Callable[[np.ndarray], np.ndarray],
@@ -37,7 +47,8 @@ def evaluate(
 
     Args:
         config: The game and its protocol.
-        policy: Observations to actions. The batch shrinks as games end.
+        policy: Observations to actions. The batch shrinks as games end, which one that
+            `Remembers` is told.
         games: How many to play.
         seed: No seed shares a game with another, or with training.
         epsilon: The chance of a random action at each step.
@@ -64,6 +75,8 @@ def _play(
     dice = [np.random.default_rng(seed) for seed in seeds]
     playing, lengths = np.arange(len(seeds)), np.zeros(len(seeds), int)
     results = {}
+    if isinstance(policy, Remembers):
+        policy.begin(len(seeds))
     step = pool.reset()
     observation, score = step.observation, step.score
     while len(playing):
@@ -86,5 +99,7 @@ def _play(
                     bool(step.time_limit[index]),
                 )
             pool.keep(~ended)
+            if isinstance(policy, Remembers):
+                policy.keep(~ended)
             playing, observation, score = playing[~ended], observation[~ended], score[~ended]
     return [results[game] for game in range(len(seeds))]

@@ -7,6 +7,12 @@ from agents.settings import InputError
 # Each extra's modules, and the packages that hold them.
 _EXTRAS = {
     "onnx": {"onnx": "onnx", "onnxruntime": "onnxruntime"},
+    "rlds": {"tensorflow": "tensorflow", "tensorflow_datasets": "tensorflow-datasets"},
+    "text": {
+        "huggingface_hub": "huggingface-hub",
+        "onnxruntime": "onnxruntime",
+        "tokenizers": "tokenizers",
+    },
     "tensorflow": {"tensorflow": "tensorflow", "ai_edge_litert": "ai-edge-litert"},
     "torch": {"torch": "torch"},
 }

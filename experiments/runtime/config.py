@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -89,6 +89,28 @@ S = TypeVar("S", bound=Settings)
 
 
 @dataclasses.dataclass(frozen=True)
+class Variants(Generic[S]):
+    """A preset that has a form for each value of one setting. The first is the default."""
+
+    flag: str
+    forms: Mapping[str, S]
+
+
+Presets = Mapping[str, S | Variants[S]]
+
+
+def forms(preset: S | Variants[S]) -> list[S]:
+    return list(preset.forms.values()) if isinstance(preset, Variants) else [preset]
+
+
+def form_for(preset: S | Variants[S], values: Mapping[str, Any]) -> S:
+    """The form of a preset that `values` choose."""
+    if isinstance(preset, Variants) and preset.flag in values:
+        return preset.forms[choose(preset.flag, values[preset.flag], preset.forms)]
+    return forms(preset)[0]
+
+
+@dataclasses.dataclass(frozen=True)
 class Recipe(Generic[S]):
     """Settings, with the program and the preset that they came from: what `config.yaml` holds."""
 
@@ -105,24 +127,33 @@ class Recipe(Generic[S]):
         return text.getvalue()
 
 
-def preset_flag(presets: Mapping[str, Settings]) -> str:
-    return next(iter(presets.values())).preset_flag
+def preset_flag(presets: Presets[S]) -> str:
+    return forms(next(iter(presets.values())))[0].preset_flag
 
 
-def resolve(experiment: str, presets: Mapping[str, S], values: Mapping[str, Any]) -> Recipe[S]:
+def resolve(experiment: str, presets: Presets[S], values: Mapping[str, Any]) -> Recipe[S]:
     """Applies `values` to the preset that they name, or else to the first."""
     values = dict(values)
     if (owner := values.pop("experiment", experiment)) != experiment:
         raise InputError(f"These settings are for experiments.{owner}, not {experiment}.")
     flag = preset_flag(presets)
     preset = choose(flag, values.pop("preset", next(iter(presets))), presets)
-    for name in sorted(values.keys() - presets[preset].flat().keys()):
-        if others := [other for other, settings in presets.items() if name in settings.flat()]:
+    chosen = presets[preset]
+    base = form_for(chosen, values)
+    if isinstance(chosen, Variants):
+        _refuse_foreign(values, chosen.flag, base.flat()[chosen.flag], chosen.forms)
+    _refuse_foreign(values, flag, preset, {k: form_for(p, values) for k, p in presets.items()})
+    return Recipe(experiment, preset, base.replace(**values))
+
+
+def _refuse_foreign(names: Iterable[str], flag: str, value: str, choices: Mapping[str, S]) -> None:
+    """Refuses a setting that belongs to other values of `flag`."""
+    for name in sorted(set(names) - choices[value].flat().keys()):
+        if others := [other for other, settings in choices.items() if name in settings.flat()]:
             raise InputError(
-                f"--{name} has no meaning for --{flag}={preset}. "
+                f"--{name} has no meaning for --{flag}={value}. "
                 f"Leave it out, or set --{flag} to one of {', '.join(others)}."
             )
-    return Recipe(experiment, preset, presets[preset].replace(**values))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -38,11 +38,11 @@ class Display:
             self._recent = f"return {line['train_return']:.1f}"
             self._bar.set_postfix_str(self._recent, refresh=False)
         for name, value in line.get("results", {}).items():
-            self.say(f"{name}: {value:.2f}")
+            self.say(f"{name}: {value:.3g}")
         if "eval_return" in line:
             cut_off = line.get("eval_timeouts")
             self.say(
-                f"step {line['step']:,}: evaluation return {line['eval_return']:.1f}"
+                f"step {line['step']:,}: evaluation return {line['eval_return']:.4g}"
                 + (f", with {cut_off} cut off at the time limit" if cut_off else "")
             )
 

@@ -20,7 +20,7 @@ from experiments.runtime.metrics import Metrics, read_metrics
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.signals import Interrupted, StopRequest
 from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
-from experiments.runtime.task import Task
+from experiments.runtime.task import KeepsFiles, Task
 
 _PACKAGES = (
     "qdeck",
@@ -49,6 +49,8 @@ class Loop:
         self._trace = Trace(folder.path / "tensorboard" if trace else None)
         self._checkpoints = Checkpoints(folder.path)
         self._refuse_to_start_over()
+        if isinstance(task, KeepsFiles):
+            task.attach(folder.path)
         task.allocate()
         self._progress = self._checkpoints.restore(task)
         if self._config.init_from and not task.step:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from agents.settings import Config, InputError, choose, setting
@@ -69,7 +69,7 @@ def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:
 
 def train(
     experiment: str,
-    presets: Mapping[str, config.Settings],
+    presets: config.Presets[config.S],
     make_task: Callable[[Any, Stopwatch], Task],
     argv: Sequence[str],
 ) -> None:
@@ -84,7 +84,8 @@ def train(
     choice = dataclasses.make_dataclass(
         "Choice", [(flag, str, field)], bases=(Config,), frozen=True
     )
-    sections = [section for preset in presets.values() for section in preset.sections().values()]
+    forms = [form for preset in presets.values() for form in config.forms(preset)]
+    sections = [section for form in forms for section in form.sections().values()]
     given = flags.parse(argv, usage, [choice(), _Invocation(), *sections])
     invocation = _Invocation(**flags.take(given, _Invocation()))
     if flag in given:
@@ -96,7 +97,8 @@ def train(
         print(f"{recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
         return
 
-    workdir = invocation.workdir or run_folder.default_path(recipe, presets[recipe.preset])
+    usual = config.form_for(presets[recipe.preset], given)
+    workdir = invocation.workdir or run_folder.default_path(recipe, usual)
     folder = run_folder.RunFolder(workdir)
     folder.check(recipe)
     if folder.finished_steps() >= recipe.settings.schedule().total_steps:

@@ -66,7 +66,7 @@ class RunFolder:
         return values
 
     def stored_recipe(
-        self, experiments: Mapping[str, Mapping[str, config.S]]
+        self, experiments: Mapping[str, config.Presets[config.S]]
     ) -> config.Recipe[config.S]:
         """The run's settings, if it is from one of the presets of `experiments`."""
         values = self.stored_values()
@@ -74,7 +74,8 @@ class RunFolder:
         if preset not in experiments.get(experiment, {}):
             raise InputError(f"{self.path} is from {experiment} ({preset}), which is unknown here.")
         # A setting that is newer than the run had its default there, whatever the preset says now.
-        settings = experiments[experiment][preset].defaults().replace(**values)
+        settings = config.form_for(experiments[experiment][preset], values).defaults()
+        settings = settings.replace(**values)
         return config.Recipe(experiment, preset, settings)
 
     def check(self, recipe: config.Recipe) -> None:

@@ -1,6 +1,7 @@
 """What the loop asks of an experiment."""
 
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -26,6 +27,14 @@ class Journal(Protocol):
     def read(self, rows: range) -> np.ndarray: ...
 
     def write(self, rows: range, values: np.ndarray) -> None: ...
+
+
+@runtime_checkable
+class KeepsFiles(Protocol):
+    """A task that has files of its own in the run's folder."""
+
+    def attach(self, folder: Path) -> None:
+        """Comes first, and may refuse the folder. Nothing is written there before `start`."""
 
 
 class Task(Protocol):

@@ -1,0 +1,67 @@
+"""The settings of the sequence policy. The defaults are RT-1's."""
+
+import dataclasses
+
+from agents.settings import Config, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SequenceConfig(Config):
+    window: int = setting(6, "Frames that an action depends on.", at_least=1, at_most=256)
+    bins: int = setting(256, "Values of an action's token.", at_least=2, at_most=65_536)
+    rounding: str = setting(
+        "centre",
+        "centre decodes a token to the middle of its bin. original is RT-1's rounding, which is "
+        "half a bin too low.",
+        choices=("centre", "original"),
+    )
+    shift_rows: int = setting(
+        20, "Training moves each window up or down by as many pixels.", at_least=0, at_most=1000
+    )
+    shift_columns: int = setting(50, "And sideways by as many.", at_least=0, at_most=1000)
+
+    encoder: str = setting("b3", "The size of the EfficientNet.", choices=("b3", "small"))
+    image_size: int = setting(
+        300, "Images are resized to this square; 0 never.", at_least=0, at_most=2048
+    )
+    normalization: str = setting(
+        "batch",
+        "In the EfficientNet. frozen keeps the statistics that it starts with; frame normalises "
+        "each frame's feature map alone.",
+        choices=("batch", "frozen", "frame"),
+    )
+    map_positions: bool = setting(False, "Tell TokenLearner where each feature is in the image.")
+    frame_tokens: int = setting(8, "Tokens that stand for a frame.", at_least=1, at_most=256)
+    width: int = setting(512, "The size of a token.", at_least=1, at_most=16_384)
+    layers: int = setting(8, "Layers of the transformer.", at_least=1, at_most=128)
+    heads: int = setting(8, "Attention heads.", at_least=1, at_most=128)
+    head_size: int = setting(128, "The size of a head.", at_least=1, at_most=4096)
+    feed_forward: str = setting(
+        "linear",
+        "linear is RT-1's; swiglu is that of its Flax port.",
+        choices=("linear", "swiglu"),
+    )
+    dropout: float = setting(
+        0.1,
+        "In the transformer. EfficientNet's last block is dropped twice as often.",
+        at_least=0,
+        below=0.5,
+    )
+
+
+SMALL = SequenceConfig(
+    window=3,
+    shift_rows=0,
+    shift_columns=0,
+    encoder="small",
+    image_size=64,
+    normalization="frame",
+    map_positions=True,
+    frame_tokens=4,
+    width=96,
+    layers=2,
+    heads=4,
+    head_size=24,
+    feed_forward="swiglu",
+    dropout=0,
+)

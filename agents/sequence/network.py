@@ -1,0 +1,117 @@
+"""RT-1's network, in the two halves that let a frame be encoded once and used many times."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from agents.sequence.config import SequenceConfig
+from agents.sequence.efficientnet import EfficientNet, FiLM
+from agents.sequence.tokenizer import Tokenizer
+from agents.sequence.transformer import Transformer
+from agents.sequence.weights import Dense, randomize
+from agents.specs import IMAGE, INSTRUCTION, ActionSpec
+from agents.types import Tree
+
+# The entry of a network's parameters that is measured and not learned.
+STATISTICS = "batch_stats"
+
+
+class SequenceNetwork(NamedTuple):
+    """Pure functions. `key` is None except in training. Images are floats in [0, 1].
+
+    Attributes:
+        init: (key, observations) to a dictionary of parameters. Its entry "batch_stats", if it has
+            one, is left alone by the optimiser.
+        encode: (parameters, observations, key) to each frame's tokens [batch, ...] and a dictionary
+            of the entries that have changed: "batch_stats", or none.
+        predict: (parameters, tokens [batch, time, ...], key) to logits [batch, time, action tokens,
+            bins]. No step may depend on a later one.
+    """
+
+    init: Callable[..., Tree]
+    encode: Callable[..., tuple[Array, Tree]]
+    predict: Callable[..., Array]
+
+
+def make_network(
+    config: SequenceConfig, action_spec: ActionSpec, cpu_kernels: bool = True
+) -> SequenceNetwork:
+    """It reads an observation's `image`, and its `natural_language_embedding` if it has one.
+
+    `cpu_kernels` changes the speed alone. Turn it off on a GPU or a TPU.
+    """
+    module = _RT1(config, len(Tokenizer(action_spec, config.bins).sizes), cpu_kernels)
+
+    def apply(method: str, params: Tree, x: Tree, key: Array | None) -> tuple[Array, Tree]:
+        train = key is not None
+        rngs, mutable = ({"dropout": key}, [STATISTICS]) if key is not None else (None, [])
+        return module.apply(params, x, train, method=method, rngs=rngs, mutable=mutable)
+
+    return SequenceNetwork(
+        init=lambda key, observation: randomize(key, module.init(key, observation)),
+        encode=lambda *arguments: apply("encode", *arguments),
+        predict=lambda *arguments: apply("predict", *arguments)[0],
+    )
+
+
+class _RT1(nn.Module):
+    config: SequenceConfig
+    action_tokens: int
+    cpu_kernels: bool
+
+    def setup(self) -> None:
+        self.encoder = EfficientNet(self.config, self.cpu_kernels)
+        self.projection = _Projection(self.config)
+        self.token_learner = _TokenLearner(self.config.frame_tokens)
+        self.transformer = Transformer(self.config, self.action_tokens)
+
+    def __call__(self, observation: Tree) -> Array:
+        return self.predict(self.encode(observation, False)[:, None], False)
+
+    def encode(self, observation: Tree, train: bool) -> Array:
+        image, instruction = observation[IMAGE], observation.get(INSTRUCTION)
+        if size := self.config.image_size:
+            image = jax.image.resize(image, (image.shape[0], size, size, image.shape[3]), "linear")
+        features = self.encoder(image, instruction, train)
+        return self.token_learner(self.projection(features, instruction))
+
+    def predict(self, tokens: Array, train: bool) -> Array:
+        return self.transformer(tokens, train)
+
+
+class _Projection(nn.Module):
+    config: SequenceConfig
+
+    @nn.compact
+    def __call__(self, features: Array, instruction: Array | None) -> Array:
+        x = Dense(self.config.width, use_bias=False, name="conv")(features)
+        x = FiLM(name="film")(x, instruction)
+        if self.config.map_positions:
+            # A token is a mean over places. A shallow encoder cannot tell where it is looking.
+            x += Dense(self.config.width, name="position")(_waves(*x.shape[1:3]))
+        return x
+
+
+def _waves(rows: int, columns: int) -> np.ndarray:
+    """Each place as slow cosines of its row and of its column, [1, rows, columns, 8]."""
+    places = np.stack(np.mgrid[:rows, :columns], axis=-1) / np.array([rows, columns])
+    return np.float32(np.cos(np.pi * places[..., None] * np.arange(1, 5))).reshape(1, rows, -1, 8)
+
+
+class _TokenLearner(nn.Module):
+    """Each token is a learned weighted mean over the places of a map (Ryoo et al., 2021)."""
+
+    tokens: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        batch, rows, columns, width = features.shape
+        x = features.reshape(batch, rows * columns, width)
+        hidden = nn.gelu(Dense(64, name="hidden")(nn.LayerNorm(name="norm")(x)))
+        weights = nn.softmax(Dense(self.tokens, name="weights")(hidden).swapaxes(1, 2))
+        return jnp.matmul(weights, x)

@@ -1,0 +1,58 @@
+"""The causal transformer, from each frame's tokens to the logits of its action's."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from agents.sequence.config import SequenceConfig
+from agents.sequence.weights import Dense, deviation
+
+
+class Transformer(nn.Module):
+    """[batch, time, frame tokens, width] to [batch, time, action tokens, bins].
+
+    A step is its frame's tokens and then a blank for each of its action's, so no action is ever an
+    input. Each token of the action is read from the place before its own.
+    """
+
+    config: SequenceConfig
+    action_tokens: int
+
+    @nn.compact
+    def __call__(self, tokens: Array, train: bool = False) -> Array:
+        config, (batch, time, seen, width) = self.config, tokens.shape
+        step = seen + self.action_tokens
+        x = Dense(width, name="token")(tokens)
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, self.action_tokens), (0, 0)))
+        places = np.eye(time * step, config.window * step, dtype=np.float32)[None]
+        x = x.reshape(batch, time * step, width) + Dense(width, name="position")(places)
+        for index in range(config.layers):
+            x = _Layer(config, name=f"layer{index}")(x, train)
+        x = x.reshape(batch, time, step, width)[:, :, seen - 1 : -1]
+        return Dense(config.bins, name="output")(x)
+
+
+class _Layer(nn.Module):
+    config: SequenceConfig
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        config = self.config
+        attention = nn.MultiHeadDotProductAttention(
+            config.heads,
+            qkv_features=config.heads * config.head_size,
+            dropout_rate=config.dropout,
+            kernel_init=deviation,
+            broadcast_dropout=False,
+            deterministic=not train,
+            name="attention",
+        )
+        causal = np.tri(x.shape[1], dtype=bool)[None, None]
+        x += attention(nn.LayerNorm(name="attention_norm")(x), mask=causal)
+        y = nn.LayerNorm(name="feed_forward_norm")(x)
+        if config.feed_forward == "swiglu":
+            gate, value = (Dense(2 * config.width, name=name)(y) for name in ("gate", "value"))
+            y = nn.silu(gate) * value
+        y = Dense(config.width, name="feed_forward")(y)
+        return x + nn.Dropout(config.dropout, deterministic=not train)(y)

@@ -1,0 +1,76 @@
+"""Descriptions of observations and actions. A spec is a dictionary of these, by field."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from agents.settings import InputError
+
+IMAGE, INSTRUCTION = "image", "natural_language_embedding"
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    """A field of an observation."""
+
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounded:
+    """Real numbers from `low` to `high`. Each bound is one number, or one for each element."""
+
+    shape: tuple[int, ...]
+    low: Any
+    high: Any
+
+    def __post_init__(self) -> None:
+        low, high = (np.broadcast_to(np.float32(x), self.shape) for x in (self.low, self.high))
+        if not (np.isfinite([low, high]).all() and (low <= high).all()):
+            raise InputError(f"Bounds must be finite and in order, and {low} to {high} are not.")
+        object.__setattr__(self, "low", low.tolist())
+        object.__setattr__(self, "high", high.tolist())
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """Whole numbers, `count` of them from `start` on."""
+
+    count: int
+    shape: tuple[int, ...] = ()
+    start: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class OneHot:
+    """One choice of `count`, as a vector of int32 with a single 1."""
+
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.count,)
+
+
+ObservationSpec = Mapping[str, Array]
+ActionSpec = Mapping[str, Bounded | Discrete | OneHot]
+
+
+def blank(spec: ObservationSpec, *batch: int) -> dict[str, np.ndarray]:
+    return {name: np.zeros((*batch, *field.shape), field.dtype) for name, field in spec.items()}
+
+
+def check_fields(kind: str, values: Mapping[str, Any], spec: Mapping[str, Any], axes: int) -> None:
+    """Refuses `values` unless each field has the shape in `spec`, after `axes` leading axes."""
+    for name, field in spec.items():
+        if name not in values:
+            raise InputError(
+                f"The {kind} has no {name!r}. It has {', '.join(values) or 'nothing'}."
+            )
+        shape = np.shape(values[name])
+        if len(shape) < axes or shape[axes:] != tuple(field.shape):
+            wanted = ", ".join(map(str, ("batch", "time")[:axes] + tuple(field.shape)))
+            raise InputError(f"The {kind}'s {name} must be [{wanted}], not {list(shape)}.")

@@ -1,0 +1,29 @@
+"""Rendering MuJoCo's scenes without a screen.
+
+EnvPool's wheel has its own copy of EGL, and MuJoCo looks for the system's. They share a context
+only if the system's is loaded first. Otherwise MuJoCo ends the process at the first frame.
+"""
+
+import contextlib
+import ctypes
+import sys
+
+from agents.settings import InputError
+
+_problem = ""
+
+
+def load() -> None:
+    """Call it before EnvPool is imported."""
+    global _problem
+    if sys.platform != "linux":
+        return
+    _problem = "Rendering needs EGL. On Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri"
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libEGL.so.1", ctypes.RTLD_GLOBAL)
+        _problem = "To render, import envs before envpool." * ("envpool" in sys.modules)
+
+
+def require() -> None:
+    if _problem:
+        raise InputError(_problem)

@@ -1,0 +1,160 @@
+"""The settings of a sequence policy's run, and its presets."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from agents.sequence import SMALL, SequenceConfig
+from agents.settings import Config, InputError, setting
+from envs import sentences
+from experiments.runtime.config import RunConfig, Settings, Variants
+
+EXPERIMENT = "sequence_policy"
+_TASKS = ("rlds", "fetch", "atari")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingConfig(Config):
+    """A step is a frame that is learned from, so an update is `batch_size` × `window` steps."""
+
+    batch_size: int = setting(16, "Windows in an update.", at_least=1, at_most=65_536)
+    learning_rate: float = setting(1e-4, "Adam's step size.", above=0)
+    learning_rate_end: float = setting(
+        1.0, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
+    )
+    anneal_steps: int = setting(
+        0, "Steps over which the learning rate falls. 0 is the whole run.", at_least=0
+    )
+    warmup_updates: int = setting(0, "Updates over which the learning rate rises.", at_least=0)
+    optimizer_decay: float = setting(
+        0.999, "Decay of Adam's mean squared gradient.", above=0, below=1
+    )
+    max_gradient_norm: float = setting(0.0, "Clip gradients to this norm; 0 never.", at_least=0)
+    shuffle_megabytes: float = setting(
+        2000.0, "Episodes that are shuffled together. Memory holds twice as much.", above=0
+    )
+    accuracy_steps: int = setting(
+        2000, "Steps on which token accuracy is measured; 0 for none.", at_least=0
+    )
+    keras_weights: str = setting(
+        "", "Start the encoder from Keras's EfficientNet-B3: a weights file, or imagenet."
+    )
+
+
+def _task(name: str) -> str:
+    return setting(name, "Where the demonstrations come from.", choices=_TASKS)
+
+
+def _data() -> str:
+    return setting("", "The folder of an RLDS data set, or of the run that --task=atari clones.")
+
+
+def _sentence_encoder(default: str) -> str:
+    return setting(default, "Turns instructions into vectors: a model of the hub, or a folder.")
+
+
+def _demonstrations(default: int) -> int:
+    return setting(default, "Episodes to record for training.", at_least=1, at_most=1_000_000)
+
+
+def _eval_episodes(default: int) -> int:
+    text = "Scenes or games in an evaluation; 0 for none."
+    return setting(default, text, at_least=0, at_most=100_000)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RldsConfig(Config):
+    """An empty value is inferred from the data."""
+
+    task: str = _task("rlds")
+    data: str = _data()
+    train_split: str = setting("", "A split, or a part such as train[:90%]. By default inferred.")
+    held_out_split: str = setting("", "The same, or none.")
+    image_key: str = setting("", "The camera, as observation/image. By default inferred.")
+    instruction_key: str = setting("", "A text or an embedding, or none. By default inferred.")
+    action_keys: str = setting("", "The action's fields, with commas. By default all.")
+    action_low: str = setting(
+        "", "A bound for each real number of an action, or one for all.", numbers="row"
+    )
+    action_high: str = setting("", "As --action_low. By default inferred.", numbers="row")
+    scan_episodes: int = setting(2000, "Episodes that bounds are inferred from.", at_least=1)
+    sentence_encoder: str = _sentence_encoder("")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FetchConfig(Config):
+    task: str = _task("fetch")
+    demonstrations: int = _demonstrations(1024)
+    eval_episodes: int = _eval_episodes(100)
+    sentence_encoder: str = _sentence_encoder(sentences.DEFAULT)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CloneConfig(Config):
+    task: str = _task("atari")
+    data: str = _data()
+    demonstrations: int = _demonstrations(24)
+    demonstration_steps: int = setting(
+        3000, "Steps after which a recorded game is cut off.", at_least=1, at_most=27_000
+    )
+    demonstration_epsilon: float = setting(
+        0.02, "Chance that a random action is played, and not the teacher's.", at_least=0, at_most=1
+    )
+    eval_episodes: int = _eval_episodes(10)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SequenceSettings(Settings):
+    named_by: ClassVar[tuple[str, ...]] = ("task",)
+
+    run: RunConfig
+    source: RldsConfig | FetchConfig | CloneConfig
+    agent: SequenceConfig
+    training: TrainingConfig
+
+    def check(self) -> None:
+        if self.training.keras_weights and self.run.init_from:
+            raise InputError("--keras_weights and --init_from both start the encoder. Give one.")
+        agent = self.agent
+        if self.training.keras_weights and (
+            agent.encoder != "b3" or agent.normalization == "frame"
+        ):
+            raise InputError(
+                "--keras_weights needs --encoder=b3, and --normalization=batch or frozen, as "
+                "--preset=rt1 has them."
+            )
+
+
+def _preset(
+    agent: SequenceConfig, training: TrainingConfig, run: RunConfig, **tasks: dict[str, Any]
+) -> Variants[SequenceSettings]:
+    forms = {}
+    for source in (RldsConfig(), FetchConfig(), CloneConfig()):
+        settings = SequenceSettings(run=run, source=source, agent=agent, training=training)
+        forms[source.task] = settings.replace(**tasks.get(source.task, {}))
+    return Variants("task", forms)
+
+
+PRESETS = {
+    "small": _preset(
+        SMALL,
+        TrainingConfig(
+            learning_rate=2e-3,
+            learning_rate_end=0.02,
+            warmup_updates=100,
+            optimizer_decay=0.99,
+            max_gradient_norm=1,
+        ),
+        RunConfig(log_every=5_000, eval_every=0),
+        rlds={"total_steps": 60_000},
+        fetch={"total_steps": 200_000, "bins": 15},
+        atari={"total_steps": 300_000, "bins": 18, "image_size": 0, "window": 2},
+    ),
+    "rt1": _preset(
+        SequenceConfig(),
+        TrainingConfig(),
+        RunConfig(eval_every=1_000_000),
+        # These frames are a quarter of the size of RT-1's, and are resized after the shift.
+        fetch={"shift_rows": 5, "shift_columns": 10},
+        atari={"shift_rows": 4, "shift_columns": 4},
+    ),
+}
