@@ -19,9 +19,11 @@ def importance_exponent(config: DQNConfig, step: Tree) -> Array:
 
 
 def n_step(config: DQNConfig, step: Tree) -> Tree:
-    if not config.late_start:
-        return config.n_step
-    return jnp.where(step >= config.late_start, config.late().n_step, config.n_step)
+    return _early_or_late(config, step, config.n_step, config.late().n_step)
+
+
+def priority_exponent(config: DQNConfig, step: Tree) -> Tree:
+    return _early_or_late(config, step, config.prioritized, config.late().prioritized)
 
 
 def learning_rate(config: QConfig, step: Tree, updates: Tree) -> Array:
@@ -40,6 +42,10 @@ def descent_direction(config: QConfig) -> optax.GradientTransformation:
     }[config.optimizer]
     norm = config.max_gradient_norm
     return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), scale)
+
+
+def _early_or_late(config: DQNConfig, step: Tree, early: float, late: float) -> Tree:
+    return jnp.where(step >= config.late_start, late, early) if config.late_start else early
 
 
 def _annealed(config: QConfig, step: Tree) -> Tree:

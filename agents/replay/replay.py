@@ -115,11 +115,16 @@ class Replay:
         )
         return batch, index
 
-    def reprioritize(self, state: ReplayState, index: jax.Array, errors: jax.Array) -> ReplayState:
-        """Gives sampled transitions the priority |error|^α, kept finite and positive."""
+    def reprioritize(
+        self, state: ReplayState, index: jax.Array, errors: jax.Array, exponent: Tree = None
+    ) -> ReplayState:
+        """Gives sampled transitions the priority |error|^α, kept finite and positive.
+
+        `exponent` takes the place of the replay's own α.
+        """
         errors = jnp.clip(jnp.nan_to_num(jnp.abs(errors), nan=1), _SMALLEST_ERROR, _LARGEST_ERROR)
         still_held = sum_tree.get(state.priorities, index) > 0
-        priority = still_held * errors**self.priority_exponent
+        priority = still_held * errors ** (self.priority_exponent if exponent is None else exponent)
         return state._replace(
             priorities=sum_tree.put(state.priorities, index, priority),
             max_priority=jnp.maximum(state.max_priority, priority.max()),

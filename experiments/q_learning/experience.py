@@ -8,14 +8,13 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.replay import Replay, ring
+from agents.replay import ring
 from agents.types import Decision, TimeStep, Tree
 from experiments.q_learning.backend import Backend
-from experiments.q_learning.methods import Method
+from experiments.q_learning.methods import FromReplay, Method
 
 
 class Experience:
@@ -36,13 +35,8 @@ class Experience:
         self._newest = jax.jit(functools.partial(ring.newest_observations, stack=self._stack))
         self._sample = jax.jit(method.sample)
         self._sample_many = jax.jit(jax.vmap(method.sample, (None, None, 0, None)))
-        if isinstance(memory, Replay):
-            self._reprioritize = jax.jit(
-                lambda state, *both: memory.reprioritize(
-                    state, *(jnp.ravel(jnp.asarray(x)) for x in both)
-                ),
-                donate_argnums=0,
-            )
+        if isinstance(method, FromReplay):
+            self._reprioritize = jax.jit(method.reprioritize, donate_argnums=0)
 
     def allocate(self) -> None:
         self._state = jax.jit(self._init, out_shardings=self._place)()
@@ -66,8 +60,8 @@ class Experience:
             batch if self._place == self._device else jax.device_put(batch, self._device)
         ), index
 
-    def reprioritize(self, index: Tree, errors: Tree) -> Tree:
-        self._state = self._reprioritize(self._state, index, self._here(errors))
+    def reprioritize(self, index: Tree, errors: Tree, step: int) -> Tree:
+        self._state = self._reprioritize(self._state, index, self._here(errors), step)
         return self._state
 
     def without_frames(self) -> Tree:

@@ -62,7 +62,7 @@ class Learner:
                 indices.append(index)
                 errors.append(error)
             if index is not None:
-                self._time("sampling", experience.reprioritize, indices, errors)
+                self._time("sampling", experience.reprioritize, indices, errors, step)
 
     def _decide(self, state: Tree, key: Array, observation: Tree, step: Tree) -> Decision:
         return self._agent.act(state, jax.random.fold_in(key, step), observation, step)

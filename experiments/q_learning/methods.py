@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
@@ -58,6 +59,12 @@ class FromReplay(Method):
         exponent = schedules.importance_exponent(self._config, step)
         n_step = schedules.n_step(self._config, step)
         return self.memory.sample(memory, jax.random.fold_in(key, update), exponent, n_step)
+
+    def reprioritize(self, memory: Tree, indices: Tree, errors: Tree, step: Tree) -> Tree:
+        """`indices` and `errors` are lists, with an entry for each batch or stack of batches."""
+        both = (jnp.ravel(jnp.asarray(x)) for x in (indices, errors))
+        exponent = schedules.priority_exponent(self._config, step)
+        return self.memory.reprioritize(memory, *both, exponent=exponent)
 
 
 class _FromRollouts(Method):

@@ -100,6 +100,7 @@ def train(
     usual = config.form_for(presets[recipe.preset], given)
     workdir = invocation.workdir or run_folder.default_path(recipe, usual)
     folder = run_folder.RunFolder(workdir)
+    recipe = folder.as_begun(recipe, given)
     folder.check(recipe)
     if folder.finished_steps() >= recipe.settings.schedule().total_steps:
         extensible = "total_steps" in recipe.flat()

@@ -1,10 +1,11 @@
 """A run's folder: whose it is, and the files at its top."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,15 @@ class RunFolder:
         settings = config.form_for(experiments[experiment][preset], values).defaults()
         settings = settings.replace(**values)
         return config.Recipe(experiment, preset, settings)
+
+    def as_begun(self, recipe: config.Recipe, given: Container[str]) -> config.Recipe:
+        """A setting that is newer than the run here keeps its default, unless it is `given`."""
+        values = config.read_yaml(self._config) if self._config.is_file() else {}
+        if values.get("preset") != recipe.preset:
+            return recipe
+        defaults = recipe.settings.defaults().flat()
+        newer = {k: v for k, v in defaults.items() if k not in values and k not in given}
+        return dataclasses.replace(recipe, settings=recipe.settings.replace(**newer))
 
     def check(self, recipe: config.Recipe) -> None:
         """Refuses a folder that holds anything that `recipe` would overwrite."""
