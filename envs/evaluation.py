@@ -21,6 +21,9 @@ class Scores(NamedTuple):
     def mean(self) -> float:
         return float(np.mean(self.returns))
 
+    def describe(self) -> dict[str, object]:
+        return {"mean_return": self.mean, **self._asdict(), "timeouts": sum(self.timed_out)}
+
 
 @runtime_checkable
 class Remembers(Protocol):

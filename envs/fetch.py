@@ -72,7 +72,7 @@ class Arms:
 
 
 def demonstrate(seed: int, chunk: int, episodes: int, embeddings: np.ndarray) -> list[Steps]:
-    """At least `episodes` of the expert, each in a new scene. `embeddings` are the instructions'."""
+    """At least `episodes` of the expert, each in a new scene, under `embeddings` in turn."""
     arms, dice = Arms(training_seeds(seed, ARMS, chunk)), np.random.default_rng([seed, chunk])
     told, result = np.arange(ARMS) % len(INSTRUCTIONS), []
     for _ in range(0, episodes, ARMS):

@@ -26,6 +26,7 @@ from experiments.q_learning.settings import PlayConfig, QSettings
 from experiments.q_learning.task import QLearning
 from experiments.runtime import devices, flags, program, run_folder
 from experiments.runtime.stopwatch import Stopwatch
+from experiments.sequence import timed
 
 # Does about so many steps, and returns its steps/s.
 Contestant = Callable[[int], float]
@@ -40,8 +41,8 @@ class _Options(Config):
     study: str = setting(
         "speed",
         "speed compares with the peer and with EnvPool alone; replay compares full replays of "
-        "100k and 1M steps.",
-        choices=("speed", "replay"),
+        "100k and 1M steps; acting compares RT-1's step with encoding its whole window again.",
+        choices=("speed", "replay", "acting"),
     )
     env: str = setting("Breakout", "The game.")
     num_envs: int = setting(
@@ -65,7 +66,11 @@ def main(argv: Sequence[str]) -> None:
         **backend,
     )
     devices.keep_freed_memory()
-    print(f"{options.env} on {', '.join(devices.describe())}: medians of {options.rounds} turns")
+    subject = "rt1" if options.study == "acting" else options.env
+    print(f"{subject} on {', '.join(devices.describe())}: medians of {options.rounds} turns")
+    if options.study == "acting":
+        _race(timed.ways_to_act(), options, first_steps=2)
+        return
     if options.study == "replay":
         for prioritized in (False, True):
             sizes = {
@@ -82,17 +87,17 @@ def main(argv: Sequence[str]) -> None:
         _race(peer | {"qdeck": _qdeck(settings), "EnvPool alone": _emulator(settings)}, options)
 
 
-def _race(contestants: dict[str, Contestant], options: _Options) -> None:
+def _race(contestants: dict[str, Contestant], options: _Options, first_steps: int = 64) -> None:
     """Prints each one's speed, and its ratio to the first's in the same round."""
-    steps = {name: int(run(64) * options.seconds) + 1 for name, run in contestants.items()}
+    steps = {name: int(run(first_steps) * options.seconds) + 1 for name, run in contestants.items()}
     rounds = [
         [run(steps[name]) for name, run in contestants.items()] for _ in range(options.rounds)
     ]
     for name, speeds in zip(contestants, zip(*rounds, strict=True), strict=True):
         ratios = [speed / others[0] for speed, others in zip(speeds, rounds, strict=True)]
         print(
-            f"{name:<30}{statistics.median(speeds):8,.0f} steps/s{statistics.median(ratios):8.2f}×"
-            f"  ({min(ratios):.2f} to {max(ratios):.2f})"
+            f"{name:<30}{statistics.median(speeds):9,.1f} steps/s"
+            f"{statistics.median(ratios):8.2f}×  ({min(ratios):.2f} to {max(ratios):.2f})"
         )
 
 

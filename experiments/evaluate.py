@@ -3,7 +3,6 @@
 Plays fresh whole games with a run's policy, and prints their scores as one JSON object.
 """
 
-import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -19,6 +18,9 @@ from experiments.keyboard.parts import check_width
 from experiments.q_learning import stored
 from experiments.q_learning.player import Player
 from experiments.runtime import flags, program, run_folder, video
+from experiments.sequence import scored
+from experiments.sequence import settings as sequence_settings
+from experiments.sequence.policy import load_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,7 @@ class _Options(Config):
         at_least=0,
     )
     w: str = setting("", "The task of an Atari keyboard; by default its first.", numbers="row")
+    sentence_encoder: str = setting("", "Where a copy of a Fetch policy's encoder is.")
     video: str = setting("", "Film the first game, to an .mp4 or a .gif file.")
     video_seconds: float = setting(0.0, "Stop filming after this long; 0 never.", at_least=0)
 
@@ -51,17 +54,28 @@ def main(argv: Sequence[str]) -> None:
     options = _Options(**given)
     if not options.run:
         raise InputError("Say which run to evaluate: --run=DIR.")
-    player, step, params = _load(options, protocol)
-
-    filming = video.film(run_folder.local(options.video), options.video_seconds)
-    with filming if options.video else contextlib.nullcontext() as on_screen:
-        scores = player.play(jax.device_put(params), options.episodes, options.seed, on_screen)
-    result = {"mean_return": scores.mean, **scores._asdict(), "timeouts": sum(scores.timed_out)}
-    print(json.dumps(result | {"step": step, "seed": options.seed, "protocol": player.protocol()}))
-
-
-def _load(options: _Options, protocol: dict[str, str]) -> tuple[Player, int, Tree]:
+    film = run_folder.local(options.video) if options.video else None
     values = run_folder.RunFolder(options.run).stored_values()
+    if options.sentence_encoder and values.get("task") != "fetch":
+        raise InputError("--sentence_encoder is for a sequence policy of --task=fetch.")
+    if values["experiment"] == sequence_settings.EXPERIMENT:
+        for flag in [*protocol, *["w"] * bool(options.w)]:
+            raise InputError(f"--{flag} has no meaning for a sequence policy. Leave it out.")
+        policy = load_policy(options.run, options.checkpoint)
+        filming = film, options.video_seconds
+        step = policy.step
+        result = scored.score(
+            policy, options.episodes, options.seed, *filming, options.sentence_encoder
+        )
+    else:
+        player, step, params = _load(options, values, protocol)
+        with video.film(film, options.video_seconds) as on_screen:
+            scores = player.play(jax.device_put(params), options.episodes, options.seed, on_screen)
+        result = scores.describe() | {"protocol": player.protocol()}
+    print(json.dumps(result | {"step": step, "seed": options.seed}))
+
+
+def _load(options: _Options, values: Tree, protocol: dict[str, str]) -> tuple[Player, int, Tree]:
     if keyboards.is_scavenger(values):
         raise InputError(
             f"{options.run} is a Scavenger study, whose scores are in its summary.json. For a new "

@@ -15,6 +15,9 @@ from experiments.keyboard import exported as keyboard_exported
 from experiments.keyboard import stored as keyboard_stored
 from experiments.q_learning import exported, stored
 from experiments.runtime import flags, program, run_folder
+from experiments.sequence import exported as sequence_exported
+from experiments.sequence import settings as sequence_settings
+from experiments.sequence.policy import load_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +69,8 @@ def _model(options: _Options, format: str) -> Model:
         raise InputError(f"{options.run} holds one policy. Leave out --part and --seed_index.")
     if values["experiment"] == keyboard_stored.EXPERIMENT:
         return keyboard_exported.of_atari(*atari.load(options.run, options.checkpoint))
+    if values["experiment"] == sequence_settings.EXPERIMENT:
+        return sequence_exported.make_model(load_policy(options.run, options.checkpoint), format)
     return exported.make_model(stored.load(options.run, options.checkpoint), format)
 
 

@@ -31,6 +31,11 @@ TINY_ATARI_KEYBOARD = (
     "--batch_size=8 --learning_starts=50 --replay_capacity=100 --max_episode_steps=90 "
     "--eval_episodes=2 --log_every=100 --checkpoint_every=100"
 ).split()
+TINY_SEQUENCE = (
+    "--preset=small --width=16 --layers=1 --heads=2 --head_size=8 --frame_tokens=2 --batch_size=4 "
+    "--window=3 --image_size=16 --total_steps=240 --log_every=60 --checkpoint_every=120 "
+    "--anneal_steps=240 --accuracy_steps=8"
+).split()
 
 
 def start(module, *flags, **options):

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.settings import InputError, choose
 from experiments.formats import extras
-from experiments.formats.model import Model, Runner
+from experiments.formats.model import AgentsPolicy, Model, Runner
 from experiments.runtime import run_folder
 from experiments.runtime.outputs import drafted
 
@@ -49,7 +49,8 @@ def export(
     """
     format, path = choose("format", format, FORMATS), run_folder.local(path)
     check_request(format, path, overwrite, opset)
-    module = importlib.import_module(f"experiments.formats.{FORMATS[format][0]}")
+    name = "agents_policy" if isinstance(model, AgentsPolicy) else FORMATS[format][0]
+    module = importlib.import_module(f"experiments.formats.{name}")
     # An accelerator's matrix products are less precise than the tolerance.
     with jax.default_device(jax.local_devices(backend="cpu")[0]), drafted(path, True) as draft:
         module.write(model, draft, **({"opset": opset} if opset else {}))

@@ -45,6 +45,14 @@ class Model:
         }
 
 
+@dataclasses.dataclass(frozen=True)
+class AgentsPolicy(Model):
+    """A model that is saved with TF-Agents' signatures. Inputs named `1/...` are its state.
+
+    That starts as zeros. The step that `get_train_step` gives is the metadata's.
+    """
+
+
 def argmax(q: Array) -> Array:
     """Of [batch, actions]. TFLite cannot convert JAX's own for a batch of unknown size."""
     actions = np.arange(q.shape[1], dtype=np.int32)[None]

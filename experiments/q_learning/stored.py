@@ -16,6 +16,7 @@ from experiments.runtime.config import Recipe
 from experiments.runtime.run_folder import RunFolder
 
 _EXPERIMENTS = {"dqn_atari": presets.ATARI, "dqn_cartpole": presets.CARTPOLE}
+_LOADED_BY = {"option_keyboard": "experiments.keyboards", "sequence_policy": "experiments.policies"}
 
 
 class Stored(NamedTuple):
@@ -27,8 +28,8 @@ class Stored(NamedTuple):
 
 def load(path: str | os.PathLike[str], checkpoint: str | int = "best") -> Stored:
     folder = RunFolder(path)
-    if folder.stored_values()["experiment"] == "option_keyboard":
-        raise InputError(f"{folder.path} is from option_keyboard. See experiments.keyboards.")
+    if (experiment := folder.stored_values()["experiment"]) in _LOADED_BY:
+        raise InputError(f"{folder.path} is from {experiment}. See {_LOADED_BY[experiment]}.")
     recipe = folder.stored_recipe(_EXPERIMENTS)
     agent, seen = make_method(recipe.settings).agent, recipe.settings.env.blank_step(1).observation
     described = jax.eval_shape(agent.init, jax.random.key(0), seen).params

@@ -20,8 +20,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 @contextlib.contextmanager
-def film(path: Path, seconds: float = 0) -> Iterator[Callable[[np.ndarray], None]]:
+def film(path: Path | None, seconds: float = 0) -> Iterator[Callable[[np.ndarray], None] | None]:
     """Gives a function to call with each screen. With `seconds`, later screens are left out."""
+    if not path:
+        yield None
+        return
     if path.suffix.lower() not in _OPTIONS:
         raise InputError(f"--video must end in {' or '.join(_OPTIONS)}, and {path} does not.")
     with drafted(path) as draft, imageio.get_writer(draft, **_OPTIONS[path.suffix.lower()]) as out:

@@ -66,7 +66,7 @@ class CloneSource:
         }
 
     def protocol(self) -> dict[str, Any]:
-        return self._env.protocol() | {"epsilon": self.interface.origin["eval_epsilon"]}
+        return Player(self._teacher.recipe.settings).protocol()
 
     @functools.cached_property
     def _references(self) -> tuple[float, float]:
@@ -104,10 +104,13 @@ class ClonePlayer:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, origin = policy, policy.interface.origin
-        self.env, self.epsilon = AtariConfig(**origin["env"]), origin["eval_epsilon"]
+        self._env, self._epsilon = AtariConfig(**origin["env"]), origin["eval_epsilon"]
+
+    def protocol(self) -> dict[str, Any]:
+        return self._env.protocol() | {"epsilon": self._epsilon}
 
     def play(self, games: int, seed: int, on_screen: Callable | None = None) -> evaluation.Scores:
-        return evaluation.evaluate(self.env, self, games, seed, self.epsilon, on_screen)
+        return evaluation.evaluate(self._env, self, games, seed, self._epsilon, on_screen)
 
     def begin(self, games: int) -> None:
         self._actor, self._first = Actor(self._policy, games), True

@@ -1,6 +1,5 @@
 """`--task=fetch`: a scripted expert's demonstrations, and trials in new scenes."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -67,11 +66,12 @@ def try_out(
         observation = {specs.IMAGE: images, specs.INSTRUCTION: embeddings[told]}
         return actor(observation, first)["world_vector"]
 
-    with video.film(film, seconds) if film else contextlib.nullcontext() as add:
+    with video.film(film, seconds) as add:
 
         def show(screens: np.ndarray) -> None:
-            for frame in [_side_by_side(screens)] * _HOLD if add else ():
-                add(frame)
+            if add:
+                for frame in [_side_by_side(screens)] * _HOLD:
+                    add(frame)
 
         return fetch.evaluate(act, scenes, seed, show)
 

@@ -56,10 +56,11 @@ class RldsSource:
             f", and the action {', '.join(self._keys.actions)}."
         )
         training, held_out = (_Split(self, chunks) for chunks in self._chunks)
-        if held_out and self._fingerprint(self._chunks[0]) == self._fingerprint(self._chunks[1]):
+        sample = self.read(self._chunks[1][0], observations=False) if held_out else []
+        if sample and all(_fingerprint(episode) in self._scanned for episode in sample):
             _log.warning(
-                f"The splits {' and '.join(self._splits)} begin with the same episode, so held-out "
-                "figures say nothing of generalisation."
+                f"The split {self._splits[1]} repeats the actions of {self._splits[0]}, so "
+                "held-out figures say nothing of generalisation."
             )
         return training, held_out
 
@@ -104,16 +105,13 @@ class RldsSource:
             scanned += self.read(chunks[index], observations=False)
             if len(scanned) >= episodes:
                 break
+        self._scanned = set(map(_fingerprint, scanned))
         if not any(episode.mask.any() for episode in scanned):
             raise InputError(f"No episode of {self._data.folder} has an action to learn from.")
         return {
             name: np.concatenate([episode.action[name][episode.mask] for episode in scanned])
             for name in scanned[0].action
         }
-
-    def _fingerprint(self, chunks: list[Chunk]) -> list[bytes]:
-        first = chunks[0]._replace(stop=chunks[0].start + 1)
-        return [episode.observation[specs.IMAGE].tobytes() for episode in self.read(first)]
 
 
 class _Split:
@@ -137,6 +135,10 @@ def _choose_splits(data: Dataset, config: RldsConfig) -> list[str]:
             return [f"train[:{cut}]", f"train[{cut}:]"]
     held_out = held_out or "".join(named[:1])
     return [training or "train", "" if held_out.lower() == "none" else held_out]
+
+
+def _fingerprint(episode: Steps) -> int:
+    return hash(tuple(values.tobytes() for values in episode.action.values()))
 
 
 def _number(values: np.ndarray) -> np.ndarray:

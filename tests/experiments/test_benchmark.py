@@ -8,7 +8,7 @@ from experiments import benchmark
 
 def test_each_contestant_gets_a_line_with_its_ratio_to_the_first(capsys):
     benchmark.main(["--rounds=1", "--seconds=0.1"])
-    rows = re.findall(r"(.+?) +([\d,]+) steps/s +([\d.]+)×", capsys.readouterr().out)
+    rows = re.findall(r"(.+?) +([\d,.]+) steps/s +([\d.]+)×", capsys.readouterr().out)
     assert [row[0] for row in rows] == ["qdeck", "EnvPool alone"]
     ours, ceiling = (float(row[1].replace(",", "")) for row in rows)
     assert [float(row[2]) for row in rows] == pytest.approx([1, ceiling / ours], rel=0.6 / ours)
