@@ -21,12 +21,22 @@ class Games:
     _last: TimeStep
 
     def __init__(
-        self, config: PoolConfig, seed: int, num_envs: int, period: int | None = None
+        self,
+        config: PoolConfig,
+        seed: int,
+        num_envs: int,
+        period: int | None = None,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
-        """`period` is the number of actions in each game between two rebuilds."""
+        """`period` is the number of actions in each game between two rebuilds.
+
+        `share` is (i, n): play the i-th of n equal parts of the `num_envs` games.
+        """
         self._config, self._seed, self._num_envs = config, seed, num_envs
+        own = num_envs // share[1]
+        self._own = slice(share[0] * own, (share[0] + 1) * own)
         period = period or max(30_000, config.max_episode_steps + 1_000)
-        self._actions = np.zeros((period, num_envs), np.uint8)
+        self._actions = np.zeros((period, own), np.uint8)
         self._generation = self._sent = self._checksum = 0
         self._scores = np.zeros(_RECENT_GAMES, np.float32)
         self.finished = 0
@@ -78,7 +88,7 @@ class Games:
 
     def _rebuild(self) -> TimeStep:
         seeds = training_seeds(self._seed, self._num_envs, self._generation)
-        self._pool = Pool(self._config, seeds)
+        self._pool = Pool(self._config, seeds[self._own])
         self._last = self._pool.reset()
         return self._last
 

@@ -10,6 +10,8 @@ import numpy as np
 from agents.settings import InputError
 from agents.types import Steps
 
+_CHUNKS_EACH = 8
+
 
 class Episodes(Protocol):
     """A data set in chunks, each of a few whole episodes."""
@@ -53,18 +55,19 @@ class Windows:
         pool_bytes: float,
         share: tuple[int, int] = (0, 1),
     ) -> None:
-        """`share` is (i, n): take every n-th chunk from the i-th."""
+        """`share` is (i, n): take the i-th of n parts of the episodes."""
         self._data, self._length, self._seed, self._pool_bytes = data, length, seed, pool_bytes
-        self._chunks = np.arange(len(data))[share[0] :: share[1]]
-        self._seed_of_share = share[0]
+        # Whole chunks save reading, but a few of unequal size would make unequal parts.
+        self._share, self._whole_chunks = share, len(data) >= _CHUNKS_EACH * share[1]
+        self._chunks = np.arange(len(data))
+        if self._whole_chunks:
+            self._chunks = self._chunks[share[0] :: share[1]]
         # The epoch, the pool's first place in the epoch's order of chunks, and its windows given.
         self._epoch = self._first = self._given = 0
         self._reader = ThreadPoolExecutor(1)
 
     def start(self) -> None:
         """Reads the pool that the state is in."""
-        if not len(self._chunks):
-            raise InputError("There are too few episodes for each process to have some.")
         self._enter(self._read(self._epoch, self._first))
 
     def take(self, count: int) -> Steps:
@@ -89,6 +92,8 @@ class Windows:
     def _enter(self, pool: _Pool) -> None:
         whole = self._first == 0 and pool.stop == len(self._chunks)
         if whole and not len(pool.windows):
+            if self._share[1] > 1:
+                raise InputError("There are too few episodes for each process. Use fewer.")
             raise InputError("No episode has a step with an action to learn from.")
         self._pool = pool
         self._order = self._dice(self._epoch, 1 + self._first).permutation(pool.windows)
@@ -101,7 +106,8 @@ class Windows:
     def _read(self, epoch: int, first: int) -> _Pool:
         chunks, size = {}, 0
         for chunk in self._dice(epoch, 0).permutation(self._chunks)[first:].tolist():
-            chunks[chunk] = self._data[chunk]
+            part, parts = (0, 1) if self._whole_chunks else self._share
+            chunks[chunk] = self._data[chunk][(part + chunk) % parts :: parts]
             size += sum(leaf.nbytes for leaf in jax.tree.leaves(chunks[chunk]))
             if size >= self._pool_bytes:
                 break
@@ -116,4 +122,4 @@ class Windows:
         return _Pool(episodes, np.array(windows), first + len(chunks))
 
     def _dice(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, self._seed_of_share, *purpose])
+        return np.random.default_rng([self._seed, self._share[0], *purpose])

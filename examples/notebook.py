@@ -1,11 +1,13 @@
 # %% [markdown]
 # # An agent by hand
 #
-# DQN on CartPole with no run folder and no flags: first with a Flax network under `jit`, then with
-# a Haiku network and four seeds at once under `vmap`. Run it as a script, or open it as a notebook
-# in VS Code or Jupytext.
+# DQN on CartPole with no run folder and no flags: with a Flax network under `jit`, with a Haiku
+# network and four seeds at once under `vmap`, and over all devices under `pmap`. Run it as a
+# script, or open it as a notebook in VS Code or Jupytext.
 
 # %%
+import functools
+
 import flax.linen as nn
 import haiku as hk
 import jax
@@ -95,3 +97,35 @@ haiku_scores = [
     for seed in range(SEEDS)
 ]
 print("Haiku:", ", ".join(f"{each:.0f}" for each in haiku_scores))
+
+# %% [markdown]
+# ## One agent on every device, under `pmap`
+#
+# Each device has its own games, replay and random numbers, and the same parameters: with an
+# `axis_name`, `update` averages the gradients. `JAX_NUM_CPU_DEVICES=4` simulates four devices.
+
+# %%
+DEVICES = jax.local_device_count()
+agent = DQN(config, (module.init, module.apply), axis_name="devices")
+each_turn = jax.pmap(functools.partial(turn, agent), "devices", in_axes=(0, 0, None))
+
+
+def by_device(time_step):
+    return jax.tree.map(lambda x: x.reshape(DEVICES, -1, *x.shape[1:]), time_step)
+
+
+def start_alike(own_key, time_step):
+    state, memory, _ = start(agent, jax.random.key(2), time_step)
+    return state, memory, own_key
+
+
+pool = Pool(cartpole, training_seeds(2, ENVS))
+time_step = by_device(pool.reset())
+carry = jax.pmap(start_alike)(jax.random.split(jax.random.key(3), DEVICES), time_step)
+for step in range(0, STEPS, ENVS):
+    carry, action = each_turn(carry, time_step, step)
+    time_step = by_device(pool.step(np.asarray(action).ravel()))
+
+copies = jax.device_get(carry[0].params)
+pmap_score = score(agent, jax.tree.map(lambda x: x[0], copies))
+print(f"On {DEVICES} devices: {pmap_score:.0f}.")

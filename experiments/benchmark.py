@@ -24,7 +24,7 @@ from experiments.q_learning import presets
 from experiments.q_learning.backend import BackendConfig
 from experiments.q_learning.settings import PlayConfig, QSettings
 from experiments.q_learning.task import QLearning
-from experiments.runtime import devices, flags, program, run_folder
+from experiments.runtime import devices, entry, flags, run_folder
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.sequence import timed
 
@@ -164,4 +164,4 @@ def _peer(python: str, settings: QSettings) -> Iterator[dict[str, Contestant]]:
 
 
 if __name__ == "__main__":
-    program.run(main)
+    entry.run(main)

@@ -17,7 +17,7 @@ from experiments.keyboard import stored as keyboards
 from experiments.keyboard.parts import check_width
 from experiments.q_learning import stored
 from experiments.q_learning.player import Player
-from experiments.runtime import flags, program, run_folder, video
+from experiments.runtime import entry, flags, run_folder, video
 from experiments.sequence import scored
 from experiments.sequence import settings as sequence_settings
 from experiments.sequence.policy import load_policy
@@ -94,4 +94,4 @@ def _load(options: _Options, values: Tree, protocol: dict[str, str]) -> tuple[Pl
 
 
 if __name__ == "__main__":
-    program.run(main)
+    entry.run(main)

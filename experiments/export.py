@@ -14,7 +14,7 @@ from experiments.keyboard import atari
 from experiments.keyboard import exported as keyboard_exported
 from experiments.keyboard import stored as keyboard_stored
 from experiments.q_learning import exported, stored
-from experiments.runtime import flags, program, run_folder
+from experiments.runtime import entry, flags, run_folder
 from experiments.sequence import exported as sequence_exported
 from experiments.sequence import settings as sequence_settings
 from experiments.sequence.policy import load_policy
@@ -75,4 +75,4 @@ def _model(options: _Options, format: str) -> Model:
 
 
 if __name__ == "__main__":
-    program.run(main)
+    entry.run(main)

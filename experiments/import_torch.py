@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
 from envs.atari import AtariConfig
-from experiments.formats import extras
 from experiments.q_learning import imported, presets
-from experiments.runtime import config, flags, imports, program, run_folder
+from experiments.runtime import config, entry, extras, flags, imports, run_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,4 +45,4 @@ def main(argv: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    program.run(main)
+    entry.run(main)

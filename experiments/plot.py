@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from agents.settings import Config, InputError, setting
-from experiments.runtime import flags, program, run_folder
+from experiments.runtime import entry, flags, run_folder
 from experiments.runtime.metrics import read_metrics
 from experiments.runtime.outputs import drafted
 
@@ -53,4 +53,4 @@ def main(argv: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    program.run(main)
+    entry.run(main)

@@ -1,15 +1,11 @@
 """Trains RT-1's sequence policy on demonstrations. docs/sequence.md describes each task."""
 
-from collections.abc import Sequence
-
-from experiments.runtime import program
+from experiments.runtime import entry, program
 from experiments.sequence import settings
 from experiments.sequence.task import Imitation
 
-
-def main(argv: Sequence[str]) -> None:
-    program.train(settings.EXPERIMENT, settings.PRESETS, Imitation, argv)
-
+PROGRAM = program.Training(settings.EXPERIMENT, settings.PRESETS, Imitation)
+main = PROGRAM.main
 
 if __name__ == "__main__":
-    program.run(main)
+    entry.run(main)

@@ -1,1 +1,1 @@
-"""Starts `python -m experiments.X` as other processes. Imports no agent."""
+"""Starts `python -m experiments.X` as other processes. Knows no algorithm."""

@@ -38,8 +38,16 @@ TINY_SEQUENCE = (
 ).split()
 
 
-def start(module, *flags, **options):
-    command = [sys.executable, "-m", f"experiments.{module}", *map(str, flags)]
+# A name that any careless quoting would change.
+AWKWARD = """it's  a "$HOME" `x` <b>;é"""
+
+
+def launch(module, *flags):
+    return start(module, *flags, package="launch")
+
+
+def start(module, *flags, package="experiments", **options):
+    command = [sys.executable, "-m", f"{package}.{module}", *map(str, flags)]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, cwd=ROOT, stdout=pipe, stderr=pipe, text=True, **options)
 

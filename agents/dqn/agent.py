@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from agents import parallel
 from agents.dqn import losses, schedules
 from agents.dqn.config import DQNConfig, PQNConfig, QConfig
 from agents.dqn.heads import make_head
@@ -29,9 +30,15 @@ class State(NamedTuple):
 
 
 class _QAgent(Generic[C]):
-    def __init__(self, config: C, network: Network | tuple[Callable, Callable]) -> None:
-        """`network` maps observations to [batch, actions], or to [batch, actions, atoms]."""
+    def __init__(
+        self, config: C, network: Network | tuple[Callable, Callable], axis_name: str | None = None
+    ) -> None:
+        """`network` maps observations to [batch, actions], or to [batch, actions, atoms].
+
+        Under `jax.pmap` or `jax.shard_map`, `axis_name` is the axis that shares a batch.
+        """
         self.config = config
+        self._shared = functools.partial(parallel.mean, axis_name=axis_name)
         self._network = Network(*network)
         self._head = make_head(config)
         self._optimizer = schedules.descent_direction(config)
@@ -67,15 +74,16 @@ class _QAgent(Generic[C]):
             outputs = self._outputs(params, batch.observation, key)
             taken = outputs[jnp.arange(len(outputs)), batch.action]
             each, errors = jax.vmap(self._head.loss)(taken, atoms, masses)
-            loss = jnp.mean(batch.weight * each)
-            return loss, Report({"loss": loss, "q": self._head.value(taken).mean()}, errors)
+            loss, q = self._shared((jnp.mean(batch.weight * each), self._head.value(taken).mean()))
+            return loss, Report({"loss": loss, "q": q}, errors)
 
         gradients, report = jax.grad(loss_of, has_aux=True)(state.params)
-        direction, optimizer = self._optimizer.update(gradients, state.optimizer)
+        direction, optimizer = self._optimizer.update(self._shared(gradients), state.optimizer)
         rate = schedules.learning_rate(self.config, step, state.updates)
         params = optax.apply_updates(state.params, optax.tree.scale(-rate, direction))
         if self._network.observe:
-            params = self._network.observe(params, batch.observation)
+            observed = self._network.observe(params, batch.observation)
+            params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
         return State(params, state.target_params, optimizer, state.updates + 1), report
 
 

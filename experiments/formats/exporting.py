@@ -8,9 +8,8 @@ import jax
 import numpy as np
 
 from agents.settings import InputError, choose
-from experiments.formats import extras
 from experiments.formats.model import AgentsPolicy, Model, Runner
-from experiments.runtime import run_folder
+from experiments.runtime import extras, run_folder
 from experiments.runtime.outputs import drafted
 
 # Each format's module, which has `write` and `load`, and the extra that it imports.

@@ -84,6 +84,7 @@ class Stages:
 
     Attributes:
         states: Each stage's, with a first axis of seeds.
+        place: Those seeds' devices.
         curves: Each measuring stage's, [seeds, points].
         done: The pieces of work that `advance` has done.
         logged: The last piece's number to log, by its name.
@@ -102,6 +103,7 @@ class Stages:
         self._measure = {
             s.name: jax.jit(jax.vmap(s.measure, (0, 0, None))) for s in stages if s.measure
         }
+        self.place = devices.by_seed(num_seeds)
         self.done, self.logged = 0, dict[str, float]()
 
     @property
@@ -121,7 +123,7 @@ class Stages:
         return {stage.name: first(stage) for stage in self._stages}
 
     def allocate(self) -> None:
-        self.states = jax.device_put(self.first_states(), devices.replicated())
+        self.states = jax.device_put(self.first_states(), self.place)
         self.curves = {
             stage.name: np.zeros((self._num_seeds, len(stage.points() or [0])), np.float32)
             for stage in self._stages

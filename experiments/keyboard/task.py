@@ -76,7 +76,7 @@ class StudyTask:
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         tree, stages = arrays.unflatten(self._tree(), state), self._stages
-        stages.states = jax.device_put(tree["states"], devices.replicated())
+        stages.states = jax.device_put(tree["states"], stages.place)
         stages.curves, stages.done = jax.tree.map(np.array, tree["curves"]), int(tree["done"])
 
     def _tree(self) -> Tree:
@@ -88,7 +88,8 @@ class StudyTask:
         # Learning holds gradients besides the state, and saving holds a copy of it.
         shapes = jax.tree.leaves(jax.eval_shape(self._stages.first_states))
         size = 3 * sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
-        if size > (free := devices.free_bytes(devices.replicated())):
+        size //= self._stages.place.num_devices
+        if size > (free := devices.free_bytes(self._stages.place)):
             raise InputError(
                 f"The networks would take {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "
                 "Lower --num_seeds, --hidden_sizes or --arena_size."

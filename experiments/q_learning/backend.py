@@ -7,6 +7,7 @@ from jax.sharding import NamedSharding
 
 from agents.settings import Config, InputError, setting
 from experiments.runtime import devices
+from experiments.runtime.spread import Spread
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class Backend:
     def __init__(self, config: BackendConfig) -> None:
         self._config = config
         on_cpu = jax.default_backend() == "cpu"
-        self.device = devices.replicated()
+        self.device, self.spread = devices.first(), Spread()
         # A CPU differentiates a convolution many times more slowly inside a compiled loop.
         self.fused = config.path == "accelerator" or (config.path == "auto" and not on_cpu)
         self.network_options = {"cpu_kernels": not self.fused, "bfloat16": config.bfloat16}
@@ -38,7 +39,7 @@ class Backend:
         choice = self._config.replay_on
         fits = size < 0.7 * devices.free_bytes(self.device)
         on_device = choice == "device" or (choice == "auto" and fits)
-        place = self.device if on_device else devices.replicated("cpu")
+        place = self.device if on_device else devices.first("cpu")
         if size > (free := devices.free_bytes(place)):
             raise InputError(
                 f"Experience would take {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "

@@ -1,6 +1,7 @@
-"""An agent's memory on its device. Every write is in place, and is a compiled call of its own.
+"""An agent's memory, on one device of each process.
 
-XLA may copy a buffer that one call both reads and writes, and this one is gigabytes.
+Every write is in place, and is a compiled call of its own: XLA may copy a buffer that one call both
+reads and writes, and this one is gigabytes.
 """
 
 import functools
@@ -29,7 +30,8 @@ class Experience:
         self._place, self.serves_observations = backend.place_memory(
             _bytes(shapes), method.size_flag
         )
-        self._device = backend.device
+        self._spread = backend.spread
+        self._moves = self._place != backend.spread.sharding()
         self._add = jax.jit(memory.add, donate_argnums=0)
         self._record = jax.jit(memory.record, donate_argnums=0)
         self._newest = jax.jit(functools.partial(ring.newest_observations, stack=self._stack))
@@ -53,12 +55,10 @@ class Experience:
         self._state = self._record(self._state, self._here(decision))
 
     def sample(self, key: Array, updates: int | np.ndarray, step: int) -> tuple[Tree, Tree]:
-        """A batch on the agent's device, and its indices. For many `updates` they are stacked."""
+        """A batch on the agent's devices, and this process's indices. Many `updates` stack."""
         sample = self._sample_many if np.ndim(updates) else self._sample
         batch, index = sample(self._state, self._here(key), updates, step)
-        return (
-            batch if self._place == self._device else jax.device_put(batch, self._device)
-        ), index
+        return (self._spread.join(batch, np.ndim(updates)) if self._moves else batch), index
 
     def reprioritize(self, index: Tree, errors: Tree, step: int) -> Tree:
         self._state = self._reprioritize(self._state, index, self._here(errors), step)
@@ -82,7 +82,7 @@ class Experience:
         self._state = jax.block_until_ready(self._with(self._state, frame=frame))
 
     def _here(self, tree: Tree) -> Tree:
-        return tree if self._place == self._device else jax.device_put(tree, self._place)
+        return jax.device_put(tree, self._place) if self._moves else tree
 
     @staticmethod
     def _with(state: Tree, frame: Array | None) -> Tree:

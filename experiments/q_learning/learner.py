@@ -1,4 +1,4 @@
-"""An agent's state on its device, and the compiled calls that act and learn."""
+"""An agent's state on every device, and the compiled calls that act and learn."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from jax import Array
 from agents.types import Agent, Decision, Tree
 from experiments.q_learning.backend import Backend
 from experiments.q_learning.experience import Experience
+from experiments.runtime import hosts
 from experiments.runtime.stopwatch import Stopwatch
 
 # The most updates in one fused call. Their batches are all in memory at once.
@@ -28,8 +29,13 @@ class Learner:
 
     def __init__(self, agent: Agent, backend: Backend, stopwatch: Stopwatch) -> None:
         self._agent, self._backend, self._time = agent, backend, stopwatch.time
-        self._act = jax.jit(self._decide)
-        self._update = jax.jit(self._scan if backend.fused else self._once, donate_argnums=0)
+        self._spread = spread = backend.spread
+        self._act = jax.jit(self._decide, out_shardings=spread.sharding(0))
+        self._update = jax.jit(
+            self._scan if backend.fused else self._once,
+            donate_argnums=0,
+            out_shardings=(spread.sharding(), spread.sharding(int(backend.fused))),
+        )
 
     def allocate(self, seed: int, observation: Tree) -> None:
         def init(seed: Array) -> tuple[LearnerState, list[Array]]:
@@ -37,14 +43,21 @@ class Learner:
             metrics = {"loss": jnp.zeros(()), "q": jnp.zeros(())}
             return LearnerState(self._agent.init(first, observation[:1]), metrics), keys
 
-        self.state, keys = jax.jit(init, out_shardings=self._backend.device)(seed)
-        self._act_key, self._sample_key, self._update_key = keys
+        self.state, keys = jax.jit(init, out_shardings=self._spread.sharding())(seed)
+        self._act_key, sample_key, self._update_key = keys
+        sample_key = jax.random.wrap_key_data(np.asarray(jax.random.key_data(sample_key)))
+        if not hosts.is_primary():
+            sample_key = jax.random.fold_in(sample_key, hosts.index())
+        self._sample_key = jax.device_put(sample_key, self._backend.device)
 
     def restore(self, state: LearnerState) -> None:
-        self.state = jax.device_put(state, self._backend.device)
+        self.state = self._spread.join(state)
 
     def act(self, observation: Tree, step: int) -> Decision:
-        return self._act(self.state.agent, self._act_key, observation, step)
+        """In this process's games."""
+        if self._spread.size > 1:
+            observation = self._spread.join(observation, 0)
+        return self._spread.own(self._act(self.state.agent, self._act_key, observation, step), 0)
 
     def learn(self, experience: Experience, updates: range, step: int) -> None:
         """Makes `updates`. Priorities change after each group of them, on either path."""
@@ -60,7 +73,7 @@ class Learner:
                     "learning", self._update, self.state, self._update_key, batch, step
                 )
                 indices.append(index)
-                errors.append(error)
+                errors.append(self._spread.own(error, np.ndim(call)))
             if index is not None:
                 self._time("sampling", experience.reprioritize, indices, errors, step)
 

@@ -12,9 +12,12 @@ from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
 from agents.replay import Replay, Rollouts
 from agents.types import Agent, Network, Tree
 from experiments.q_learning.settings import QSettings
+from experiments.runtime import hosts
 
 
 class Method(abc.ABC):
+    """Its counts are the whole run's. Its memory and its batches are this process's share."""
+
     agent: Any
     memory: Replay | Rollouts
     # The flags that set the memory's size, and the wait before the first update.
@@ -36,8 +39,8 @@ class FromReplay(Method):
     def __init__(self, config: DQNConfig, agent: Agent, envs: int, stack: int) -> None:
         self._config, self.agent, self._envs = config, agent, envs
         self.memory: Replay = Replay(
-            capacity=config.replay_capacity,
-            batch_size=config.batch_size,
+            capacity=-(-config.replay_capacity // hosts.count()),
+            batch_size=config.batch_size // hosts.count(),
             discount=config.discount,
             n_step=config.n_step,
             frame_stack=stack,
@@ -77,7 +80,7 @@ class _FromRollouts(Method):
         self.memory: Rollouts = Rollouts(
             length=config.rollout_length,
             epochs=config.epochs,
-            batch_size=config.batch_size,
+            batch_size=config.batch_size // hosts.count(),
             discount=config.discount,
             lambda_=config.td_lambda,
             frame_stack=stack,

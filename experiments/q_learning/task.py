@@ -16,7 +16,7 @@ from experiments.q_learning.learner import Learner
 from experiments.q_learning.methods import Method, make_method
 from experiments.q_learning.player import Player
 from experiments.q_learning.settings import QSettings
-from experiments.runtime import arrays
+from experiments.runtime import arrays, hosts, spread
 from experiments.runtime.stopwatch import Stopwatch
 
 
@@ -27,10 +27,11 @@ class QLearning:
         """`method` feeds another agent than the one that `settings` describe."""
         backend, envs = Backend(settings.backend), settings.play.num_envs
         self._settings, self._stopwatch = settings, stopwatch
-        self._blank = settings.env.blank_step(envs)
+        backend.spread.check_divides(num_envs=envs, batch_size=settings.agent.batch_size)
+        self._blank = settings.env.blank_step(envs // hosts.count())
         self._method = method or make_method(settings, **backend.network_options)
         self._learner = Learner(self._method.agent, backend, stopwatch)
-        self._games = Games(settings.env, settings.run.seed, envs)
+        self._games = Games(settings.env, settings.run.seed, envs, share=hosts.share())
         self._player = Player(settings)
         self.journal = Experience(self._method, backend, self._blank)
 
@@ -47,7 +48,7 @@ class QLearning:
         self.journal.allocate()
 
     def adopt(self, policy: Tree) -> None:
-        state = self._learner.state
+        state = jax.device_get(self._learner.state)
         target = None if state.agent.target_params is None else jax.tree.map(np.copy, policy)
         agent = state.agent._replace(params=policy, target_params=target)
         self._learner.restore(state._replace(agent=agent))
@@ -90,9 +91,11 @@ class QLearning:
         metrics = {"epsilon": float(schedules.epsilon(self._settings.agent, self.step))}
         if self.updates:
             metrics |= {name: float(value) for name, value in self._learner.state.metrics.items()}
-        if self._games.finished:
-            metrics["train_return"] = float(self._games.recent_scores().mean())
-        return metrics | {"games": self._games.finished}
+        own = self._games.recent_scores().tolist(), self._games.finished
+        scores, finished = zip(*hosts.gather(own), strict=True)
+        if any(finished):
+            metrics["train_return"] = float(np.concatenate(scores).astype(np.float32).mean())
+        return metrics | {"games": sum(finished)}
 
     def evaluate(self) -> dict[str, Any]:
         if not (games := self._settings.play.eval_episodes):
@@ -111,7 +114,7 @@ class QLearning:
         return self._player.protocol()
 
     def policy(self) -> Tree:
-        return self._learner.state.agent.params
+        return spread.one_copy(self._learner.state.agent.params)
 
     def state(self) -> dict[str, np.ndarray]:
         return arrays.flatten(self._tree())

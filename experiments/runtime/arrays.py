@@ -11,15 +11,16 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from agents.types import Tree
+from experiments.runtime import hosts
 
 
 def save(path: Path, tree: Tree) -> None:
-    with ocp.PyTreeCheckpointer() as checkpointer:
+    with _checkpointer() as checkpointer:
         checkpointer.save(path.absolute(), jax.device_get(tree), force=True)
 
 
 def load(path: Path) -> Tree:
-    with ocp.PyTreeCheckpointer() as checkpointer:
+    with _checkpointer() as checkpointer:
         return checkpointer.restore(path.absolute())
 
 
@@ -52,6 +53,13 @@ def sha256(tree: Tree) -> str:
     for _, leaf in sorted(flatten(tree).items()):
         digest.update(leaf.tobytes())
     return digest.hexdigest()
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """One that acts alone. By default Orbax waits for all processes, and keeps the first's data."""
+    alone = ocp.options.MultiprocessingOptions(primary_host=None, active_processes={hosts.index()})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _name(path: tuple) -> str:

@@ -1,6 +1,7 @@
 """A run's checkpoints. docs/runs.md gives the layout.
 
-`progress.json` is written last and removed first, so a checkpoint that has one is whole.
+`progress.json` is written last and removed first, so a checkpoint that has one is whole. Each
+process writes its own part first, and the primary one does the rest.
 """
 
 import dataclasses
@@ -16,11 +17,12 @@ import numpy as np
 
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import arrays
+from experiments.runtime import arrays, hosts
 from experiments.runtime.config import FORMAT_VERSION
+from experiments.runtime.entry import RunError
 from experiments.runtime.run_folder import saved_steps, write_atomically
 from experiments.runtime.segments import Segment, Segments
-from experiments.runtime.task import RunError, Task
+from experiments.runtime.task import Task
 
 _log = logging.getLogger(__name__)
 
@@ -40,31 +42,28 @@ class Progress:
     timed_seconds: float = 0.0
     params_sha256: str = ""
     segments: list[Segment] = dataclasses.field(default_factory=list)
+    processes: int = dataclasses.field(default_factory=hosts.count)
     format_version: int = FORMAT_VERSION
 
 
 class Checkpoints:
     def __init__(self, run: Path) -> None:
         self._path = run / "checkpoints"
-        self._segments = Segments(self._path / "replay")
+        self._suffix = f"-{hosts.index()}" * (not hosts.is_primary())
+        self._segments = Segments(self._path / f"replay{self._suffix}")
 
     def save(self, task: Task, progress: Progress, keep: int) -> None:
         """Saves `task` and notes that in `progress`. Then removes all but the last `keep`."""
         folder = self._folder(task.step)
         if task.step != progress.saved:
-            state = task.state()
-            if not all(np.isfinite(leaf).all() for leaf in state.values()):
-                raise diverged(task.step)
             try:
-                self._write(folder, task, state, progress)
-            except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
-                shutil.rmtree(folder, ignore_errors=True)
+                with hosts.together():
+                    self._write(folder, task, progress)
+            except (InputError, RunError):
+                hosts.once(lambda: shutil.rmtree(folder, ignore_errors=True))
                 self._prune(keep)
-                raise RunError(
-                    f"Could not save to {folder}: {_cause(error)}. Earlier checkpoints are "
-                    "intact. Make room, and run the same command again."
-                ) from error
-        self._mark(folder, progress)
+                raise
+        hosts.once(lambda: self._mark(folder, progress))
         self._prune(keep)
 
     def save_policy(self, params: Tree) -> None:
@@ -76,15 +75,35 @@ class Checkpoints:
     def restore(self, task: Task) -> Progress:
         """Brings `task` to the newest checkpoint that can be read, and clears away later ones."""
         progress, damaged = Progress(), []
-        for step in reversed(self._steps()):
-            try:
-                progress = self._read(step, task)
+        for step in reversed(hosts.once(self._steps)):
+            cause = ""
+            with hosts.together():
+                try:
+                    found = self._read(step, task)
+                except InputError:
+                    raise
+                except Exception as error:  # Orbax has no one type for a damaged file.
+                    cause = _cause(error)
+            if not (cause := max(hosts.gather(cause))):
+                progress = found
                 break
-            except InputError:
-                raise
-            except Exception as error:  # Orbax has no one type for a damaged file.
-                _log.warning(f"Checkpoint {step} is damaged: {_cause(error)}.")
-                damaged.append(step)
+            _log.warning(f"Checkpoint {step} is damaged: {cause}.")
+            damaged.append(step)
+        hosts.once(lambda: self._clear(damaged, progress))
+        return progress
+
+    def check_processes(self) -> None:
+        """Refuses to resume with another number: each has games and a replay of its own."""
+        for step in list(filter(self._is_readable, self._steps()))[-1:]:
+            if (saved := self._progress(step).processes) != hosts.count():
+                run = self._path.parent
+                raise InputError(
+                    f"The run in {run} was saved by {saved} process{'es' * (saved > 1)}, and "
+                    f"{hosts.count()} cannot resume it: each has its own share of the replay or "
+                    f"the data. Use {saved}, or start a new --workdir with --init_from={run}."
+                )
+
+    def _clear(self, damaged: list[int], progress: Progress) -> None:
         if damaged and not progress.saved:
             raise InputError(
                 f"No checkpoint in {self._path} can be resumed. Nothing was changed. "
@@ -101,7 +120,6 @@ class Checkpoints:
             shutil.rmtree(folder)
         if damaged:
             _log.warning(f"Falling back to step {progress.saved}.")
-        return progress
 
     def load_policy(self, which: str | int = "best", like: Tree = None) -> tuple[int, Tree]:
         """The step and the parameters of the "best" or "latest" policy, or of a given step.
@@ -135,12 +153,24 @@ class Checkpoints:
             )
         return step, params
 
-    def _write(self, folder: Path, task: Task, state: Tree, progress: Progress) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        if task.journal:
-            progress.segments = self._segments.save(task.journal, progress.segments)
-        arrays.save(folder / "policy", task.policy())
-        arrays.save(folder / "state", state)
+    def _write(self, folder: Path, task: Task, progress: Progress) -> None:
+        state = task.state()
+        if not all(np.isfinite(leaf).all() for leaf in state.values()):
+            raise diverged(task.step)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if task.journal:
+                progress.segments = self._segments.save(task.journal, progress.segments)
+            if hosts.is_primary():
+                arrays.save(folder / "policy", task.policy())
+            else:
+                state = {name: x for name, x in state.items() if not name.startswith("learner.")}
+            arrays.save(folder / f"state{self._suffix}", state)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
+            raise RunError(
+                f"Could not save to {folder}: {_cause(error)}. Earlier checkpoints are "
+                "intact. Make room, and run the same command again."
+            ) from error
         progress.saved, progress.params_sha256 = task.step, arrays.sha256(task.policy())
 
     def _mark(self, folder: Path, progress: Progress) -> None:
@@ -149,6 +179,8 @@ class Checkpoints:
     def _read(self, step: int, task: Task) -> Progress:
         progress = self._progress(step)
         state = arrays.load(self._folder(step) / "state")
+        if self._suffix:
+            state |= arrays.load(self._folder(step) / f"state{self._suffix}")
         if differences := arrays.shape_differences(state, task.state()):
             raise InputError(
                 f"Checkpoint {step} in {self._path} was saved with other settings than its "
@@ -163,16 +195,21 @@ class Checkpoints:
         return progress
 
     def _prune(self, keep: int) -> None:
+        self._segments.keep_only(hosts.once(lambda: self._remove_old(keep)))
+
+    def _remove_old(self, keep: int) -> list[Segment]:
+        """Returns the segments that the others need."""
         steps = self._steps()
         # Any kept checkpoint may be the one resumed from, so each keeps its own best policy.
         kept = [self._progress(step) for step in steps[-keep:] if self._is_readable(step)]
         for step in steps[:-keep]:
             if any(step == progress.best_step for progress in kept):
-                shutil.rmtree(self._folder(step) / "state", ignore_errors=True)
+                for state in self._folder(step).glob("state*"):
+                    shutil.rmtree(state, ignore_errors=True)
             else:
                 (self._folder(step) / "progress.json").unlink()
                 shutil.rmtree(self._folder(step))
-        self._segments.keep_only(segment for progress in kept for segment in progress.segments)
+        return [segment for progress in kept for segment in progress.segments]
 
     def _is_readable(self, step: int) -> bool:
         try:
@@ -181,7 +218,8 @@ class Checkpoints:
             return False
 
     def _progress(self, step: int) -> Progress:
-        return Progress(**json.loads((self._folder(step) / "progress.json").read_bytes()))
+        stored = json.loads((self._folder(step) / "progress.json").read_bytes())
+        return Progress(**{"processes": 1, **stored})
 
     def _steps(self) -> list[int]:
         return saved_steps(self._path.parent)

@@ -8,21 +8,51 @@ import jax
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from agents.settings import InputError
+
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def replicated(platform: str | None = None) -> NamedSharding:
-    """A whole copy on each device of the mesh, which is one GPU or TPU core if JAX has any."""
+_each: int | None = None
+
+
+def use(count: int) -> None:
+    """Limits each process to its first `count` devices; 0 for no limit."""
+    global _each
+    if count > (found := jax.local_device_count()):
+        raise InputError(f"--num_devices={count} is more than the {found} that JAX finds here.")
+    _each = count or None
+
+
+def here() -> list[jax.Device]:
+    """This process's. They are GPUs or TPU cores if JAX has any."""
+    return jax.local_devices()[:_each]
+
+
+def everywhere() -> list[jax.Device]:
+    """Those of all processes, in the processes' order."""
+    return [d for each in range(jax.process_count()) for d in jax.local_devices(each)[:_each]]
+
+
+def first(platform: str | None = None) -> NamedSharding:
+    """This process's first device, as a mesh of one."""
     return NamedSharding(Mesh(jax.local_devices(backend=platform)[:1], ("data",)), PartitionSpec())
 
 
+def by_seed(seeds: int) -> NamedSharding:
+    """A first axis of `seeds`, over as many of this process's devices as divide it."""
+    count = max(n for n in range(1, len(here()) + 1) if seeds % n == 0)
+    return NamedSharding(Mesh(here()[:count], ("seeds",)), PartitionSpec("seeds"))
+
+
 def describe() -> list[str]:
-    return [f"{device.platform}:{device.id} ({device.device_kind})" for device in _of(replicated())]
+    return [f"{device.platform}:{device.id} ({device.device_kind})" for device in everywhere()]
 
 
 def free_bytes(sharding: NamedSharding) -> int:
-    device = _of(sharding)[0]
+    """On the first of its devices."""
+    device = sharding.mesh.devices.flat[0]
     if device.platform == "cpu":
         used = psutil.Process().memory_info().rss
         return min([psutil.virtual_memory().available, *(limit - used for limit in _limits())])
@@ -50,7 +80,3 @@ def _limits(root: Path = Path("/")) -> list[int]:
     files = (root / "sys/fs/cgroup" / up / "memory.max" for g in groups for up in (g, *g.parents))
     texts = (file.read_text().strip() for file in files if file.exists())
     return [int(text) for text in texts if text != "max"]
-
-
-def _of(sharding: NamedSharding) -> list[jax.Device]:
-    return list(sharding.mesh.devices.flat)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -13,14 +13,21 @@ C = TypeVar("C", bound=Config)
 
 
 def parse(
-    argv: Sequence[str], usage: str, configs: Iterable[Config], rest: list[str] | None = None
+    argv: Sequence[str],
+    usage: str,
+    configs: Iterable[Config],
+    rest: list[str] | None = None,
+    repeated: Mapping[str, str] = {},
 ) -> dict[str, Any]:
     """The text of each flag that `argv` gives. The values in `configs` are the defaults shown.
 
-    Arguments that are no flags are added to `rest`, or refused if there is none.
+    Arguments that are no flags are added to `rest`, or refused if there is none. `repeated` has the
+    help of each further flag that may come many times, and so gives a list.
     The flags are kept out of `absl.flags.FLAGS`, so that one process can import every program.
     """
     declared = flags.FlagValues()
+    for name, text in repeated.items():
+        flags.DEFINE_multi_string(name, None, text, declared)
     for config in configs:
         for field in dataclasses.fields(config):
             if field.name not in declared:
@@ -46,6 +53,12 @@ def parse(
 def parse_into(config: C, argv: Sequence[str], usage: str, rest: list[str] | None = None) -> C:
     """`config` with the values that `argv` gives."""
     return dataclasses.replace(config, **parse(argv, usage, [config], rest))
+
+
+def split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The arguments before `--`, and those after it."""
+    at = list(argv).index("--") if "--" in argv else len(argv)
+    return list(argv[:at]), list(argv[at + 1 :])
 
 
 def take(given: dict[str, Any], config: Config) -> dict[str, Any]:

@@ -6,13 +6,13 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import psutil
 
 from agents.settings import InputError
-from experiments.runtime import arrays, devices, figures
+from experiments.runtime import arrays, devices, figures, hosts
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
@@ -48,24 +48,30 @@ class Loop:
         self._stopwatch, self._stop = stopwatch, StopRequest()
         self._trace = Trace(folder.path / "tensorboard" if trace else None)
         self._checkpoints = Checkpoints(folder.path)
-        self._refuse_to_start_over()
-        if isinstance(task, KeepsFiles):
-            task.attach(folder.path)
+        hosts.once(self._refuse_to_start_over)
+        with hosts.together():
+            if isinstance(task, KeepsFiles):
+                task.attach(folder.path)
         task.allocate()
         self._progress = self._checkpoints.restore(task)
         if self._config.init_from and not task.step:
-            self._adopt(RunFolder(self._config.init_from))
+            with hosts.together():
+                self._adopt(RunFolder(self._config.init_from))
         self._began = psutil.Process().create_time() - self._progress.wall_seconds
         action = f"Resuming from step {task.step:,}" if task.step else "Starting"
         _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")
-        folder.begin(recipe, recipe.settings.inputs())
+        hosts.once(lambda: folder.begin(recipe, recipe.settings.inputs()))
         task.start()
-        self._metrics = Metrics(folder.path, self._progress.logged)
-        self._display = Display(task.step, self._config.total_steps)
+        self._metrics = self._display = None
+        if hosts.is_primary():
+            self._metrics = Metrics(folder.path, self._progress.logged)
+            self._display = Display(task.step, self._config.total_steps)
 
     def run(self) -> None:
         """Trains to the end, or until a signal comes, and saves."""
-        with self._stop, closing(self._metrics), closing(self._display), closing(self._trace):
+        with self._stop, ExitStack() as opened:
+            for each in filter(None, (self._metrics, self._display, self._trace)):
+                opened.callback(each.close)
             with suppress(Interrupted):
                 self._report()
                 while not (self._finished or self._stop.signal):
@@ -74,15 +80,18 @@ class Loop:
             if self._task.step:
                 self._save()
             if not self._stop.signal:
-                if figure := self._progress.evaluation.get("figure"):
-                    figures.draw(figure, self._folder.path / "figure.png")
-                self._folder.finish(self._summary())
-        if self._stopwatch.enabled:
+                hosts.once(self._finish)
+        if self._stopwatch.enabled and hosts.is_primary():
             print(self._stopwatch.table())
         if self._stop.signal:
             _log.info(f"Saved at step {self._task.step:,}. The same command goes on from there.")
             sys.exit(128 + self._stop.signal)
         _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
+
+    def _finish(self) -> None:
+        if figure := self._progress.evaluation.get("figure"):
+            figures.draw(figure, self._folder.path / "figure.png")
+        self._folder.finish(self._summary())
 
     def _refuse_to_start_over(self) -> None:
         """Only a run that never reached its first checkpoint may lose its metrics."""
@@ -120,7 +129,9 @@ class Loop:
         task, config, progress = self._task, self._config, self._progress
         while True:
             self._timed(task.advance)
-            self._display.move_to(task.step)
+            self._timed(self._stop.poll)
+            if self._display:
+                self._display.move_to(task.step)
             if (
                 self._finished
                 or self._stop.signal
@@ -150,22 +161,30 @@ class Loop:
             evaluate or self._due(config.log_every, progress.logged)
         ):
             line = task.metrics()
-            if not all(map(math.isfinite, line.values())):
-                raise diverged(task.step)
+            with hosts.together():
+                if not all(map(math.isfinite, line.values())):
+                    raise diverged(task.step)
             if evaluate:
                 line |= {k: v for k, v in self._evaluate().items() if k != "figure"}
             line = {"step": task.step, "updates": task.updates, **self._clock(), **line}
-            self._metrics.write(line)
-            self._display.show(line)
+            if self._metrics and self._display:
+                self._metrics.write(line)
+                self._display.show(line)
             progress.logged = task.step
         new_best = progress.best_step == task.step != progress.saved
         if new_best or self._due(config.checkpoint_every, progress.saved):
             self._save()
 
     def _evaluate(self) -> dict[str, Any]:
+        def unless_stopped() -> dict[str, Any] | None:
+            with suppress(Interrupted), self._stop.at_once():
+                return self._stopwatch.time("evaluation", self._task.evaluate)
+            return None
+
         progress = self._progress
-        with self._stop.at_once():
-            scores = self._stopwatch.time("evaluation", self._task.evaluate)
+        if (scores := hosts.once(unless_stopped)) is None:
+            self._stop.agree()
+            raise Interrupted
         progress.evaluated, progress.evaluation = self._task.step, scores
         best = -math.inf if progress.best_eval_return is None else progress.best_eval_return
         if "eval_return" in scores and scores["eval_return"] >= best:
@@ -196,5 +215,6 @@ class Loop:
             "protocol": self._task.protocol(),
             "versions": {name: each.version for name in _PACKAGES for each in found(name=name)},
             "devices": devices.describe(),
+            "processes": hosts.count(),
             **({"profile_seconds": self._stopwatch.seconds} if self._stopwatch.enabled else {}),
         }

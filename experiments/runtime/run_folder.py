@@ -135,6 +135,13 @@ class RunFolder:
             with self._lock():
                 pass
 
+    def in_use(self) -> bool:
+        try:
+            self.check_unused()
+        except InputError:
+            return True
+        return False
+
     @contextlib.contextmanager
     def claim(self, recipe: config.Recipe) -> Iterator[None]:
         """Makes the folder this process's alone. The system frees the lock if the process dies."""
@@ -145,7 +152,8 @@ class RunFolder:
 
     def _lock(self) -> filelock.AcquireReturnProxy:
         try:
-            return filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            # Whoever only looks holds it for a moment.
+            return filelock.FileLock(self.path / ".lock").acquire(timeout=0.2)
         except filelock.Timeout:
             raise InputError(
                 f"Another process is using {self.path}. Stop it, or choose another --workdir."

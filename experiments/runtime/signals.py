@@ -2,8 +2,11 @@
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator
 from typing import Self
+
+from experiments.runtime import hosts
 
 
 class Interrupted(BaseException):
@@ -11,14 +14,15 @@ class Interrupted(BaseException):
 
 
 class StopRequest:
-    """While this is entered, `signal` is the one received, or 0.
+    """While this is entered, `signal` is the one that the run's processes agree on, or 0.
 
     A signal that comes again is ignored: schedulers and wrappers often send it twice.
     """
 
     def __init__(self) -> None:
-        self.signal = 0
+        self.signal = self._received = 0
         self._at_once = False
+        self._calls, self._period, self._asked = 0, 1, time.monotonic()
 
     def __enter__(self) -> Self:
         self._previous = {n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)}
@@ -28,19 +32,34 @@ class StopRequest:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
+    def poll(self) -> None:
+        """Notices a signal. Several processes do so at the same call, about twice a second."""
+        self._calls += 1
+        if self._calls < self._period and hosts.count() > 1:
+            return
+        seconds = max(time.monotonic() - self._asked, 1e-6)
+        self._period = max(1, min(int(self._calls * 0.5 / seconds), 2 * self._calls))
+        self.agree()
+
+    def agree(self) -> None:
+        """Notices a signal now."""
+        numbers, periods = zip(*hosts.gather([self._received, self._period]), strict=True)
+        self.signal, self._period = max(numbers), min(periods)
+        self._calls, self._asked = 0, time.monotonic()
+
     @contextlib.contextmanager
     def at_once(self) -> Iterator[None]:
         """Within this, a signal raises `Interrupted`."""
         self._at_once = True
         try:
-            if self.signal:
+            if self._received:
                 raise Interrupted
             yield
         finally:
             self._at_once = False
 
     def _note(self, number: int, _: object) -> None:
-        self.signal = number
+        self._received = number
         if self._at_once:
             self._at_once = False
             raise Interrupted

@@ -8,10 +8,6 @@ import numpy as np
 from agents.types import Tree
 
 
-class RunError(RuntimeError):
-    """A run cannot go on. Its last checkpoint is intact."""
-
-
 class Journal(Protocol):
     """Rows that never change once written, of which the latest are held: a replay's frames.
 
@@ -38,7 +34,12 @@ class KeepsFiles(Protocol):
 
 
 class Task(Protocol):
-    """Training, a little at a time. Making one checks its settings and does no long work."""
+    """Training, a little at a time. Making one checks its settings and does no long work.
+
+    In a run of several processes each has a task, and all are called alike, except that only the
+    primary one is asked to `evaluate`. Only `allocate`, `start`, `advance`, `wait` and `metrics`
+    may wait for another process.
+    """
 
     @property
     def step(self) -> int:
@@ -81,6 +82,9 @@ class Task(Protocol):
         """All that acting needs, as nested dictionaries of arrays."""
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that the run's future depends on, besides the settings and the journal."""
+        """All that the run's future depends on, besides the settings and the journal.
+
+        Names that begin with `learner.` are the same in every process, and are stored once.
+        """
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...

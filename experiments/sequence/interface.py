@@ -8,7 +8,7 @@ from typing import Any
 from agents import specs
 from agents.settings import InputError
 from envs.sentences import SentenceEncoder
-from experiments.formats import extras
+from experiments.runtime import extras
 from experiments.runtime.config import FORMAT_VERSION
 from experiments.runtime.run_folder import write_atomically
 

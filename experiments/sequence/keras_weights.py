@@ -8,8 +8,7 @@ import numpy as np
 from agents.sequence.efficientnet import IMAGENET_DEVIATION
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.formats import extras
-from experiments.runtime import run_folder
+from experiments.runtime import extras, run_folder
 
 _NAMES = {"scale": "gamma", "mean": "moving_mean", "var": "moving_variance"}
 

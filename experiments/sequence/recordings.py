@@ -10,6 +10,7 @@ import numpy as np
 
 from agents.settings import InputError
 from agents.types import Steps
+from experiments.runtime import hosts
 from experiments.runtime.config import FORMAT_VERSION
 from experiments.runtime.outputs import drafted
 
@@ -43,15 +44,17 @@ def record(
 ) -> tuple[Recording, Recording]:
     """Records what is missing of `episodes` for training, and of one chunk to hold out.
 
-    `play(chunk, count)` gives at least `count` episodes, and always the same.
+    `play(chunk, count)` gives at least `count` episodes, and always the same. Processes share the
+    work.
     """
     counts = [min(per_chunk, episodes - start) for start in range(0, episodes, per_chunk)]
     counts.insert(0, counts[0])
     files = [run / "episodes" / f"{chunk:05}.npz" for chunk in range(len(counts))]
-    for chunk, (file, count) in enumerate(zip(files, counts, strict=True)):
-        if not file.exists():
-            logging.getLogger(__name__).info(f"Recording part {chunk + 1} of {len(files)}.")
-            _write(file, play(chunk, count)[:count])
+    with hosts.together():
+        for chunk in range(hosts.index(), len(files), hosts.count()):
+            if not files[chunk].exists():
+                logging.getLogger(__name__).info(f"Recording part {chunk + 1} of {len(files)}.")
+                _write(files[chunk], play(chunk, counts[chunk])[: counts[chunk]])
     return Recording(files[1:]), Recording(files[:1])
 
 

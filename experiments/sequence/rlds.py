@@ -13,8 +13,7 @@ from agents.types import Steps
 from envs import sentences
 from envs.rlds import Chunk, Dataset, find_folder
 from envs.windows import Episodes
-from experiments.formats import extras
-from experiments.runtime import run_folder
+from experiments.runtime import extras, run_folder
 from experiments.sequence.interface import Interface, describe_encoder, load_encoder
 from experiments.sequence.policy import Policy
 from experiments.sequence.rlds_keys import action_name, choose_keys, infer_action

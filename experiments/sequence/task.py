@@ -12,8 +12,9 @@ from jax import Array
 from agents.settings import InputError
 from agents.types import Steps, Tree
 from envs.windows import Windows
-from experiments.runtime import arrays, devices
+from experiments.runtime import arrays, hosts
 from experiments.runtime.run_folder import saved_steps
+from experiments.runtime.spread import Spread, one_copy
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.sequence import accuracy, keras_weights
 from experiments.sequence.clone import CloneSource
@@ -33,10 +34,12 @@ class Imitation:
     def __init__(self, settings: SequenceSettings, stopwatch: Stopwatch) -> None:
         self._settings, self._time = settings, stopwatch.time
         self._per_update = settings.training.batch_size * settings.agent.window
+        self._spread = Spread()
+        self._spread.check_divides(batch_size=settings.training.batch_size)
         self._source = _make_source(settings)
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
-        self._update = jax.jit(self._learn, donate_argnums=0)
-        self._place, self._cursor, self.updates = devices.replicated(), np.zeros(3, int), 0
+        self._place, self._cursor, self.updates = self._spread.sharding(), np.zeros(3, int), 0
+        self._update = jax.jit(self._learn, donate_argnums=0, out_shardings=self._place)
 
     @property
     def step(self) -> int:
@@ -57,25 +60,28 @@ class Imitation:
 
         self._state, self._key = jax.jit(init, out_shardings=self._place)(self._settings.run.seed)
         if self._keras:
-            self.adopt(keras_weights.transplant(self._keras, self.policy()))
+            self.adopt(keras_weights.transplant(self._keras, jax.device_get(self.policy())))
             self._keras = None
 
     def adopt(self, policy: Tree) -> None:
-        agent = self._state["agent"]._replace(params=policy)
-        self._state = jax.device_put(self._state | {"agent": agent}, self._place)
+        state = jax.device_get(self._state)
+        self._state = self._spread.join(state | {"agent": state["agent"]._replace(params=policy)})
 
     def start(self) -> None:
         settings = self._settings
-        self._source.interface.write(self._folder)
+        hosts.once(lambda: self._source.interface.write(self._folder))
         self._data = self._source.open(self._folder)
         size = settings.training.shuffle_megabytes * 1e6
-        self._windows = Windows(self._data[0], settings.agent.window, settings.run.seed, size)
+        length, seed = settings.agent.window, settings.run.seed
+        self._windows = Windows(self._data[0], length, seed, size, hosts.share())
         self._windows.restore(self._cursor)
-        self._windows.start()
+        with hosts.together():
+            self._windows.start()
 
     def advance(self) -> None:
         """One update. Its batch is gathered while the last one runs."""
-        batch = self._time("sampling", self._windows.take, self._settings.training.batch_size)
+        own = self._settings.training.batch_size // hosts.count()
+        batch = self._spread.join(self._time("sampling", self._windows.take, own), 0)
         self.wait()
         self._state = self._time("learning", self._update, self._state, self._key, batch)
         self._cursor, self.updates = self._windows.state(), self.updates + 1
@@ -105,14 +111,14 @@ class Imitation:
         return self._source.protocol()
 
     def policy(self) -> Tree:
-        return self._state["agent"].params
+        return one_copy(self._state["agent"].params)
 
     def state(self) -> dict[str, np.ndarray]:
         return arrays.flatten(self._tree())
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         tree = arrays.unflatten(self._tree(), state)
-        self._state, self._cursor = jax.device_put(tree["learner"], self._place), tree["data"]
+        self._state, self._cursor = self._spread.join(tree["learner"]), tree["data"]
         self.updates = int(tree["learner"]["agent"].updates)
 
     def _tree(self) -> Tree:

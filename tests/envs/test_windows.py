@@ -65,6 +65,8 @@ def test_only_the_present_pool_and_the_next_are_read():
     assert len(data.read) <= 2
 
 
-def test_shares_divide_the_data():
+@pytest.mark.parametrize("chunks_each", [1, 8])
+def test_shares_divide_the_data_by_chunks_or_by_episodes(monkeypatch, chunks_each):
+    monkeypatch.setattr("envs.windows._CHUNKS_EACH", chunks_each)
     first, second = ({tuple(w) for w in take(started(1e6, share=(i, 2)), 40)} for i in range(2))
     assert sorted(map(list, [*first, *second])) == ALL

@@ -1,15 +1,19 @@
-import runpy
+import json
 
-import jax
+from tests.programs import python
 
-from tests.programs import ROOT
+CELLS = """
+import json, runpy, jax
+jax.config.update("jax_num_cpu_devices", 2)
+cells = runpy.run_path("examples/notebook.py")
+alike = all((x[0] == x[1]).all() for x in jax.tree.leaves(cells["copies"]))
+print(json.dumps([alike, cells["flax_score"], *cells["haiku_scores"], cells["pmap_score"]]))
+"""
 
 
-def test_the_example_learns_with_flax_and_with_haiku():
-    # Haiku's own layers promote ranks.
-    with jax.numpy_rank_promotion("allow"):
-        cells = runpy.run_path(str(ROOT / "examples/notebook.py"))
+def test_the_example_learns_under_jit_vmap_and_pmap():
+    alike, *scores = json.loads(python(CELLS).splitlines()[-1])
+    assert alike
+    assert len(scores) == 6
     # Random play scores about 22.
-    assert cells["flax_score"] > 80
-    assert len(cells["haiku_scores"]) == 4
-    assert min(cells["haiku_scores"]) > 80
+    assert min(scores) > 80

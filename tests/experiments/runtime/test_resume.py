@@ -10,8 +10,8 @@ import pytest
 from agents.settings import InputError
 from experiments import dqn_atari, dqn_cartpole
 from experiments.runs import load_run
+from experiments.runtime.entry import RunError
 from experiments.runtime.metrics import read_metrics
-from experiments.runtime.task import RunError
 from tests.programs import TINY_CARTPOLE, TINY_PONG, contents, outcome, python, start, wait_for
 
 # The replay wraps many times, and games end by lost lives and at the time limit.

@@ -8,6 +8,7 @@ from agents.settings import InputError
 _EXTRAS = {
     "onnx": {"onnx": "onnx", "onnxruntime": "onnxruntime"},
     "rlds": {"tensorflow": "tensorflow", "tensorflow_datasets": "tensorflow-datasets"},
+    "slurm": {"submitit": "submitit"},
     "text": {
         "huggingface_hub": "huggingface-hub",
         "onnxruntime": "onnxruntime",

@@ -1,0 +1,132 @@
+"""What the folders hold, with each run that is unfinished or damaged marked as such."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agents.settings import InputError
+from experiments import dqn_atari, dqn_cartpole, option_keyboard, sequence_policy
+from experiments.runtime import config, entry, run_folder, sweeps
+from experiments.runtime.metrics import read_metrics
+
+# Each kind of score, by its key in a line of metrics.
+KINDS = {"evaluation": "eval_return", "training": "train_return"}
+
+_PRESETS = {
+    module.PROGRAM.experiment: module.PROGRAM.presets
+    for module in (dqn_atari, dqn_cartpole, option_keyboard, sequence_policy)
+}
+# Runs that differ only in these are repeats of one method.
+_INCIDENTAL = ("seed", "env", "log_every", "checkpoint_every", "keep_checkpoints", "replay_on")
+
+
+@dataclasses.dataclass
+class Result:
+    """One run. `state` is finished, unfinished, damaged or left out, and `note` says why.
+
+    Attributes:
+        changes: The settings that differ from its preset's, besides incidental ones.
+        protocol: What its scores depend on, besides the game and the policy.
+        scores: Its last score of each kind, if it has finished.
+    """
+
+    name: str
+    state: str
+    note: str = ""
+    experiment: str = ""
+    preset: str = ""
+    game: str = ""
+    seed: int | None = None
+    changes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
+    lines: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)
+    others: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def curve(self, kind: str, axis: str) -> tuple[list[float], list[float]]:
+        lines = [line for line in self.lines if _is_number(line.get(KINDS[kind]))]
+        return [line[axis] for line in lines], [line[KINDS[kind]] for line in lines]
+
+
+def collect(paths: Sequence[str]) -> list[Result]:
+    """Every run in or below `paths`, once."""
+    found: dict[Path, Path] = {}
+    for path in map(run_folder.local, paths):
+        if not path.is_dir():
+            raise InputError(f"{path} is no folder. Name the folders of runs or of sweeps.")
+        if not (folders := list(_find(path))):
+            raise InputError(f"{path} holds no run and no sweep.")
+        for folder in folders:
+            found.setdefault(folder.resolve(), folder)
+    return [_read(folder) for folder in found.values()]
+
+
+def _find(path: Path) -> Iterator[Path]:
+    for top, below, files in os.walk(path):
+        below[:] = sorted(name for name in below if not name.startswith("."))
+        if {"config.yaml", "metrics.jsonl", "summary.json"} & set(files):
+            below.clear()
+            yield Path(top)
+        elif sweeps.FILE in files:
+            try:
+                yield from (Path(top, point.name) for point in sweeps.read(Path(top)).points)
+            except InputError:
+                yield Path(top)
+
+
+def _read(path: Path) -> Result:
+    name = str(path).encode(errors="replace").decode()
+    try:
+        if (path / sweeps.FILE).exists():
+            sweeps.read(path)
+        if not any((path / file).exists() for file in ("config.yaml", "metrics.jsonl")):
+            return Result(name, "unfinished", sweeps.failure(path) or "It has not started.")
+        return _read_run(name, run_folder.RunFolder(path))
+    except entry.EXPECTED as error:
+        return Result(name, "damaged", entry.explain(error))
+    except (KeyError, TypeError, AttributeError) as error:
+        return Result(name, "damaged", f"Its metrics or its summary are malformed: {error!r}.")
+
+
+def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
+    recipe, summary = folder.stored_recipe(_PRESETS), folder.summary()
+    values, lines = recipe.settings.flat(), read_metrics(folder.path)
+    usual = config.form_for(_PRESETS[recipe.experiment][recipe.preset], values).flat()
+    if not all(_is_number(line[key]) for line in lines for key in ("step", "wall_seconds")):
+        raise InputError("A line of metrics.jsonl has no step or no time.")
+    protocol = dict(summary.get("protocol") or _planned_protocol(recipe.settings))
+    game = str(protocol.pop("env", None) or values.get("task", recipe.preset))
+    changes = {k: v for k, v in values.items() if v != usual[k] and k not in _INCIDENTAL}
+    changes |= {"task": values["task"]} if "task" in values else {}
+    result = Result(name, "finished", "", recipe.experiment, recipe.preset, game, values["seed"])
+    result.changes, result.protocol, result.lines = changes, protocol, lines
+    if "imported" in summary:
+        result.state, result.note = "left out", "It holds an imported policy, and has no scores."
+    elif not (folder.path / "summary.json").exists():
+        reached = f"It has reached step {lines[-1]['step'] if lines else 0:,}."
+        result.state, result.note = "unfinished", f"{reached} {sweeps.failure(folder.path)}".strip()
+    elif not summary:
+        raise InputError("summary.json cannot be read.")
+    elif not lines or lines[-1]["step"] != summary["steps"]:
+        raise InputError(f"metrics.jsonl does not end at the summary's step, {summary['steps']}.")
+    else:
+        last = lines[-1]
+        result.scores = {
+            kind: last[key] for kind, key in KINDS.items() if _is_number(last.get(key))
+        }
+        result.others = {k: v for k, v in summary.get("results", {}).items() if _is_number(v)}
+    return result
+
+
+def _planned_protocol(settings: Any) -> dict[str, Any]:
+    """Of a run that has no summary yet, where its settings tell."""
+    if hasattr(settings, "env") and hasattr(settings, "play"):
+        return settings.env.protocol() | {"epsilon": settings.play.eval_epsilon}
+    return {}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

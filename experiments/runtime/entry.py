@@ -1,0 +1,51 @@
+"""What every command does around its own work."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agents.settings import InputError
+
+# The exit status of a process whose run has lost one of its processes, perhaps this one.
+PEER_LOST = 3
+
+
+class RunError(RuntimeError):
+    """A run cannot go on. Its last checkpoint is intact."""
+
+
+# What a user can mend.
+EXPECTED = (InputError, RunError, OSError)
+
+
+def run(main: Callable[[Sequence[str]], object]) -> None:
+    """Calls `main` with the command line. What a user can mend ends with no traceback."""
+    handler = logging.StreamHandler()
+    for package in ("envs", "experiments"):
+        logger = logging.getLogger(package)
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    # Orbax logs a traceback of each error that it then raises.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _report_unraisable
+    try:
+        main(sys.argv[1:])
+    except EXPECTED as error:
+        sys.exit(f"Error: {explain(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def explain(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    subject = f"{error.filename}: " if error.filename else ""
+    return f"{subject}{error.strerror or error}."
+
+
+def _report_unraisable(event: Any) -> None:
+    # After a failed save, each of Orbax's other writes calls back into the loop that it has closed.
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)

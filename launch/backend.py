@@ -1,0 +1,67 @@
+"""What `launch.sweep` asks of a place to run in, and the queue that two such places share."""
+
+import collections
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from experiments.runtime.sweeps import STOPPED, Point, Status, Sweep
+from launch import children
+
+
+class Backend(Protocol):
+    def describe(self, sweep: Sweep) -> Iterable[str]:
+        """The commands that `run` would give, as lines for a shell. It changes nothing."""
+
+    def run(self, sweep: Sweep) -> int:
+        """Runs the points that are not finished or running. Returns the signal that ended it."""
+
+    def survey(self) -> dict[str, Status]:
+        """Of each point of the sweep that was last started here."""
+
+
+def to_do(sweep: Sweep, statuses: dict[str, Status]) -> list[Point]:
+    busy = ("finished", "running", "queued")
+    return [point for point in sweep.points if statuses[point.name].state not in busy]
+
+
+def announce(sweep: Sweep, points: Sequence[Point]) -> None:
+    print(f"Running {len(points)} of {len(sweep.points)} points.", flush=True)
+
+
+def work_through(
+    points: Sequence[Point],
+    slots: int,
+    start: Callable[[Point, int], list[subprocess.Popen]],
+    stop: Callable[[list[subprocess.Popen]], object],
+    ended: Callable[[Point, int], object] = lambda *_: None,
+) -> int:
+    """Gives each point a free slot in turn. After a signal, which it returns, it starts no more."""
+    waiting, running, stopping = collections.deque(points), {}, False
+    with children.signals() as received:
+        while running or (waiting and not received):
+            for slot in range(slots):
+                if slot not in running and waiting and not received:
+                    point = waiting.popleft()
+                    running[slot] = point, start(point, slot)
+                    _say("started", point)
+            time.sleep(children.POLL_SECONDS)
+            if received and not stopping:
+                stopping = True
+                print("Stopping. Each point saves first.", flush=True)
+                stop([process for _, processes in running.values() for process in processes])
+            for slot, (point, processes) in list(running.items()):
+                if None not in [process.poll() for process in processes]:
+                    del running[slot]
+                    status = max(children.exit_status(each.returncode) for each in processes)
+                    ended(point, status)
+                    _say(
+                        "stopped" if status in STOPPED else "failed" if status else "finished",
+                        point,
+                    )
+        return max(received, default=0)
+
+
+def _say(event: str, point: Point) -> None:
+    print(f"{time.strftime('%X')} {event} {point.name}", flush=True)

@@ -1,0 +1,89 @@
+"""Starting, watching and stopping the processes that a launcher runs on this machine."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from agents.settings import InputError
+
+POLL_SECONDS = 0.1
+
+
+def places(count: int, gpus: str, flag: str) -> list[list[str]]:
+    """For each of `count` processes, the words before its command that give it its own share.
+
+    That is a block of the cores and a block of `gpus`. With more processes than cores, they share.
+    """
+    prefixes: list[list[str]] = [[] for _ in range(count)]
+    if shutil.which("setpriv"):
+        # If the launcher is killed, its children are told to save and stop.
+        prefixes = [["setpriv", "--pdeathsig", "TERM"] for _ in range(count)]
+    if count > 1 and shutil.which("taskset"):
+        cores = _cores()
+        for prefix, own in zip(prefixes, _blocks(cores, count), strict=True):
+            prefix += ["taskset", "-c", own]
+    if cards := find_gpus(gpus):
+        if count > len(cards):
+            raise InputError(
+                f"--{flag}={count} is more than the {len(cards)} GPUs. Lower it, name a GPU twice "
+                "in --gpus to share it, or give --gpus=none."
+            )
+        shared = ["XLA_PYTHON_CLIENT_PREALLOCATE=false"] * (len(set(cards)) < len(cards))
+        for prefix, own in zip(prefixes, _blocks(cards, count), strict=True):
+            prefix += ["env", f"CUDA_VISIBLE_DEVICES={own}", *shared]
+    elif gpus.strip():
+        prefixes = [[*prefix, "env", "JAX_PLATFORMS=cpu"] for prefix in prefixes]
+    return prefixes
+
+
+def find_gpus(given: str) -> list[str]:
+    """Those `given`, or else those that this process may use."""
+    names = given.strip() or os.environ.get("CUDA_VISIBLE_DEVICES")
+    if names is None and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+        found = subprocess.run(query, capture_output=True, text=True)
+        names = "" if found.returncode else found.stdout
+    listed = (names or "").replace(",", " ").split()
+    return [name for name in listed if name.lower() not in ("none", "-1")]
+
+
+@contextlib.contextmanager
+def signals() -> Iterator[list[int]]:
+    """A list to which Ctrl-C, SIGTERM and a hang-up are added, in place of ending this process."""
+    received: list[int] = []
+    # Under nohup a hang-up stays ignored.
+    hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM, *hang_up)
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def exit_status(returncode: int) -> int:
+    """As a shell gives it: 128 plus the number of a signal."""
+    return 128 - returncode if returncode < 0 else returncode
+
+
+def _cores() -> list[str]:
+    """Those that this process may use, with the threads of one physical core side by side."""
+
+    def siblings(core: int) -> str:
+        mask = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings")
+        return mask.read_text() if mask.exists() else ""
+
+    return [str(core) for core in sorted(sorted(os.sched_getaffinity(0)), key=siblings)]
+
+
+def _blocks(items: Sequence[str], count: int) -> list[str]:
+    size = max(1, len(items) // count)
+    starts = (index * size % len(items) for index in range(count))
+    return [",".join(items[start : start + size]) for start in starts]

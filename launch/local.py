@@ -1,0 +1,80 @@
+"""`--backend=local`: so many points at a time on this machine."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from agents.settings import InputError
+from experiments.runtime import sweeps
+from experiments.runtime.sweeps import Point, Status, Sweep
+from launch import backend, children, plan
+
+
+class Local:
+    def __init__(self, root: Path, parallel: int, gpus: str) -> None:
+        self._root, self._gpus = root, gpus
+        self._parallel = parallel or max(1, len(children.find_gpus(gpus)))
+
+    def describe(self, sweep: Sweep) -> Iterator[str]:
+        points, places = self._schedule(sweep)
+        for index, point in enumerate(points):
+            yield shlex.join([*places[index % len(places)], *command(sweep, point, self._root)])
+
+    def run(self, sweep: Sweep) -> int:
+        with claim(self._root):
+            points, places = self._schedule(sweep)
+            sweep.write(self._root)
+            backend.announce(sweep, points)
+
+            def start(point: Point, slot: int) -> list[subprocess.Popen]:
+                words = [*places[slot], *command(sweep, point, self._root)]
+                # In a session of its own, a point hears of Ctrl-C once, from this process.
+                return [start_logged(words, self._root / point.name, start_new_session=True)]
+
+            return backend.work_through(
+                points,
+                len(places),
+                start,
+                stop=lambda processes: [process.terminate() for process in processes],
+                ended=lambda point, status: sweeps.note_exit(self._root / point.name, status),
+            )
+
+    def survey(self) -> dict[str, Status]:
+        return survey(sweeps.read(self._root), self._root)
+
+    def _schedule(self, sweep: Sweep) -> tuple[list[Point], list[list[str]]]:
+        plan.check_folders(sweep, self._root)
+        points = backend.to_do(sweep, survey(sweep, self._root))
+        # The shares do not depend on what is left, since rounding depends on the number of cores.
+        slots = min(self._parallel, len(sweep.points))
+        return points, children.places(slots, self._gpus, "parallel")
+
+
+def survey(sweep: Sweep, root: Path) -> dict[str, Status]:
+    return {point.name: sweeps.status(root, point) for point in sweep.points}
+
+
+def command(sweep: Sweep, point: Point, root: Path) -> list[str]:
+    return [sys.executable, *sweep.arguments(point, root / point.name)]
+
+
+def start_logged(words: list[str], folder: Path, **options: Any) -> subprocess.Popen:
+    folder.mkdir(exist_ok=True)
+    with (folder / sweeps.LOG).open("a") as log:
+        print(f"$ {shlex.join(words)}", file=log, flush=True)
+        return subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
+
+
+def claim(root: Path) -> filelock.AcquireReturnProxy:
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(root / ".sweep.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another launcher is running {root}. --status shows its points."
+        ) from None

@@ -1,0 +1,94 @@
+"""A grid as points that have been checked, each with its flags and its folder's name."""
+
+import hashlib
+import importlib
+import importlib.util
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from agents.settings import InputError, suggest
+from experiments.runtime.config import flag_name
+from experiments.runtime.run_folder import RunFolder
+from experiments.runtime.sweeps import Point, Sweep
+from launch import grid
+
+_PROGRAMS = ("dqn_atari", "dqn_cartpole", "option_keyboard", "sequence_policy")
+# The launcher gives these, or they would run nothing.
+_RESERVED = ("workdir", "show_config", "cluster", "coordinator", "num_processes", "process_id")
+_LONGEST_VALUE, _LONGEST_NAME = 40, 160
+
+
+def named(fixed: Sequence[str]) -> set[str]:
+    """The flags that a command line may be setting."""
+    names = {flag_name(word.partition("=")[0]) for word in fixed if word.startswith("-")}
+    return names | {word[4:] for word in fixed if word.startswith("--no") and "=" not in word}
+
+
+def make(experiment: str, axes: grid.Axes, fixed: Sequence[str]) -> Sweep:
+    """Each point's flags are spelled out, so that no later edit of a --config file changes it."""
+    for name in sorted(named(fixed) & axes.keys()):
+        raise InputError(f"--{name} is both in the grid and among the fixed flags. Leave out one.")
+    for name in sorted((named(fixed) | axes.keys()) & set(_RESERVED)):
+        hint = "Give it before the --." if name == "workdir" else "Leave it out."
+        raise InputError(f"--{name} is no flag for a sweep's points. {hint}")
+    experiment = re.sub(r"^experiments[./]|\.py$", "", experiment.strip())
+    program, points = _program(experiment), {}
+    for values in grid.combinations(axes):
+        try:
+            recipe, invocation, given = program.understand([*fixed, *_flags(values)])
+        except InputError as error:
+            raise InputError(f"At {' '.join(_flags(values)) or 'the start'}: {error}") from error
+        chosen = {recipe.settings.preset_flag: recipe.preset}
+        chosen |= {name: value for name, value in recipe.settings.flat().items() if name in given}
+        chosen |= {
+            k: v for k in ("profile", "trace", "num_devices") if (v := getattr(invocation, k))
+        }
+        name = _folder_name({axis: chosen.get(axis, text) for axis, text in values.items()})
+        points[name] = Point(name, _flags(chosen), recipe.settings.schedule().total_steps)
+    return Sweep(experiment, list(points.values()))
+
+
+def check_folders(sweep: Sweep, root: Path) -> None:
+    """Refuses a sweep that would meet another run in one of its folders."""
+    if (root / "config.yaml").exists():
+        raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
+    program = _program(sweep.experiment)
+    for point in sweep.points:
+        if (root / point.name).exists():
+            try:
+                program.understand(point.flags).within(RunFolder(root / point.name))
+            except InputError as error:
+                cause = str(error).splitlines()[0]
+                raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
+
+
+def _program(experiment: str) -> Any:
+    """The experiment's `Training`. Here it only reads flags: other processes do the work."""
+    import jax
+
+    # Some settings are checked with arrays, and the points need all of the GPU's memory.
+    jax.config.update("jax_platforms", "cpu")
+    module = f"experiments.{experiment}"
+    found = experiment.isidentifier() and importlib.util.find_spec(module)
+    if not (found and (program := getattr(importlib.import_module(module), "PROGRAM", None))):
+        raise InputError(
+            f"--experiment={experiment} is no training program. {suggest(experiment, _PROGRAMS)}"
+        )
+    return program
+
+
+def _flags(values: dict[str, Any]) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items()]
+
+
+def _folder_name(values: dict[str, Any]) -> str:
+    """As `env=Pong_seed=0`. If a value had to be respelled or cut, a digest keeps it apart."""
+    exact = "_".join(f"{name}={value}" for name, value in values.items())
+    plain = "_".join(
+        f"{name}={re.sub(r'[^A-Za-z0-9_.+-]+', '-', str(value))[-_LONGEST_VALUE:]}"
+        for name, value in values.items()
+    )[:_LONGEST_NAME]
+    digest = hashlib.sha256(exact.encode(errors="surrogateescape")).hexdigest()[:8]
+    return (plain if plain == exact else f"{plain}_{digest}") or "run"

@@ -1,0 +1,106 @@
+"""python -m launch.sweep --experiment=NAME --grid=FLAG=A,B ... --workdir=DIR [-- FIXED_FLAGS...]
+
+Runs every point of a grid in a folder of its own. Run again, it skips the points that have
+finished and resumes the others.
+"""
+
+import collections
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from agents.settings import Config, InputError, setting
+from experiments.runtime import entry, flags, run_folder
+from experiments.runtime.sweeps import Status
+from launch import grid, plan
+from launch.backend import Backend
+from launch.local import Local
+from launch.slurm import Slurm, SlurmConfig
+from launch.tpu import Tpu, TpuConfig
+
+_GRID = (
+    "A flag and its values, as seed=0,1,2 or seed=0..4. Repeat it for each flag. env also takes "
+    "atari57 and atari5."
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Options(Config):
+    experiment: str = setting("", "A training program, as dqn_atari.")
+    workdir: str = setting("", "The sweep's folder. With --backend=tpu it may be gs://BUCKET/DIR.")
+    backend: str = setting("local", "Where the points run.", choices=("local", "slurm", "tpu"))
+    config: str = setting("", "A YAML file of these flags, with the sections grid and flags.")
+    dry_run: bool = setting(False, "Check every point, print the commands, and run none.")
+    status: bool = setting(False, "Print the status of each point in --workdir, and run none.")
+    parallel: int = setting(
+        0, "Points at a time. 0 is one for each GPU or else one; on Slurm, all.", at_least=0
+    )
+    gpus: str = setting("", "Local GPUs to divide between them, as 0,1, or none. By default all.")
+
+
+def main(argv: Sequence[str]) -> None:
+    own, fixed = flags.split(argv)
+    sections = [_Options(), SlurmConfig(), TpuConfig()]
+    try:
+        given = flags.parse(own, __doc__, sections, repeated={"grid": _GRID})
+    except InputError as error:
+        raise InputError(f"{error}\nThe experiment's own flags go after --.") from error
+    axes = grid.parse(given.pop("grid", []))
+    if given.get("config"):
+        names = [name for section in sections for name in vars(section) if name != "config"]
+        file = grid.read(run_folder.local(given["config"]), names)
+        overridden = axes.keys() | plan.named(fixed)
+        given = file.options | given
+        fixed = [f"--{k}={v}" for k, v in file.fixed.items() if k not in overridden] + fixed
+        axes = {k: v for k, v in file.axes.items() if k in axes or k not in overridden} | axes
+    options = _Options(**flags.take(given, _Options()))
+    if not options.workdir or not (options.experiment or options.status):
+        raise InputError("Say what to run, and where: --experiment=dqn_atari --workdir=runs/sweep.")
+    backend = _backend(options, given)
+    if options.status:
+        _show(backend.survey())
+        return
+
+    sweep = plan.make(options.experiment, axes, fixed)
+    if options.dry_run:
+        for line in backend.describe(sweep):
+            print(line)
+        return
+    signal = backend.run(sweep)
+    states = _show(backend.survey())
+    if signal:
+        print("The same command goes on from here.")
+        sys.exit(128 + signal)
+    expected = {"finished"} | ({"queued", "running"} if options.backend == "slurm" else set())
+    if states - expected:
+        sys.exit("Not every point has finished. Each has a log.txt; the same command tries again.")
+
+
+def _backend(options: _Options, given: dict[str, Any]) -> Backend:
+    slurm = SlurmConfig(**flags.take(given, SlurmConfig()))
+    if options.backend == "tpu":
+        return Tpu(options.workdir, TpuConfig(**given))
+    root = run_folder.local(options.workdir)
+    # A sweep's queued jobs can be seen only through Slurm.
+    if options.backend == "slurm" or (options.status and (root / "slurm").exists()):
+        return Slurm(root, options.parallel, slurm)
+    for name in [*given, *(k for k, v in vars(slurm).items() if v != getattr(SlurmConfig, k))]:
+        # A file may hold the options of several backends.
+        if not options.config:
+            raise InputError(f"--{name} is not for --backend=local. Give its backend too.")
+    return Local(root, options.parallel, options.gpus)
+
+
+def _show(statuses: dict[str, Status]) -> set[str]:
+    """Prints a table, and returns the states in it."""
+    width = max(map(len, statuses))
+    for name, (state, detail) in statuses.items():
+        print(f"{name:<{width}}  {state:<8}  {detail}".rstrip())
+    counts = collections.Counter(status.state for status in statuses.values())
+    print(", ".join(f"{count} {state}" for state, count in counts.items()), flush=True)
+    return set(counts)
+
+
+if __name__ == "__main__":
+    entry.run(main)

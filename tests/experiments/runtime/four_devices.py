@@ -1,0 +1,138 @@
+"""Prints what `test_spread.py` checks. JAX can be given more devices only before it starts."""
+
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh, PartitionSpec
+
+from agents import specs
+from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
+from agents.replay import Target, Transition
+from agents.sequence import SMALL, SequenceNetwork, SequencePolicy, Steps
+from agents.sequence import make_network as make_sequence_network
+from agents.settings import InputError
+from experiments.keyboard.stages import Stage, Stages
+from experiments.q_learning import presets
+from experiments.q_learning.task import QLearning
+from experiments.runtime import devices
+from experiments.runtime.spread import Spread
+from experiments.runtime.stopwatch import Stopwatch
+
+DICE = np.random.default_rng(0)
+# It changes nothing, and keeps the raw gradients as its state.
+KEEP = optax.GradientTransformation(
+    lambda params: params, lambda g, *_: (optax.tree.scale(0, g), g)
+)
+
+
+def difference(a, b):
+    """The largest, relative to the largest value."""
+    a, b = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (a, b))
+    return float(np.abs(a - b).max() / np.abs(a).max())
+
+
+def q_agents():
+    seen = DICE.integers(256, size=(2, 8, 4, 84, 84), dtype=np.uint8)
+    action, (x, y, weight) = DICE.integers(3, size=8), DICE.random((3, 8), np.float32)
+    small = {"network": "compact", "hidden_size": 8, "subtract_background": True}
+    for kind, config, batch in (
+        (DQN, DQNConfig(**small, double=True), Transition(seen[0], action, x, y, seen[1], weight)),
+        (PQN, PQNConfig(**small), Target(seen[0], action, x, weight)),
+    ):
+        network = make_network(config, 3)
+        agents = [kind(config, network, axis_name) for axis_name in (None, "data")]
+        yield kind.__name__, *agents, jax.jit(agents[0].init)(jax.random.key(0), seen[0]), batch
+
+
+def sequence_agents():
+    config = dataclasses.replace(SMALL, image_size=0, width=8, layers=1, window=2, bins=4)
+    spec = {"image": specs.Array((8, 8, 3), "uint8")}, {"move": specs.Discrete(4)}
+    seen = {"image": DICE.integers(256, size=(8, 2, 8, 8, 3), dtype=np.uint8)}
+    # The devices have unequal numbers of steps to learn from, and one has none.
+    mask = np.arange(16).reshape(8, 2) >= 5
+    batch = Steps(seen, {"move": DICE.integers(4, size=(8, 2))}, mask)
+    network = SequenceNetwork(*make_sequence_network(config, spec[1]))
+    agents = [SequencePolicy(config, network, KEEP, *spec, axis) for axis in (None, "data")]
+    yield "sequence", *agents, jax.jit(agents[0].init)(jax.random.key(0)), batch
+
+
+def learned(agent):
+    return lambda state, batch: agent.update(state, jax.random.key(1), batch)[0]
+
+
+def gradients():
+    spread, found = Spread(), {}
+    for name, alone, shared, state, batch in (*q_agents(), *sequence_agents()):
+        one = jax.jit(learned(alone))
+        by_device = jax.tree.map(lambda x: x.reshape(4, 2, *x.shape[1:]), batch)
+        whole, split = PartitionSpec(), PartitionSpec("data")
+        mesh = Mesh(jax.devices(), ("data",))
+        mapped = jax.shard_map(learned(shared), mesh=mesh, in_specs=(whole, split), out_specs=whole)
+        ways = {
+            "jit": one(spread.join(state), spread.join(batch, 0)),
+            "pmap": jax.pmap(learned(shared), "data", in_axes=(None, 0), out_axes=None)(
+                state, by_device
+            ),
+        }
+        if name != "sequence":
+            ways["shard_map"] = jax.jit(mapped)(state, batch)
+        wanted = one(state, batch)
+        for way, got in ways.items():
+            parts = ("optimizer", "params")
+            found[f"{name} {way}"] = max(
+                difference(*(getattr(s, p) for s in (wanted, got))) for p in parts
+            )
+    return found
+
+
+def trained(count, **values):
+    devices.use(count)
+    small = {"hidden_size": 8, "batch_size": 8, "num_envs": 4, "optimizer_epsilon": 1e-2}
+    small |= {"replay_capacity": 100, "learning_starts": 48, "update_period": 2}
+    task = QLearning(presets.CARTPOLE["dqn"].replace(**small | values), Stopwatch())
+    task.allocate()
+    task.start()
+    while task.step < 80:
+        task.advance()
+    return task.state()
+
+
+def training():
+    one, four = (trained(count, prioritized=True, path="accelerator") for count in (1, 4))
+    return max(difference(one[name] + 1.0, four[name] + 1.0) for name in one)
+
+
+def seeds():
+    stage = Stage(
+        name="walk",
+        init=lambda key: jax.random.normal(key),
+        learn=lambda states, key, _: (states["walk"] + jax.random.normal(key), 0.0),
+        episodes=3,
+        steps=1,
+    )
+    ends = []
+    for count in (1, 4):
+        devices.use(count)
+        stages = Stages([stage], seed=0, num_seeds=6)
+        stages.allocate()
+        while not stages.finished:
+            stages.advance()
+        ends.append(stages.states["walk"])
+    return [difference(*ends), [len(shard.data) for shard in ends[1].addressable_shards]]
+
+
+def refusal():
+    try:
+        trained(4, num_envs=6)
+    except InputError as error:
+        return str(error)
+
+
+def main():
+    jax.config.update("jax_num_cpu_devices", 4)
+    found = {"training": training(), "seeds": seeds(), "refusal": refusal()}
+    schedules.descent_direction = lambda config: KEEP
+    print(json.dumps(found | {"gradients": gradients()}))

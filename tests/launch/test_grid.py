@@ -1,0 +1,80 @@
+import shlex
+
+import pytest
+
+from agents.settings import InputError
+from envs.atari_games import GAMES
+from launch import children, grid, plan, sweep
+
+
+def dry_run(capsys, *flags):
+    sweep.main(["--dry_run", *map(str, flags)])
+    commands = map(shlex.split, capsys.readouterr().out.splitlines())
+    return [words[words.index("-m") + 1 :] for words in commands if "-m" in words]
+
+
+def test_the_named_sets_are_envpools_games():
+    axes = grid.parse(["env=Atari-57"])
+    assert len(set(axes["env"]) & set(GAMES)) == 57
+    assert set(grid.parse(["env=atari5"])["env"]) < set(axes["env"])
+
+
+def test_spellings_of_one_point_are_one_folder():
+    made = plan.make("dqn_atari", grid.parse(["env=pong,Pong,ms_pacman", "learning-rate=1e-4"]), [])
+    names = ["env=Pong_learning_rate=0.0001", "env=MsPacman_learning_rate=0.0001"]
+    assert [point.name for point in made.points] == names
+
+
+def test_values_that_a_name_cannot_hold_still_get_folders_of_their_own():
+    values = ["a/b", "a b", "../a", "a-b", "x" * 300, "y" + "x" * 300]
+    names = [point.name for point in plan.make("dqn_atari", {"init_from": values}, []).points]
+    assert len(set(names)) == len(values)
+    assert all("/" not in name and len(name) < 100 for name in names)
+
+
+def test_a_file_gives_the_commands_that_flags_do_and_flags_override_it(tmp_path, capsys):
+    (tmp_path / "settings.yaml").write_text("n_step: 3\n")
+    (tmp_path / "grid.yaml").write_text(
+        "\ufeffexperiment: dqn_atari\r\ngrid:\r\n  env: [pong]\r\n  seed: 0..1\r\n"
+        f"flags:\r\n  double: yes\r\n  config: {tmp_path}/settings.yaml\r\n  total-steps: 5\r\n"
+    )
+    flags = [f"--workdir={tmp_path}/s", f"--config={tmp_path}/grid.yaml", "--", "--total_steps=1e3"]
+    assert dry_run(capsys, *flags) == [
+        "experiments.dqn_atari --preset=dqn "
+        f"--seed={seed} --total_steps=1000 --env=Pong --double=True --n_step=3 "
+        f"--workdir={tmp_path}/s/env=Pong_seed={seed}".split()
+        for seed in range(2)
+    ]
+    assert not (tmp_path / "s").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--grid=lerning_rate=1,2", "no flag --lerning_rate. Did you mean learning_rate"),
+        ("--grid=env=Pong,Pnog", "At --env=Pnog: .* no Atari game"),
+        ("--grid=seed", "must be a flag and its values"),
+        ("--grid=seed=", "no values for seed"),
+        ("--grid=seed=0 --grid=seed=1", "has seed twice"),
+        ("--grid=seed=0,1 -- --seed 3", "both in the grid and"),
+        ("--grid=double=0,1 -- --nodouble", "both in the grid and"),
+        ("--grid=seed=0..999 --grid=env=atari57", "57,000 points"),
+        ("--total_steps=5", "own flags go after --"),
+        ("-- --workdir=x", "before the --"),
+        ("--experiment=evaluate", "no training program"),
+        ("--slurm_gpus=1", "not for --backend=local"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_starts(tmp_path, flags, message):
+    with pytest.raises(InputError, match=message):
+        sweep.main(["--experiment=dqn_atari", f"--workdir={tmp_path}/s", *flags.split()])
+    assert not (tmp_path / "s").exists()
+
+
+def test_each_place_has_its_own_cores_and_gpus(monkeypatch):
+    monkeypatch.setattr(children, "_cores", lambda: list("01234"))
+    places = [" ".join(place) for place in children.places(2, "4,5,6,7", "parallel")]
+    assert places[0].endswith("taskset -c 0,1 env CUDA_VISIBLE_DEVICES=4,5")
+    assert places[1].endswith("taskset -c 2,3 env CUDA_VISIBLE_DEVICES=6,7")
+    with pytest.raises(InputError, match="more than the 1 GPUs"):
+        children.places(2, "4", "parallel")
