@@ -37,7 +37,7 @@ def make(experiment: str, axes: grid.Axes, fixed: Sequence[str]) -> Sweep:
     program, points = _program(experiment), {}
     for values in grid.combinations(axes):
         try:
-            recipe, invocation, given = program.understand([*fixed, *_flags(values)])
+            recipe, invocation, given, _ = program.understand([*fixed, *_flags(values)])
         except InputError as error:
             raise InputError(f"At {' '.join(_flags(values)) or 'the start'}: {error}") from error
         chosen = {recipe.settings.preset_flag: recipe.preset}

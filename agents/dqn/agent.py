@@ -123,35 +123,20 @@ class DQN(_QAgent[DQNConfig]):
     ) -> tuple[State, Report]:
         """One gradient step, and a copy to the target network if one is due.
 
-        `step` matters only to a learning rate that anneals, and to `late_start`.
+        `step` matters only to a learning rate that anneals.
         """
         key, target_key = jax.random.split(key)
-        returns = self._returns(state, target_key, batch, step)
-        state, report = self._descend(state, key, batch, *returns, step)
+        state, report = self._descend(
+            state, key, batch, *self._target(state, target_key, batch), step
+        )
         period = self.config.update_period
         due = state.updates * period % self.config.target_period < period
         target = jax.lax.cond(due, lambda: state.params, lambda: state.target_params)
         return state._replace(target_params=target), report
 
-    def _returns(self, state: State, key: Array, batch: Transition, step: Tree) -> Tree:
+    def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
         """The atoms and masses, [batch, m], of each transition's return."""
-        early = functools.partial(self._target, self.config, state, key, batch)
-        if not self.config.late_start:
-            return early()
-        late = functools.partial(self._target, self.config.late(), state, key, batch)
-        # Munchausen targets have atoms for every action. Atoms of no mass make the others as wide.
-        width = max(jax.eval_shape(target)[0].shape[1] for target in (early, late))
-
-        def widened(target: Callable[[], Tree]) -> Tree:
-            return jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (0, width - x.shape[1]))), target())
-
-        is_late = step >= self.config.late_start
-        return jax.lax.cond(is_late, lambda: widened(late), lambda: widened(early))
-
-    def _target(
-        self, config: DQNConfig, state: State, key: Array, batch: Transition
-    ) -> tuple[Array, Array]:
-        keys, reward = jax.random.split(key, 3), batch.reward
+        config, keys, reward = self.config, jax.random.split(key, 3), batch.reward
         outputs_t = self._outputs(state.target_params, batch.next_observation, keys[0])
         if config.double:
             q_t = self.q_values(state.params, batch.next_observation, keys[1])

@@ -109,19 +109,6 @@ class DQNConfig(QConfig):
     )
     munchausen_temperature: float = setting(0.03, "Temperature of that policy.", above=0)
 
-    late_start: int = setting(
-        0, "The step from which the --late_ settings apply; 0 for never.", at_least=0
-    )
-    late_n_step: int = setting(
-        3, "Takes the place of --n_step, if it is smaller.", at_least=1, at_most=1000
-    )
-    late_munchausen: float = setting(
-        0.9, "Takes the place of --munchausen, and of --double if above 0.", at_least=0, at_most=1
-    )
-    late_prioritized: float = setting(
-        0.0, "Takes the place of --prioritized, if it is smaller.", at_least=0, at_most=1
-    )
-
     def check(self) -> None:
         if self.c51 and self.quantile:
             raise InputError(
@@ -141,16 +128,6 @@ class DQNConfig(QConfig):
     @property
     def atoms(self) -> int:
         return self.c51 or self.quantile or 1
-
-    def late(self) -> "DQNConfig":
-        """The settings from `late_start` on."""
-        return dataclasses.replace(
-            self,
-            n_step=min(self.n_step, self.late_n_step),
-            prioritized=min(self.prioritized, self.late_prioritized),
-            munchausen=self.late_munchausen,
-            double=self.double and not self.late_munchausen,
-        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""What changes as a run goes on: exploration, what is sampled, and the optimiser's pace."""
+"""What changes as a run goes on: exploration, the importance exponent, and the optimiser's pace."""
 
 import jax.numpy as jnp
 import optax
@@ -18,14 +18,6 @@ def importance_exponent(config: DQNConfig, step: Tree) -> Array:
     return _between(config.importance_exponent, 1.0, _annealed(config, step))
 
 
-def n_step(config: DQNConfig, step: Tree) -> Tree:
-    return _early_or_late(config, step, config.n_step, config.late().n_step)
-
-
-def priority_exponent(config: DQNConfig, step: Tree) -> Tree:
-    return _early_or_late(config, step, config.prioritized, config.late().prioritized)
-
-
 def learning_rate(config: QConfig, step: Tree, updates: Tree) -> Array:
     warmth = jnp.minimum((updates + 1) / (config.warmup_updates + 1), 1)
     scale = _between(1.0, config.learning_rate_end, _annealed(config, step))
@@ -42,10 +34,6 @@ def descent_direction(config: QConfig) -> optax.GradientTransformation:
     }[config.optimizer]
     norm = config.max_gradient_norm
     return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), scale)
-
-
-def _early_or_late(config: DQNConfig, step: Tree, early: float, late: float) -> Tree:
-    return jnp.where(step >= config.late_start, late, early) if config.late_start else early
 
 
 def _annealed(config: QConfig, step: Tree) -> Tree:

@@ -83,24 +83,17 @@ class Replay:
         return state._replace(ring=rings.record(state.ring, decision))
 
     def sample(
-        self,
-        state: ReplayState,
-        key: jax.Array,
-        importance_exponent: Tree = 1.0,
-        n_step: Tree = None,
+        self, state: ReplayState, key: jax.Array, importance_exponent: Tree = 1.0
     ) -> tuple[Transition, jax.Array]:
         """A batch, and its indices for `reprioritize`.
 
-        Weights are priority^-β, scaled so that the largest in the batch is 1. An `n_step` below
-        the replay's own shortens the returns.
+        Weights are priority^-β, scaled so that the largest in the batch is 1.
         """
         ring = state.ring
         index = sum_tree.sample(state.priorities, key, self.batch_size)
         row, env = index // ring.envs, index % ring.envs
         ahead = (row[:, None] + 1 + jnp.arange(self.n_step)[None]) % ring.rows, env[:, None]
         counts = jnp.cumsum(ring.first[ahead], axis=1) == 0
-        if n_step is not None:
-            counts &= jnp.arange(self.n_step)[None] < n_step
         discounts = jnp.cumprod(jnp.where(counts, self.discount * ring.discount[ahead], 1), axis=1)
         before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
         priority, rewards = sum_tree.get(state.priorities, index), ring.reward[ahead]
@@ -115,16 +108,11 @@ class Replay:
         )
         return batch, index
 
-    def reprioritize(
-        self, state: ReplayState, index: jax.Array, errors: jax.Array, exponent: Tree = None
-    ) -> ReplayState:
-        """Gives sampled transitions the priority |error|^α, kept finite and positive.
-
-        `exponent` takes the place of the replay's own α.
-        """
+    def reprioritize(self, state: ReplayState, index: jax.Array, errors: jax.Array) -> ReplayState:
+        """Gives sampled transitions the priority |error|^α, kept finite and positive."""
         errors = jnp.clip(jnp.nan_to_num(jnp.abs(errors), nan=1), _SMALLEST_ERROR, _LARGEST_ERROR)
         still_held = sum_tree.get(state.priorities, index) > 0
-        priority = still_held * errors ** (self.priority_exponent if exponent is None else exponent)
+        priority = still_held * errors**self.priority_exponent
         return state._replace(
             priorities=sum_tree.put(state.priorities, index, priority),
             max_priority=jnp.maximum(state.max_priority, priority.max()),

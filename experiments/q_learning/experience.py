@@ -60,8 +60,8 @@ class Experience:
         batch, index = sample(self._state, self._here(key), updates, step)
         return (self._spread.join(batch, np.ndim(updates)) if self._moves else batch), index
 
-    def reprioritize(self, index: Tree, errors: Tree, step: int) -> Tree:
-        self._state = self._reprioritize(self._state, index, self._here(errors), step)
+    def reprioritize(self, index: Tree, errors: Tree) -> Tree:
+        self._state = self._reprioritize(self._state, index, self._here(errors))
         return self._state
 
     def without_frames(self) -> Tree:

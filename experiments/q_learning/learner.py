@@ -75,7 +75,7 @@ class Learner:
                 indices.append(index)
                 errors.append(self._spread.own(error, np.ndim(call)))
             if index is not None:
-                self._time("sampling", experience.reprioritize, indices, errors, step)
+                self._time("sampling", experience.reprioritize, indices, errors)
 
     def _decide(self, state: Tree, key: Array, observation: Tree, step: Tree) -> Decision:
         return self._agent.act(state, jax.random.fold_in(key, step), observation, step)

@@ -60,14 +60,12 @@ class FromReplay(Method):
 
     def draw(self, memory: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Array]:
         exponent = schedules.importance_exponent(self._config, step)
-        n_step = schedules.n_step(self._config, step)
-        return self.memory.sample(memory, jax.random.fold_in(key, update), exponent, n_step)
+        return self.memory.sample(memory, jax.random.fold_in(key, update), exponent)
 
-    def reprioritize(self, memory: Tree, indices: Tree, errors: Tree, step: Tree) -> Tree:
+    def reprioritize(self, memory: Tree, indices: Tree, errors: Tree) -> Tree:
         """`indices` and `errors` are lists, with an entry for each batch or stack of batches."""
         both = (jnp.ravel(jnp.asarray(x)) for x in (indices, errors))
-        exponent = schedules.priority_exponent(self._config, step)
-        return self.memory.reprioritize(memory, *both, exponent=exponent)
+        return self.memory.reprioritize(memory, *both)
 
 
 class _FromRollouts(Method):
@@ -104,7 +102,5 @@ def make_method(settings: QSettings, **network_options: bool) -> Method:
     network = make_network(config, len(settings.env.action_meanings()), **network_options)
     shape = settings.play.num_envs, settings.env.frame_stack
     if isinstance(config, DQNConfig):
-        if config.late_start >= settings.run.total_steps:  # Compiling it would take seconds.
-            config = dataclasses.replace(config, late_start=0)
         return FromReplay(config, DQN(config, network), *shape)
     return _FromRollouts(config, network, *shape)

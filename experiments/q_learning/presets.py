@@ -1,10 +1,12 @@
 """Named settings. docs/presets.md gives each one's source, and what has been run."""
 
+from typing import Any
+
 from agents.dqn import DQNConfig, PQNConfig
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from experiments.q_learning.settings import AtariSettings, PlayConfig, QSettings
-from experiments.runtime.config import RunConfig
+from experiments.runtime.config import ByLength, RunConfig
 
 _DQN = AtariSettings(run=RunConfig(), env=AtariConfig(), agent=DQNConfig())
 _PQN = AtariSettings(run=RunConfig(), env=AtariConfig(), agent=PQNConfig())
@@ -28,7 +30,31 @@ _RAINBOW = _DQN.replace(
     life_loss="zero_discount",
 )
 
-ATARI: dict[str, QSettings] = {
+_FAST = _DQN.replace(
+    total_steps=380_000,
+    eval_every=0,
+    eval_episodes=20,
+    eval_epsilon=0.001,
+    num_envs=16,
+    network="compact",
+    hidden_size=256,
+    normalization="feature_map",
+    subtract_background=True,
+    double=True,
+    prioritized=0.5,
+    n_step=5,
+    batch_size=64,
+    update_period=16,
+    learning_rate=5e-4,
+    learning_rate_end=0.1,
+    optimizer_decay=0.99,
+    replay_capacity=100_000,
+    learning_starts=5_000,
+    target_period=2_000,
+    epsilon_steps=30_000,
+)
+
+ATARI: dict[str, Any] = {
     "dqn": _DQN,
     "nature": _DQN.replace(
         total_steps=50_000_000,
@@ -87,29 +113,11 @@ ATARI: dict[str, QSettings] = {
         epsilon_end=0.001,
         eval_epsilon=0.001,
     ),
-    "fast": _DQN.replace(
-        total_steps=380_000,
-        eval_every=0,
-        eval_episodes=20,
-        eval_epsilon=0.001,
-        num_envs=16,
-        network="compact",
-        hidden_size=256,
-        normalization="feature_map",
-        subtract_background=True,
-        double=True,
-        prioritized=0.5,
-        n_step=5,
-        batch_size=64,
-        update_period=16,
-        learning_rate=5e-4,
-        learning_rate_end=0.1,
-        optimizer_decay=0.99,
-        replay_capacity=100_000,
-        learning_starts=5_000,
-        target_period=2_000,
-        epsilon_steps=30_000,
-        late_start=380_000,
+    # Munchausen targets start more slowly, and go further.
+    "fast": ByLength(
+        short=_FAST,
+        long=_FAST.replace(double=False, prioritized=0, munchausen=0.9, n_step=3, discount=0.985),
+        long_from=1_000_000,
     ),
 }
 

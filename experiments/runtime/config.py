@@ -96,18 +96,40 @@ class Variants(Generic[S]):
     forms: Mapping[str, S]
 
 
-Presets = Mapping[str, S | Variants[S]]
+@dataclasses.dataclass(frozen=True)
+class ByLength(Generic[S]):
+    """A preset that has another form for a run that begins with `long_from` steps or more."""
+
+    short: S
+    long: S
+    long_from: int
 
 
-def forms(preset: S | Variants[S]) -> list[S]:
+Preset = S | Variants[S] | ByLength[S]
+Presets = Mapping[str, Preset[S]]
+
+
+def forms(preset: Preset[S]) -> list[S]:
+    if isinstance(preset, ByLength):
+        return [preset.short, preset.long]
     return list(preset.forms.values()) if isinstance(preset, Variants) else [preset]
 
 
-def form_for(preset: S | Variants[S], values: Mapping[str, Any]) -> S:
+def form_for(preset: Preset[S], values: Mapping[str, Any]) -> S:
     """The form of a preset that `values` choose."""
     if isinstance(preset, Variants) and preset.flag in values:
         return preset.forms[choose(preset.flag, values[preset.flag], preset.forms)]
+    if isinstance(preset, ByLength) and "total_steps" in values:
+        is_long = RunConfig(total_steps=values["total_steps"]).total_steps >= preset.long_from
+        return preset.long if is_long else preset.short
     return forms(preset)[0]
+
+
+def set_by_length(preset: Preset[S]) -> set[str]:
+    """The settings that depend on the length that a run begins with."""
+    if not isinstance(preset, ByLength):
+        return set()
+    return {name for name, _ in preset.short.flat().items() ^ preset.long.flat().items()}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -27,15 +27,21 @@ class Invocation(hosts.ClusterConfig):
 
 
 class Request(NamedTuple):
-    """A command line, understood. `given` names the settings that it or its --config chose."""
+    """A command line, understood.
+
+    Attributes:
+        given: The settings that it or its --config chose.
+        by_length: Those that its length chose. A run that is extended keeps its own.
+    """
 
     recipe: config.Recipe
     invocation: Invocation
-    given: frozenset[str]
+    given: set[str]
+    by_length: set[str]
 
     def within(self, folder: run_folder.RunFolder) -> config.Recipe:
         """The recipe that would run in `folder`. It is refused if that holds another run."""
-        recipe = folder.as_begun(self.recipe, self.given)
+        recipe = folder.as_begun(self.recipe, self.by_length)
         folder.check(recipe)
         return recipe
 
@@ -82,10 +88,11 @@ class Training:
         if invocation.config:
             given = _with_file(invocation.config, given, flag)
         recipe = config.resolve(self.experiment, presets, given)
-        return Request(recipe, invocation, frozenset(given))
+        by_length = config.set_by_length(presets[recipe.preset]) - given.keys()
+        return Request(recipe, invocation, set(given), by_length)
 
     def _train(self, request: Request) -> None:
-        recipe, invocation, _ = request
+        recipe, invocation, *_ = request
         usual = config.form_for(self.presets[recipe.preset], recipe.flat())
         hosts.check_same(recipe.flat())
         with hosts.together():

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -79,14 +79,13 @@ class RunFolder:
         settings = settings.replace(**values)
         return config.Recipe(experiment, preset, settings)
 
-    def as_begun(self, recipe: config.Recipe, given: Container[str]) -> config.Recipe:
-        """A setting that is newer than the run here keeps its default, unless it is `given`."""
-        values = config.read_yaml(self._config) if self._config.is_file() else {}
-        if values.get("preset") != recipe.preset:
+    def as_begun(self, recipe: config.Recipe, names: Set[str]) -> config.Recipe:
+        """`recipe` with the values that the run here, if it is of that preset, has for `names`."""
+        values = config.read_yaml(self._config) if names and self._config.is_file() else {}
+        if (values.get("experiment"), values.get("preset")) != (recipe.experiment, recipe.preset):
             return recipe
-        defaults = recipe.settings.defaults().flat()
-        newer = {k: v for k, v in defaults.items() if k not in values and k not in given}
-        return dataclasses.replace(recipe, settings=recipe.settings.replace(**newer))
+        kept = {name: values[name] for name in names & values.keys()}
+        return dataclasses.replace(recipe, settings=recipe.settings.replace(**kept))
 
     def check(self, recipe: config.Recipe) -> None:
         """Refuses a folder that holds anything that `recipe` would overwrite."""

@@ -46,16 +46,6 @@ def test_munchausen_target():
     assert loss(config, [[0, 2], [0, 0]], [[0, 1], [2, 3]]) == pytest.approx(expected, rel=1e-5)
 
 
-def test_from_late_start_on_the_target_is_munchausens():
-    config = DQNConfig(double=True, late_start=100, munchausen_temperature=0.5)
-    agent, state = tabular(config, [[0, 2], [1, 0]], [[0, 1], [2, 3]])
-    losses = [agent.update(state, KEY, MOVE, step)[1].metrics["loss"] for step in (99, 100)]
-    log_policy = 0.5 * math.log(math.e**2 / (1 + math.e**2))
-    soft_value = 0.5 * math.log(math.e**4 + math.e**6)
-    late = (1 + 0.9 * log_policy + 0.5 * soft_value - 2) ** 2
-    assert losses == pytest.approx([(1 + 0.5 * 2 - 2) ** 2, late], rel=1e-5)
-
-
 def test_c51_target_is_the_shifted_distribution_of_the_best_action():
     config = DQNConfig(c51=3, min_value=0, max_value=2)
     online = np.log([[[1, 1, 1], [0.2, 0.3, 0.5]], [[1, 1, 1], [1, 1, 1]]])

@@ -16,7 +16,7 @@ POLICIES = {
     "nature": ATARI["dqn"],
     "nature_rainbow": ATARI["rainbow"].replace(subtract_background=True),
     "nature_pqn": ATARI["pqn"],
-    "compact_fast": ATARI["fast"],
+    "compact_fast": ATARI["fast"].short,
     "data_efficient_c51": ATARI["dqn"].replace(network="data_efficient", c51=True),
     "impala_quantile": ATARI["dqn"].replace(network="impala", quantile=True, dueling=True),
     "mlp_on_images": ATARI["dqn"].replace(network="mlp", noisy=True),

@@ -1,8 +1,11 @@
 import jax
 import pytest
 
+from experiments import dqn_atari
 from experiments.q_learning import presets
 from experiments.q_learning.methods import make_method
+from experiments.runtime.config import forms
+from experiments.runtime.run_folder import RunFolder
 
 # The Nature CNN's layers with their biases, before the hidden one.
 CONVOLUTIONS = (8 * 8 * 4 + 1) * 32 + (4 * 4 * 32 + 1) * 64 + (3 * 3 * 64 + 1) * 64
@@ -22,7 +25,7 @@ SIZES = {
 
 @pytest.mark.parametrize("name", presets.ATARI)
 def test_each_preset_has_its_network_and_can_update_it(name):
-    settings = presets.ATARI[name]
+    settings = forms(presets.ATARI[name])[-1]
     method, step = make_method(settings), settings.env.blank_step(settings.play.num_envs)
 
     def one_update(key):
@@ -31,3 +34,14 @@ def test_each_preset_has_its_network_and_can_update_it(name):
 
     params = jax.eval_shape(one_update, jax.random.key(0)).params["params"]
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == SIZES[name]
+
+
+def test_fast_has_another_form_for_long_runs_but_an_extended_run_keeps_its_own(tmp_path):
+    def n_step(*flags):
+        request = dqn_atari.PROGRAM.understand(["--preset=fast", *flags])
+        return request.within(RunFolder(tmp_path)).settings.agent.n_step
+
+    assert [n_step(), n_step("--total_steps=999999"), n_step("--total_steps=1e6")] == [5, 5, 3]
+    assert n_step("--total_steps=1e6", "--n_step=7") == 7
+    RunFolder(tmp_path).begin(dqn_atari.PROGRAM.understand(["--preset=fast"]).recipe, {})
+    assert n_step("--total_steps=1e6") == 5

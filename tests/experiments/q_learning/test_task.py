@@ -2,10 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from agents.replay import sum_tree
 from experiments import dqn_cartpole
 from experiments.q_learning import presets
-from experiments.q_learning.methods import make_method
 from experiments.q_learning.task import QLearning
 from experiments.runtime.stopwatch import Stopwatch
 from tests.programs import summary
@@ -57,20 +55,6 @@ def test_the_accelerator_path_learns_what_the_cpu_path_does(preset, values):
     # That includes parameters, the optimiser's moments, priorities and every action taken.
     for name, value in cpu.state().items():
         np.testing.assert_allclose(fused.state()[name], value, 1e-3, 1e-5, err_msg=name)
-
-
-@pytest.mark.parametrize(("step", "rewards", "priority"), [(99, 5, 3), (100, 3, 1)])
-def test_from_late_start_on_returns_are_shorter_and_priorities_even(step, rewards, priority):
-    values = {"n_step": 5, "prioritized": 0.5, "late_start": 100, "discount": 1, "num_envs": 1}
-    settings = presets.CARTPOLE["dqn"].replace(**values, replay_capacity=8, batch_size=1)
-    method, blank = make_method(settings), settings.env.blank_step(1)
-    memory, add = method.memory.init(blank), jax.jit(method.memory.add)
-    for _ in range(6):
-        memory = add(memory, blank._replace(reward=np.ones(1), discount=np.ones(1)))
-    batch, index = jax.jit(method.sample)(memory, jax.random.key(0), 0, step)
-    assert batch.reward.tolist() == [rewards]
-    memory = jax.jit(method.reprioritize)(memory, [index], [np.array([9.0])], step)
-    assert sum_tree.get(memory.priorities, index).tolist() == [priority]
 
 
 def test_bfloat16_follows_float32_and_keeps_its_parameters_in_float32():
