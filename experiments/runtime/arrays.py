@@ -1,9 +1,12 @@
 """Trees of arrays on disk, through Orbax.
 
-Leaves are stored as NumPy arrays, which name no device, so any machine can read them.
+Leaves are stored as NumPy arrays, which name no device, so any machine can read them. Orbax
+silently drops those of every process but the first, so the others write NumPy's own archives.
 """
 
 import hashlib
+import os
+import zipfile
 from pathlib import Path
 
 import jax
@@ -13,13 +16,30 @@ import orbax.checkpoint as ocp
 from agents.types import Tree
 from experiments.runtime import hosts
 
+_ARCHIVE = "arrays.npz"
+
 
 def save(path: Path, tree: Tree) -> None:
-    with _checkpointer() as checkpointer:
-        checkpointer.save(path.absolute(), jax.device_get(tree), force=True)
+    """Outside the primary process, `tree` must be one flat dictionary."""
+    if hosts.is_primary():
+        with _checkpointer() as checkpointer:
+            checkpointer.save(path.absolute(), jax.device_get(tree), force=True)
+        return
+    path.mkdir(parents=True, exist_ok=True)
+    with (path / _ARCHIVE).open("wb") as file:
+        # np.savez_compressed takes several times as long.
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, leaf in tree.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, leaf)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def load(path: Path) -> Tree:
+    if (path / _ARCHIVE).exists():
+        with np.load(path / _ARCHIVE) as archive:
+            return dict(archive)
     with _checkpointer() as checkpointer:
         return checkpointer.restore(path.absolute())
 
@@ -56,8 +76,8 @@ def sha256(tree: Tree) -> str:
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    """One that acts alone. By default Orbax waits for all processes, and keeps the first's data."""
-    alone = ocp.options.MultiprocessingOptions(primary_host=None, active_processes={hosts.index()})
+    """One that acts alone. By default Orbax waits for all processes."""
+    alone = ocp.options.MultiprocessingOptions(hosts.index(), active_processes={hosts.index()})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 

@@ -37,6 +37,7 @@ def bucket(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=os.pathsep)
     monkeypatch.setenv("POD", str(tmp_path / "pod"))
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     return tmp_path / "buckets/lab"
 
 
