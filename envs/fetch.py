@@ -59,7 +59,7 @@ class Arms:
         self._state = self._pool.step(np.pad(np.float32(moves), ((0, 0), (0, 1))))[0]
 
     def screens(self) -> np.ndarray:
-        return self._pool.render(env_ids=self._ids)
+        return np.asarray(self._pool.render(env_ids=self._ids))
 
     def offsets(self) -> np.ndarray:
         """From each gripper to the goal of each instruction, in metres, [arms, instructions, 3]."""

@@ -15,10 +15,10 @@ _CHUNK_EPISODES = 16
 
 
 class Field(NamedTuple):
-    """`kind` is image, text, or the name of a NumPy type."""
+    """`kind` is image, text, or the name of a NumPy type. A size that varies is None."""
 
     kind: str
-    shape: tuple[int | None, ...]
+    shape: tuple[Any, ...]
 
 
 class Chunk(NamedTuple):

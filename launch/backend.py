@@ -38,7 +38,8 @@ def work_through(
     ended: Callable[[Point, int], object] = lambda *_: None,
 ) -> int:
     """Gives each point a free slot in turn. After a signal, which it returns, it starts no more."""
-    waiting, running, stopping = collections.deque(points), {}, False
+    waiting, stopping = collections.deque(points), False
+    running: dict[int, tuple[Point, list[subprocess.Popen]]] = {}
     with children.signals() as received:
         while running or (waiting and not received):
             for slot in range(slots):

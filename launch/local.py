@@ -40,7 +40,7 @@ class Local:
                 points,
                 len(places),
                 start,
-                stop=lambda processes: [process.terminate() for process in processes],
+                stop=_terminate,
                 ended=lambda point, status: sweeps.note_exit(self._root / point.name, status),
             )
 
@@ -68,6 +68,11 @@ def start_logged(words: list[str], folder: Path, **options: Any) -> subprocess.P
     with (folder / sweeps.LOG).open("a") as log:
         print(f"$ {shlex.join(words)}", file=log, flush=True)
         return subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
+
+
+def _terminate(processes: list[subprocess.Popen]) -> None:
+    for process in processes:
+        process.terminate()
 
 
 def claim(root: Path) -> filelock.AcquireReturnProxy:

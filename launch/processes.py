@@ -52,8 +52,8 @@ def main(argv: Sequence[str]) -> None:
 def _run(commands: list[list[str]]) -> int:
     with children.signals() as received, tempfile.TemporaryFile("w+") as said:
         # What all have to say, the first says. The others are heard only if it could not know.
-        quiet = {"stdout": said, "stderr": said}
-        processes = [subprocess.Popen(c, **(quiet if i else {})) for i, c in enumerate(commands)]
+        processes = [subprocess.Popen(commands[0])]
+        processes += [subprocess.Popen(each, stdout=said, stderr=said) for each in commands[1:]]
         try:
             failed = _watch(processes, received)
         finally:

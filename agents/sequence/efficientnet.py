@@ -16,7 +16,8 @@ from agents.images import normalize_map
 from agents.sequence.config import SequenceConfig
 from agents.sequence.weights import Dense, deviation
 
-IMAGENET_MEAN, IMAGENET_DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 class Stage(NamedTuple):
@@ -92,8 +93,8 @@ class EfficientNet(nn.Module):
             "batch_stats",
             "normalization",
             lambda: {
-                "mean": jnp.resize(IMAGENET_MEAN, channels),
-                "variance": jnp.resize(IMAGENET_DEVIATION**2, channels),
+                "mean": jnp.resize(IMAGENET_MEAN, (channels,)),
+                "variance": jnp.resize(IMAGENET_DEVIATION**2, (channels,)),
                 "count": jnp.zeros(()),  # Keras stores it, and the published size includes it.
             },
         ).value

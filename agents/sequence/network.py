@@ -99,7 +99,7 @@ class _Projection(nn.Module):
 
 def _waves(rows: int, columns: int) -> np.ndarray:
     """Each place as slow cosines of its row and of its column, [1, rows, columns, 8]."""
-    places = np.stack(np.mgrid[:rows, :columns], axis=-1) / np.array([rows, columns])
+    places = np.moveaxis(np.mgrid[:rows, :columns], 0, -1) / np.array([rows, columns])
     return np.float32(np.cos(np.pi * places[..., None] * np.arange(1, 5))).reshape(1, rows, -1, 8)
 
 

@@ -11,6 +11,7 @@ from agents.types import Agent, Decision, Tree
 from experiments.q_learning.backend import Backend
 from experiments.q_learning.experience import Experience
 from experiments.runtime import hosts
+from experiments.runtime.spread import one_copy
 from experiments.runtime.stopwatch import Stopwatch
 
 # The most updates in one fused call. Their batches are all in memory at once.
@@ -45,7 +46,7 @@ class Learner:
 
         self.state, keys = jax.jit(init, out_shardings=self._spread.sharding())(seed)
         self._act_key, sample_key, self._update_key = keys
-        sample_key = jax.random.wrap_key_data(np.asarray(jax.random.key_data(sample_key)))
+        sample_key = jax.random.wrap_key_data(one_copy(jax.random.key_data(sample_key)))
         if not hosts.is_primary():
             sample_key = jax.random.fold_in(sample_key, hosts.index())
         self._sample_key = jax.device_put(sample_key, self._backend.device)

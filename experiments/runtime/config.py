@@ -4,7 +4,7 @@ import dataclasses
 import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -105,7 +105,7 @@ class ByLength(Generic[S]):
     long_from: int
 
 
-Preset = S | Variants[S] | ByLength[S]
+Preset: TypeAlias = S | Variants[S] | ByLength[S]
 Presets = Mapping[str, Preset[S]]
 
 

@@ -70,8 +70,9 @@ class Loop:
     def run(self) -> None:
         """Trains to the end, or until a signal comes, and saves."""
         with self._stop, ExitStack() as opened:
-            for each in filter(None, (self._metrics, self._display, self._trace)):
-                opened.callback(each.close)
+            for each in (self._metrics, self._display, self._trace):
+                if each:
+                    opened.callback(each.close)
             with suppress(Interrupted):
                 self._report()
                 while not (self._finished or self._stop.signal):

@@ -84,7 +84,8 @@ class CloneSource:
         """Each step is labelled with the teacher's choice, also where a random one is played."""
         pool = Pool(self._env, training_seeds(self._seed, games, chunk))
         dice, step = np.random.default_rng([self._seed, chunk]), pool.reset()
-        seen, chosen, lengths, playing = [], [], np.zeros(games, int), np.ones(games, bool)
+        seen: list[np.ndarray] = []
+        chosen, lengths, playing = [], np.zeros(games, int), np.ones(games, bool)
         while playing.any() and len(seen) < self._config.demonstration_steps:
             seen.append(step.observation)
             chosen.append(np.asarray(teacher(step.observation)))

@@ -33,7 +33,7 @@ def make_model(policy: Policy, format: str) -> AgentsPolicy:
     dice = np.random.default_rng(0)
     tokens = jax.eval_shape(lambda: agent.initial_history(policy.params, _EXAMPLES)).tokens
     examples = {
-        "0/step_type": np.int32([_MID] * (_EXAMPLES - 1) + [_FIRST]),
+        "0/step_type": np.array([_MID] * (_EXAMPLES - 1) + [_FIRST], np.int32),
         "0/reward": np.zeros(_EXAMPLES, np.float32),
         "0/discount": np.ones(_EXAMPLES, np.float32),
         "1/context_image_tokens": dice.standard_normal(tokens.shape, np.float32),

@@ -13,7 +13,7 @@ from experiments.runtime.config import FORMAT_VERSION
 from experiments.runtime.run_folder import write_atomically
 
 _FILE = "interface.json"
-_KINDS = {
+_KINDS: dict[str, Any] = {
     kind.__name__: kind for kind in (specs.Array, specs.Bounded, specs.Discrete, specs.OneHot)
 }
 

@@ -1,5 +1,6 @@
 """Keras's EfficientNet-B3 as the first weights of the encoder."""
 
+import os
 from typing import Any
 
 import jax
@@ -15,13 +16,13 @@ _NAMES = {"scale": "gamma", "mean": "moving_mean", "var": "moving_variance"}
 
 def read(weights: str) -> Any:
     """The Keras model with the weights in a file, or with "imagenet", which Keras downloads."""
-    if weights != "imagenet" and not (weights := run_folder.local(weights)).is_file():
+    if weights != "imagenet" and not os.path.isfile(weights := str(run_folder.local(weights))):
         raise InputError(f"--keras_weights={weights} is no file. Give one, or imagenet.")
     extras.require("tensorflow")
     import keras
 
     try:
-        return keras.applications.EfficientNetB3(include_top=False, weights=str(weights))
+        return keras.applications.EfficientNetB3(include_top=False, weights=weights)
     except Exception as error:  # A failed download is a bare Exception.
         raise InputError(
             f"--keras_weights={weights} gave no weights of EfficientNetB3(include_top=False): "

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def record(
 
 
 def _write(path: Path, episodes: list[Steps]) -> None:
-    columns = {
+    columns: dict[str, Any] = {
         f"{part}/{name}": np.concatenate([getattr(each, part)[name] for each in episodes])
         for part in ("observation", "action")
         for name in getattr(episodes[0], part)
