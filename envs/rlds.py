@@ -65,7 +65,7 @@ class Dataset:
                 f"{self.folder} is no RLDS data set: its dataset_info.json and features.json must "
                 f"describe episodes of steps. {type(error).__name__}: {error}"
             ) from error
-        self.fields = {key: self._describe(feature) for key, feature in self._features.items()}
+        self.fields = {key: self._describe(key, each) for key, each in self._features.items()}
         self.splits = list(self._info.splits)
         self._parsers: dict[tuple[str, ...], Any] = {}
 
@@ -79,7 +79,10 @@ class Dataset:
                 f"{', '.join(self.splits)}; a part is written as train[:90%]."
             ) from error
         for missing in (each.filename for each in files if not os.path.isfile(each.filename)):
-            raise InputError(f"{missing} is missing. Download it, or read a part, as train[:100].")
+            raise InputError(
+                f"{missing} is missing. Download it, or read only a part, as "
+                "--train_split='train[:100]' --held_out_split=none."
+            )
         return [
             Chunk(each.filename, start, min(start + _CHUNK_EPISODES, each.skip + each.take))
             for each in files
@@ -93,7 +96,7 @@ class Dataset:
         records = tf.data.TFRecordDataset(chunk.file).skip(chunk.start)
         try:
             for record in records.take(chunk.stop - chunk.start):
-                episodes.append({key: x.numpy() for key, x in parse(record)["steps"].items()})
+                episodes.append({k: self._value(k, x) for k, x in parse(record)["steps"].items()})
         except tf.errors.OpError as error:
             raise self._damaged(chunk, error.message.split("}} ")[-1].splitlines()[0]) from error
         if len(episodes) < chunk.stop - chunk.start:
@@ -115,8 +118,16 @@ class Dataset:
         else:
             yield key, feature
 
-    def _describe(self, feature: Any) -> Field:
+    def _value(self, key: str, tensor: Any) -> np.ndarray:
+        values = tensor.numpy()
+        if self.fields[key].kind == "text" and values.dtype.kind in "iu":
+            return np.array([bytes(row[row > 0].astype(np.uint8)) for row in values], object)
+        return values
+
+    def _describe(self, key: str, feature: Any) -> Field:
         dtype = np.dtype(feature.np_dtype)
+        if key.endswith("instruction") and dtype.kind in "iu" and len(feature.shape) == 1:
+            return Field("text", ())  # UTF-8 that is padded with zeros.
         if dtype == np.uint8 and len(feature.shape) == 3:
             return Field("image", tuple(feature.shape))
         return Field("text" if dtype.kind in "OSU" else dtype.name, tuple(feature.shape))

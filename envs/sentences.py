@@ -27,7 +27,9 @@ class SentenceEncoder:
         import onnxruntime
         import tokenizers
 
-        self.name, paths = name, _locate(name.strip())
+        folder = os.path.abspath(os.path.expanduser(name.strip()))
+        self.name = folder if os.path.isdir(folder) else name.strip()
+        paths = _locate(self.name)
         self.sha256 = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -59,7 +61,7 @@ class SentenceEncoder:
 def _locate(name: str) -> list[Path]:
     import huggingface_hub
 
-    folder = Path(os.path.expanduser(name))
+    folder = Path(name)
     layout = f"A sentence encoder has the files {' and '.join(_FILES)}."
     if folder.is_dir():
         if missing := [file for file in _FILES if not (folder / file).is_file()]:

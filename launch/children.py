@@ -19,9 +19,13 @@ def places(count: int, gpus: str, flag: str) -> list[list[str]]:
     That is a block of the cores and a block of `gpus`. With more processes than cores, they share.
     """
     prefixes: list[list[str]] = [[] for _ in range(count)]
-    if shutil.which("setpriv"):
-        # If the launcher is killed, its children are told to save and stop.
-        prefixes = [["setpriv", "--pdeathsig", "TERM"] for _ in range(count)]
+    # If the launcher is killed, its children are told to save and stop. RHEL 8 lacks the option.
+    orphans = ["setpriv", "--pdeathsig", "TERM"]
+    if (
+        shutil.which("setpriv")
+        and not subprocess.run([*orphans, "true"], capture_output=True).returncode
+    ):
+        prefixes = [list(orphans) for _ in range(count)]
     if count > 1 and shutil.which("taskset"):
         cores = _cores()
         for prefix, own in zip(prefixes, _blocks(cores, count), strict=True):
@@ -29,8 +33,7 @@ def places(count: int, gpus: str, flag: str) -> list[list[str]]:
     if cards := find_gpus(gpus):
         if count > len(cards):
             raise InputError(
-                f"--{flag}={count} is more than the {len(cards)} GPUs. Lower it, name a GPU twice "
-                "in --gpus to share it, or give --gpus=none."
+                f"--{flag}={count} is more than the {len(cards)} GPUs. Lower it, or change --gpus."
             )
         shared = ["XLA_PYTHON_CLIENT_PREALLOCATE=false"] * (len(set(cards)) < len(cards))
         for prefix, own in zip(prefixes, _blocks(cards, count), strict=True):

@@ -13,8 +13,8 @@ from experiments.runtime.config import flag_name, load_yaml
 
 MOST_POINTS = 10_000
 
-# A comma that is neither escaped nor within brackets.
-_VALUE = re.compile(r"(?:\\,|\[(?:[^][]|\[[^][]*\])*\]|\([^()]*\)|[^,])+")
+# Text up to a comma that is neither escaped nor within brackets.
+_VALUE = re.compile(r"((?:\\,|\[(?:[^][]|\[[^][]*\])*\]|\([^()]*\)|[^,])*+)(?:,|$)")
 _RANGE = re.compile(r"(\d{1,10})\.\.(\d{1,10})")
 
 Axes = dict[str, list[str]]
@@ -30,6 +30,8 @@ def parse(texts: Sequence[str]) -> Axes:
     """
     >>> parse(["seed=0..2", "--w=(1,0), (0,1)"])
     {'seed': ['0', '1', '2'], 'w': ['(1,0)', '(0,1)']}
+    >>> parse(["init_from=,a,"])
+    {'init_from': ['', 'a']}
     """
     pairs = [text.partition("=") for text in texts]
     for text, equals, _ in pairs:
@@ -68,8 +70,8 @@ def _axes(pairs: list[tuple[str, Any]]) -> Axes:
         if isinstance(given, list):
             texts = [_text(name, value) for value in given]
         else:
-            found = _VALUE.findall(_text(name, given))
-            texts = [text.strip().replace("\\,", ",") for text in found if text.strip()]
+            found = _VALUE.findall(_text(name, given).strip())[:-1]
+            texts = [text.strip().replace("\\,", ",") for text in found]
         axes[name] = [value for text in texts for value in _expand(name, text)]
         if not axes[name]:
             raise InputError(f"The grid has no values for {name}. Give some, as {name}=A,B.")

@@ -18,7 +18,9 @@ from launch import backend, children, plan
 class Local:
     def __init__(self, root: Path, parallel: int, gpus: str) -> None:
         self._root, self._gpus = root, gpus
-        self._parallel = parallel or max(1, len(children.find_gpus(gpus)))
+        cards = len(children.find_gpus(gpus))
+        self._parallel = parallel or max(1, cards)
+        self.devices = cards // self._parallel
 
     def describe(self, sweep: Sweep) -> Iterator[str]:
         points, places = self._schedule(sweep)
@@ -50,9 +52,8 @@ class Local:
     def _schedule(self, sweep: Sweep) -> tuple[list[Point], list[list[str]]]:
         plan.check_folders(sweep, self._root)
         points = backend.to_do(sweep, survey(sweep, self._root))
-        # The shares do not depend on what is left, since rounding depends on the number of cores.
-        slots = min(self._parallel, len(sweep.points))
-        return points, children.places(slots, self._gpus, "parallel")
+        # The shares do not depend on the points, since rounding depends on the number of cores.
+        return points, children.places(self._parallel, self._gpus, "parallel")
 
 
 def survey(sweep: Sweep, root: Path) -> dict[str, Status]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from agents.settings import InputError, suggest
 from experiments.runtime.config import flag_name
-from experiments.runtime.run_folder import RunFolder
+from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.sweeps import Point, Sweep
 from launch import grid
 
@@ -26,7 +26,7 @@ def named(fixed: Sequence[str]) -> set[str]:
     return names | {word[4:] for word in fixed if word.startswith("--no") and "=" not in word}
 
 
-def make(experiment: str, axes: grid.Axes, fixed: Sequence[str]) -> Sweep:
+def make(experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 0) -> Sweep:
     """Each point's flags are spelled out, so that no later edit of a --config file changes it."""
     for name in sorted(named(fixed) & axes.keys()):
         raise InputError(f"--{name} is both in the grid and among the fixed flags. Leave out one.")
@@ -37,31 +37,40 @@ def make(experiment: str, axes: grid.Axes, fixed: Sequence[str]) -> Sweep:
     program, points = _program(experiment), {}
     for values in grid.combinations(axes):
         try:
-            recipe, invocation, given, _ = program.understand([*fixed, *_flags(values)])
+            request = program.understand([*fixed, *_flags(values)])
+            if devices:
+                request.devices_each(devices)
         except InputError as error:
             raise InputError(f"At {' '.join(_flags(values)) or 'the start'}: {error}") from error
+        recipe, invocation, given, _ = request
         chosen = {recipe.settings.preset_flag: recipe.preset}
         chosen |= {name: value for name, value in recipe.settings.flat().items() if name in given}
         chosen |= {
             k: v for k in ("profile", "trace", "num_devices") if (v := getattr(invocation, k))
         }
-        name = _folder_name({axis: chosen.get(axis, text) for axis, text in values.items()})
+        name = _folder_name({axis: chosen.get(axis, text) for axis, text in sorted(values.items())})
         points[name] = Point(name, _flags(chosen), recipe.settings.schedule().total_steps)
     return Sweep(experiment, list(points.values()))
 
 
 def check_folders(sweep: Sweep, root: Path) -> None:
-    """Refuses a sweep that would meet another run in one of its folders."""
+    """Refuses a sweep that would meet another run in one of its folders, or lack an input."""
     if (root / "config.yaml").exists():
         raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
     program = _program(sweep.experiment)
     for point in sweep.points:
-        if (root / point.name).exists():
-            try:
-                program.understand(point.flags).within(RunFolder(root / point.name))
-            except InputError as error:
-                cause = str(error).splitlines()[0]
-                raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
+        request, folder = program.understand(point.flags), RunFolder(root / point.name)
+        if not saved_steps(folder.path):
+            request.recipe.settings.check_paths()
+        try:
+            folder.stored_values()
+        except InputError:
+            continue  # It is new, or damaged. That is for its own run to find.
+        try:
+            request.within(folder)
+        except InputError as error:
+            cause = str(error).splitlines()[0].removesuffix(" Choose another --workdir.")
+            raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
 
 
 def _program(experiment: str) -> Any:

@@ -23,6 +23,9 @@ _ARRAY = 1000
 # A job is requeued at its time limit so many times.
 _TIMEOUTS = 100
 _POLL_SECONDS = 10
+_OWN_OPTIONS = ("--time", "--job-name", "--array", "--signal", "--output", "--ntasks", "--nodes")
+# A job is warned so long before its time limit.
+_WARNING_SECONDS = 90
 _JOB_FILE = "slurm_job.txt"
 
 
@@ -53,11 +56,13 @@ class SlurmConfig(Config):
             raise InputError(f"--slurm_flags cannot be read: {error}.") from error
         for word in words:
             name, equals, value = word.partition("=")
-            if not name.startswith("--") or name == "--time":
+            if not name.startswith("--") or name in _OWN_OPTIONS:
                 raise InputError(
-                    f"--slurm_flags cannot have {word}. Write each option as --name=value, and "
-                    "give the time as --slurm_minutes."
+                    f"--slurm_flags cannot have {word}. Write each option as --name=value. The "
+                    f"launcher sets {', '.join(_OWN_OPTIONS)}; see --slurm_minutes."
                 )
+            if name.startswith("--mem-per-"):
+                own["mem"] = ""
             own[name[2:]] = value if equals else True
         return {name: value for name, value in own.items() if value}
 
@@ -67,11 +72,14 @@ class Slurm:
         if "%" in str(root.absolute()):
             raise InputError(f"Slurm reads the % in {root} as a pattern. Choose another --workdir.")
         self._root, self._config, self._parallel = root, config, parallel or _ARRAY
+        self.devices = config.slurm_gpus
         self._name = f"qdeck-{hashlib.sha256(bytes(root.resolve())).hexdigest()[:8]}"
 
     def describe(self, sweep: Sweep) -> Iterator[str]:
         points, config = self._to_do(sweep), self._config
-        options = {"job-name": self._name, "time": config.slurm_minutes} | config.parameters()
+        array = f"0-{min(len(points), _ARRAY) - 1}%{min(len(points), self._parallel)}"
+        options = {"job-name": self._name, "array": array, "time": config.slurm_minutes}
+        options |= {"signal": f"USR2@{_WARNING_SECONDS}", **config.parameters()}
         words = (f"--{name}" + f"={value}" * (value is not True) for name, value in options.items())
         yield f"# A job array with a task for each line, and the options {shlex.join(words)}"
         yield from (shlex.join(local.command(sweep, point, self._root)) for point in points)
@@ -119,8 +127,9 @@ class Slurm:
             time=self._config.slurm_minutes,
             array_parallelism=self._parallel,
             stderr_to_stdout=True,
+            signal_delay_s=_WARNING_SECONDS,
             wckey=None,
-            srun_args=[f"--cpus-per-task={self._config.slurm_cpus}"],
+            srun_args=[f"--cpus-per-task={self._config.parameters()['cpus-per-task']}"],
             additional_parameters=self._config.parameters(),
         )
         tasks = [Task(local.command(sweep, p, self._root), self._root / p.name) for p in points]

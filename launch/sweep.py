@@ -34,7 +34,10 @@ class _Options(Config):
     dry_run: bool = setting(False, "Check every point, print the commands, and run none.")
     status: bool = setting(False, "Print the status of each point in --workdir, and run none.")
     parallel: int = setting(
-        0, "Points at a time. 0 is one for each GPU or else one; on Slurm, all.", at_least=0
+        0,
+        "Points at a time. 0 is one for each GPU or else one; on Slurm, all.",
+        at_least=0,
+        at_most=10_000,
     )
     gpus: str = setting("", "Local GPUs to divide between them, as 0,1, or none. By default all.")
 
@@ -47,6 +50,7 @@ def main(argv: Sequence[str]) -> None:
     except InputError as error:
         raise InputError(f"{error}\nThe experiment's own flags go after --.") from error
     axes = grid.parse(given.pop("grid", []))
+    typed = set(given)
     if given.get("config"):
         names = [name for section in sections for name in vars(section) if name != "config"]
         file = grid.read(run_folder.local(given["config"]), names)
@@ -57,12 +61,13 @@ def main(argv: Sequence[str]) -> None:
     options = _Options(**flags.take(given, _Options()))
     if not options.workdir or not (options.experiment or options.status):
         raise InputError("Say what to run, and where: --experiment=dqn_atari --workdir=runs/sweep.")
+    _refuse_foreign(typed, options.backend)
     backend = _backend(options, given)
     if options.status:
         _show(backend.survey())
         return
 
-    sweep = plan.make(options.experiment, axes, fixed)
+    sweep = plan.make(options.experiment, axes, fixed, backend.devices)
     if options.dry_run:
         for line in backend.describe(sweep):
             print(line)
@@ -77,6 +82,18 @@ def main(argv: Sequence[str]) -> None:
         sys.exit("Not every point has finished. Each has a log.txt; the same command tries again.")
 
 
+def _refuse_foreign(typed: set[str], backend: str) -> None:
+    """A file may hold the options of several backends, but one that was typed is meant."""
+    own = {
+        "local": {"parallel", "gpus"},
+        "slurm": {"parallel", *vars(SlurmConfig())},
+        "tpu": set(vars(TpuConfig())),
+    }
+    for name in sorted(typed & set().union(*own.values()) - own[backend]):
+        others = " or ".join(other for other in own if name in own[other])
+        raise InputError(f"--{name} is not for --backend={backend}, but for --backend={others}.")
+
+
 def _backend(options: _Options, given: dict[str, Any]) -> Backend:
     slurm = SlurmConfig(**flags.take(given, SlurmConfig()))
     if options.backend == "tpu":
@@ -85,10 +102,6 @@ def _backend(options: _Options, given: dict[str, Any]) -> Backend:
     # A sweep's queued jobs can be seen only through Slurm.
     if options.backend == "slurm" or (options.status and (root / "slurm").exists()):
         return Slurm(root, options.parallel, slurm)
-    for name in [*given, *(k for k, v in vars(slurm).items() if v != getattr(SlurmConfig, k))]:
-        # A file may hold the options of several backends.
-        if not options.config:
-            raise InputError(f"--{name} is not for --backend=local. Give its backend too.")
     return Local(root, options.parallel, options.gpus)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from agents.settings import Config, InputError, setting
 from experiments.runtime import sweeps
 from experiments.runtime.sweeps import Point, Status, Sweep
-from launch import backend
+from launch import backend, local
 
 _CHECKOUT = Path(__file__).parent.parent
 _SHIPPED = ("agents", "envs", "experiments", "launch")
@@ -47,6 +47,8 @@ class TpuConfig(Config):
 
 
 class Tpu:
+    devices = 0
+
     def __init__(self, workdir: str, config: TpuConfig) -> None:
         if not config.tpu_name:
             raise InputError("--backend=tpu needs --tpu_name=NAME.")
@@ -72,6 +74,10 @@ class Tpu:
             yield shlex.join(self._launch(sweep, point, "WORKER", "COUNT", "ADDRESS"))
 
     def run(self, sweep: Sweep) -> int:
+        with local.claim(Path(tempfile.gettempdir(), f"{self._archive}-{self._config.tpu_name}")):
+            return self._run(sweep)
+
+    def _run(self, sweep: Sweep) -> int:
         addresses, said = self._addresses(), {}
         with tempfile.TemporaryDirectory() as scratch:
             for step, command in self._preparation(_pack(sweep, scratch, self._archive)).items():
@@ -138,10 +144,12 @@ class Tpu:
         elif count != 1:
             environment = f"{_ALONE} "
         log = shlex.quote(f"{folder}/{log}")
+        # When a connection drops, gcloud gives its command again. That must wait for the first.
+        program = f"{environment}flock . {_PYTHON}"
         return self._ssh(
             worker,
             f"cd ~/{self._home} && mkdir -p {shlex.quote(folder)} && "
-            f"{{ {environment}{_PYTHON} {shlex.join(words)} >> {log} 2>&1; status=$?; "
+            f"{{ {program} {shlex.join(words)} >> {log} 2>&1; status=$?; "
             f'echo "{sweeps.EXIT_LINE.format("$status")}" >> {log}; exit $status; }}',
         )
 
@@ -157,8 +165,8 @@ class Tpu:
         return self._gcloud("describe", self._config.tpu_name, "--format=json")
 
     def _ssh(self, worker: int | str, command: str) -> list[str]:
-        name = self._config.tpu_name
-        return self._gcloud("ssh", name, f"--worker={worker}", f"--command={command}")
+        flags = f"--worker={worker}", "--ssh-flag=-oServerAliveInterval=30", f"--command={command}"
+        return self._gcloud("ssh", self._config.tpu_name, *flags)
 
     def _gcloud(self, *words: str) -> list[str]:
         where = {"zone": self._config.tpu_zone, "project": self._config.tpu_project}

@@ -71,6 +71,7 @@ class AtariKeyboardConfig(KeyboardConfig):
 class AtariStudy(Settings):
     preset_flag: ClassVar[str] = "study"
     named_by: ClassVar[tuple[str, ...]] = ("env",)
+    divided: ClassVar[tuple[str, ...]] = QSettings.divided
 
     run: RunConfig = dataclasses.field(default_factory=RunConfig)
     env: AtariConfig = dataclasses.field(default_factory=AtariCumulantsConfig)

@@ -24,6 +24,7 @@ class PlayConfig(Config):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QSettings(Settings):
     may_change: ClassVar[tuple[str, ...]] = (*Settings.may_change, "replay_on")
+    divided: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
 
     run: RunConfig
     env: PoolConfig

@@ -27,7 +27,6 @@ class QLearning:
         """`method` feeds another agent than the one that `settings` describe."""
         backend, envs = Backend(settings.backend), settings.play.num_envs
         self._settings, self._stopwatch = settings, stopwatch
-        backend.spread.check_divides(num_envs=envs, batch_size=settings.agent.batch_size)
         self._blank = settings.env.blank_step(envs // hosts.count())
         self._method = method or make_method(settings, **backend.network_options)
         self._learner = Learner(self._method.agent, backend, stopwatch)

@@ -65,16 +65,19 @@ def collect(paths: Sequence[str]) -> list[Result]:
 
 
 def _find(path: Path) -> Iterator[Path]:
-    for top, below, files in os.walk(path):
-        below[:] = sorted(name for name in below if not name.startswith("."))
-        if {"config.yaml", "metrics.jsonl", "summary.json"} & set(files):
-            below.clear()
-            yield Path(top)
-        elif sweeps.FILE in files:
+    seen = set()
+    for top, below, files in os.walk(path, followlinks=True):
+        seen.add(os.path.realpath(top))
+        new = (name for name in below if os.path.realpath(Path(top, name)) not in seen)
+        below[:] = sorted(name for name in new if not name.startswith("."))
+        if sweeps.FILE in files:
             try:
                 yield from (Path(top, point.name) for point in sweeps.read(Path(top)).points)
             except InputError:
                 yield Path(top)
+        elif {"metrics.jsonl", "summary.json", ".lock"} & set(files):
+            below.clear()
+            yield Path(top)
 
 
 def _read(path: Path) -> Result:
@@ -87,7 +90,7 @@ def _read(path: Path) -> Result:
         return _read_run(name, run_folder.RunFolder(path))
     except entry.EXPECTED as error:
         return Result(name, "damaged", entry.explain(error))
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         return Result(name, "damaged", f"Its metrics or its summary are malformed: {error!r}.")
 
 
@@ -101,6 +104,8 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
     game = str(protocol.pop("env", None) or values.get("task", recipe.preset))
     changes = {k: v for k, v in values.items() if v != usual[k] and k not in _INCIDENTAL}
     changes |= {"task": values["task"]} if "task" in values else {}
+    # Each process samples from a replay of its own, so their number is part of the method.
+    changes |= {"processes": count} if (count := summary.get("processes", 1)) > 1 else {}
     result = Result(name, "finished", "", recipe.experiment, recipe.preset, game, values["seed"])
     result.changes, result.protocol, result.lines = changes, protocol, lines
     if "imported" in summary:

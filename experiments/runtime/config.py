@@ -2,7 +2,8 @@
 
 import dataclasses
 import io
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
@@ -43,6 +44,8 @@ class Settings:
     may_change: ClassVar[tuple[str, ...]] = ("total_steps", "checkpoint_every", "keep_checkpoints")
     # What a default folder's name spells out.
     named_by: ClassVar[tuple[str, ...]] = ()
+    # What the devices must share evenly.
+    divided: ClassVar[tuple[str, ...]] = ()
     # What the experiment calls its presets.
     preset_flag: ClassVar[str] = "preset"
 
@@ -55,6 +58,12 @@ class Settings:
 
     def check(self) -> None:
         """Raises `InputError` if sections do not fit each other."""
+
+    def check_paths(self) -> None:
+        """Raises `InputError` if a folder that a new run needs is not on this machine."""
+        source = self.flat().get("init_from")
+        if source and not os.path.isfile(os.path.expanduser(f"{source}/config.yaml")):
+            raise InputError(f"--init_from={source} is no run folder: it has no config.yaml.")
 
     def inputs(self) -> dict[str, str]:
         """A digest of what each setting that is a path holds. A run goes on only with the same."""
@@ -125,11 +134,13 @@ def form_for(preset: Preset[S], values: Mapping[str, Any]) -> S:
     return forms(preset)[0]
 
 
-def set_by_length(preset: Preset[S]) -> set[str]:
-    """The settings that depend on the length that a run begins with."""
+def by_length(preset: Preset[S], given: Container[str] = ()) -> list[dict[str, Any]]:
+    """What the short form and the long one set differently, besides what is `given`."""
     if not isinstance(preset, ByLength):
-        return set()
-    return {name for name, _ in preset.short.flat().items() ^ preset.long.flat().items()}
+        return []
+    both = [form.flat() for form in forms(preset)]
+    names = [name for name in both[0] if both[0][name] != both[1][name] and name not in given]
+    return [{name: values[name] for name in names} for values in both]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,6 @@ import jax
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from agents.settings import InputError
-
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -18,11 +16,9 @@ _each: int | None = None
 
 
 def use(count: int) -> None:
-    """Limits each process to its first `count` devices; 0 for no limit."""
+    """Limits each process to its first `count` devices."""
     global _each
-    if count > (found := jax.local_device_count()):
-        raise InputError(f"--num_devices={count} is more than the {found} that JAX finds here.")
-    _each = count or None
+    _each = count
 
 
 def here() -> list[jax.Device]:

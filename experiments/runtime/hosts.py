@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import signal
 import sys
 import uuid
 from collections.abc import Callable, Iterator
@@ -66,7 +67,9 @@ def joined(config: ClusterConfig) -> Iterator[None]:
         if is_primary():
             raise
         sys.exit(1)
-    except (Exception, KeyboardInterrupt) as error:
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)
+    except Exception as error:
         if isinstance(error, EXPECTED):
             print(f"Error in process {index()}: {explain(error)}", file=sys.stderr)
         elif "gloo" in str(error).lower():
@@ -172,6 +175,9 @@ def check_shared(folder: Path) -> None:
 def _connect(config: ClusterConfig) -> None:
     # That service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
+    # By default a CPU waits 30 minutes for the others, and an evaluation may take longer.
+    patience = f"--xla_cpu_collective_timeout_seconds={7 * 24 * 3600}"
+    os.environ["XLA_FLAGS"] = f"{patience} {os.environ.get('XLA_FLAGS', '')}"
     place: dict[str, Any] = {}
     if config.coordinator:
         local = config.coordinator.startswith(("127.", "localhost:"))

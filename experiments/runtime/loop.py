@@ -16,6 +16,7 @@ from experiments.runtime import arrays, devices, figures, hosts
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
+from experiments.runtime.entry import EXPECTED
 from experiments.runtime.metrics import Metrics, read_metrics
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.signals import Interrupted, StopRequest
@@ -183,7 +184,12 @@ class Loop:
             return None
 
         progress = self._progress
-        if (scores := hosts.once(unless_stopped)) is None:
+        try:
+            scores = hosts.once(unless_stopped)
+        except EXPECTED:
+            self._save()
+            raise
+        if scores is None:
             self._stop.agree()
             raise Interrupted
         progress.evaluated, progress.evaluation = self._task.step, scores

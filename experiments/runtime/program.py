@@ -4,7 +4,10 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import jax
 
 from agents.settings import Config, InputError, choose, setting
 from experiments.runtime import config, devices, flags, hosts, run_folder
@@ -31,19 +34,40 @@ class Request(NamedTuple):
 
     Attributes:
         given: The settings that it or its --config chose.
-        by_length: Those that its length chose. A run that is extended keeps its own.
+        by_length: What a short and a long run would set besides. An extended run keeps its own.
     """
 
     recipe: config.Recipe
     invocation: Invocation
     given: set[str]
-    by_length: set[str]
+    by_length: list[dict[str, Any]]
 
     def within(self, folder: run_folder.RunFolder) -> config.Recipe:
         """The recipe that would run in `folder`. It is refused if that holds another run."""
         recipe = folder.as_begun(self.recipe, self.by_length)
         folder.check(recipe)
         return recipe
+
+    def devices_each(self, found: int, processes: int = 1) -> int:
+        """How many of its `found` devices each process uses.
+
+        A count that was typed must divide over all of them. A preset's own takes as many as it can.
+        """
+        settings, wanted = self.recipe.settings, self.invocation.num_devices
+        if wanted > found:
+            raise InputError(f"--num_devices={wanted} is more than the {found} that there are.")
+        counts, each = {name: settings.flat()[name] for name in settings.divided}, wanted or found
+        most = max(n for n in range(1, each + 1) if not any(c % n for c in counts.values()))
+        for name, count in counts.items():
+            if (left := -count % (each * processes)) and (
+                name in self.given or wanted or processes > 1
+            ):
+                fewer = "processes." if processes > 1 else f"with --num_devices={most}."
+                raise InputError(
+                    f"--{name}={count} does not divide over {each * processes} devices. Make it a "
+                    f"multiple, as --{name}={count + left}, or use fewer {fewer}"
+                )
+        return most
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +83,7 @@ class Training:
         request = self.understand(argv)
         with hosts.joined(request.invocation):
             with hosts.together():
-                devices.use(request.invocation.num_devices)
+                devices.use(request.devices_each(jax.local_device_count(), hosts.count()))
             if not hosts.is_primary():
                 logging.getLogger("experiments").setLevel(logging.ERROR)
             if request.invocation.show_config:
@@ -88,17 +112,27 @@ class Training:
         if invocation.config:
             given = _with_file(invocation.config, given, flag)
         recipe = config.resolve(self.experiment, presets, given)
-        by_length = config.set_by_length(presets[recipe.preset]) - given.keys()
+        by_length = config.by_length(presets[recipe.preset], given)
         return Request(recipe, invocation, set(given), by_length)
+
+    def default_path(self, request: Request) -> Path:
+        """It does not depend on the run's length, so that a larger one extends the run."""
+        recipe, preset = request.recipe, self.presets[request.recipe.preset]
+        usual = config.form_for(preset, recipe.flat())
+        if both := config.by_length(preset):
+            # A run's own config.yaml gives them all.
+            own = {name: usual.flat()[name] for name in both[0]}
+            is_usual = not request.by_length[0] and own.items() <= recipe.flat().items()
+            short = both[0] if is_usual else request.by_length[0]
+            recipe = dataclasses.replace(recipe, settings=recipe.settings.replace(**short))
+            usual = config.forms(preset)[0]
+        return run_folder.default_path(recipe, usual)
 
     def _train(self, request: Request) -> None:
         recipe, invocation, *_ = request
-        usual = config.form_for(self.presets[recipe.preset], recipe.flat())
         hosts.check_same(recipe.flat())
         with hosts.together():
-            folder = run_folder.RunFolder(
-                invocation.workdir or run_folder.default_path(recipe, usual)
-            )
+            folder = run_folder.RunFolder(invocation.workdir or self.default_path(request))
             recipe = request.within(folder)
         if hosts.once(folder.finished_steps) >= recipe.settings.schedule().total_steps:
             hint = " A larger --total_steps extends it." * ("total_steps" in recipe.flat())

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,13 +79,13 @@ class RunFolder:
         settings = settings.replace(**values)
         return config.Recipe(experiment, preset, settings)
 
-    def as_begun(self, recipe: config.Recipe, names: Set[str]) -> config.Recipe:
-        """`recipe` with the values that the run here, if it is of that preset, has for `names`."""
-        values = config.read_yaml(self._config) if names and self._config.is_file() else {}
-        if (values.get("experiment"), values.get("preset")) != (recipe.experiment, recipe.preset):
-            return recipe
-        kept = {name: values[name] for name in names & values.keys()}
-        return dataclasses.replace(recipe, settings=recipe.settings.replace(**kept))
+    def as_begun(self, recipe: config.Recipe, forms: Sequence[dict[str, Any]]) -> config.Recipe:
+        """`recipe` with whichever of `forms`, a few settings each, the run here began with."""
+        values = config.read_yaml(self._config) if forms and self._config.is_file() else {}
+        for form in forms:
+            if form.items() <= values.items():
+                return dataclasses.replace(recipe, settings=recipe.settings.replace(**form))
+        return recipe
 
     def check(self, recipe: config.Recipe) -> None:
         """Refuses a folder that holds anything that `recipe` would overwrite."""
@@ -176,6 +176,9 @@ class RunFolder:
     def summary(self) -> dict[str, Any]:
         """Empty unless the run has finished."""
         try:
-            return json.loads(self._summary.read_bytes())
+            summary = json.loads(self._summary.read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return {}
+        return (
+            summary if isinstance(summary, dict) and isinstance(summary.get("steps"), int) else {}
+        )

@@ -3,15 +3,12 @@
 Updates are plain `jit` over such arrays, so means and random numbers are those of the whole batch.
 """
 
-import math
-
 import jax
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import devices, hosts
+from experiments.runtime import devices
 
 
 class Spread:
@@ -27,17 +24,6 @@ class Spread:
 
     def sharding(self, axis: int | None = None) -> NamedSharding:
         return _along(self._mesh, axis)
-
-    def check_divides(self, **counts: int) -> None:
-        """Refuses a setting that the devices cannot share evenly."""
-        for flag, count in counts.items():
-            if count % self.size:
-                fewer = math.gcd(self.size, *counts.values())
-                raise InputError(
-                    f"--{flag}={count} does not divide over {self.size} devices. Make it a "
-                    f"multiple, as --{flag}={count + -count % self.size}, or use fewer "
-                    + ("processes." if hosts.count() > 1 else f"with --num_devices={fewer}.")
-                )
 
     def join(self, own: Tree, axis: int | None = None) -> Tree:
         """Arrays of the whole run, from this process's part of each."""

@@ -15,11 +15,14 @@ from agents.types import Steps, Tree
 from envs import windows
 from experiments.sequence.policy import Policy
 
+# A long episode gives about so many steps, evenly spaced, so that many episodes count.
+_STEPS_EACH = 250
+
 
 def measure(
     policy: Policy, data: windows.Episodes, steps: int, batch_size: int
 ) -> dict[str, float]:
-    """Over the first `steps` steps of chunks in a fixed, shuffled order.
+    """Over `steps` steps: some of each episode, from chunks in a fixed, shuffled order.
 
     `action_error` is the mean absolute error of an action's real numbers, in their own units.
     """
@@ -37,7 +40,8 @@ def _cases(data: windows.Episodes, length: int) -> Iterator[tuple[Steps, int]]:
     """For each step, the window that it is decided on, and its place there."""
     for chunk in np.random.default_rng(0).permutation(len(data)).tolist():
         for episode in data[chunk]:
-            for time in np.flatnonzero(episode.mask).tolist():
+            times = np.flatnonzero(episode.mask)
+            for time in times[:: 1 + len(times) // _STEPS_EACH].tolist():
                 start = max(0, time - length + 1)
                 yield windows.window(episode, start, length), time - start
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,32 @@ class Interface:
         if not (run / _FILE).exists():
             return
         there, here = read(run).to_json(), self.to_json()
+        for each in (there, here):
+            each["sentence_encoder"] = (each["sentence_encoder"] or {}).get("sha256")
         for part in ("sentence_encoder", "origin", "observation", "action"):
             if there[part] != here[part]:
                 raise InputError(
                     f"The run in {run} began with another {part.replace('_', ' ')}: {there[part]}, "
                     f"not {here[part]}. Choose another --workdir."
                 )
+
+    def check_continues(self, run: Path) -> None:
+        """Refuses to start from a policy that learned from another sentence encoder."""
+        if not (run / _FILE).exists():
+            return
+        there = read(run)
+        encoders = [each.sentence_encoder or {} for each in (there, self)]
+        if encoders[0].get("sha256") != encoders[1].get("sha256"):
+            names = [encoder.get("name", "none") for encoder in encoders]
+            raise InputError(
+                f"--init_from={run} learned with the sentence encoder {names[0]}, and this run has "
+                f"another, {names[1]}. Give the same with --sentence_encoder."
+            )
+        if there.action != self.action:
+            logging.getLogger(__name__).warning(
+                f"The action's bounds differ from those of {run}, so its tokens must be learned "
+                "anew. To keep them, give --action_low and --action_high as in its interface.json."
+            )
 
     def open_encoder(self, name: str = "") -> SentenceEncoder:
         """The run's sentence encoder, from where the run had it or from `name`."""

@@ -30,6 +30,11 @@ class RldsSource:
         self._keys = keys = choose_keys(data.fields, config)
         self._splits = _choose_splits(data, config)
         self._chunks = [data.chunks(split) if split else [] for split in self._splits]
+        if _overlap(*self._chunks):
+            raise InputError(
+                f"The held-out {self._splits[1]} shares episodes with {self._splits[0]}. Give two "
+                "parts, as --train_split='train[:90%]' --held_out_split='train[90%:]'."
+            )
         if not self._chunks[0]:
             raise InputError(f"{folder} has no episodes in {self._splits[0]!r}.")
 
@@ -52,7 +57,8 @@ class RldsSource:
     def open(self, run: Path) -> tuple[Episodes, Episodes]:
         _log.info(
             f"The image is {self._keys.image}, the instruction {self._keys.instruction or 'absent'}"
-            f", and the action {', '.join(self._keys.actions)}."
+            f", and the action {', '.join(self._keys.actions)}. "
+            f"It learns from {self._splits[0]}, and holds out {self._splits[1] or 'nothing'}."
         )
         training, held_out = (_Split(self, chunks) for chunks in self._chunks)
         sample = self.read(self._chunks[1][0], observations=False) if held_out else []
@@ -134,6 +140,11 @@ def _choose_splits(data: Dataset, config: RldsConfig) -> list[str]:
             return [f"train[:{cut}]", f"train[{cut}:]"]
     held_out = held_out or "".join(named[:1])
     return [training or "train", "" if held_out.lower() == "none" else held_out]
+
+
+def _overlap(training: list[Chunk], held_out: list[Chunk]) -> bool:
+    records = {(chunk.file, at) for chunk in held_out for at in range(chunk.start, chunk.stop)}
+    return any((c.file, at) in records for c in training for at in range(c.start, c.stop))
 
 
 def _fingerprint(episode: Steps) -> int:

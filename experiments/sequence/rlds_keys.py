@@ -24,7 +24,8 @@ class Keys(NamedTuple):
 def choose_keys(fields: Fields, config: RldsConfig) -> Keys:
     images = _keys(fields, lambda field: field.kind == "image" and None not in field.shape)
     # A camera on the wrist sees less of the scene than a fixed one.
-    images.sort(key=lambda key: any(word in key for word in ("wrist", "hand", "depth", "goal")))
+    worse = ("wrist", "hand", "gripper", "depth", "goal")
+    images.sort(key=lambda key: (any(word in key for word in worse), key != "observation/image"))
     image = _find("image_key", config.image_key or "".join(images[:1]), images, fields)
 
     texts = _keys(fields, lambda field: field == Field("text", ()))
@@ -53,6 +54,11 @@ def action_name(key: str) -> str:
 def infer_action(values: Mapping[str, np.ndarray], config: RldsConfig) -> specs.ActionSpec:
     """The spec that covers `values` [steps, ...], with the bounds that `config` overrides."""
     real = {name: x for name, x in values.items() if x.dtype.kind == "f"}
+    if len(real) > 1 and not config.action_keys and "," in config.action_low + config.action_high:
+        raise InputError(
+            "A list of bounds needs --action_keys, to give the fields' order. "
+            f"The action has {', '.join(values)}."
+        )
     flat = np.concatenate(
         [np.zeros((len(next(iter(values.values()))), 0))]
         + [x.reshape(len(x), -1) for x in real.values()],

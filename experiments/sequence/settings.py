@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from agents.sequence import SMALL, SequenceConfig
 from agents.settings import Config, InputError, setting
 from envs import sentences
+from experiments.runtime import run_folder
 from experiments.runtime.config import RunConfig, Settings, Variants
 
 EXPERIMENT = "sequence_policy"
@@ -61,8 +62,16 @@ def _eval_episodes(default: int) -> int:
     return setting(default, text, at_least=0, at_most=100_000)
 
 
+class _HasData(Config):
+    data: str
+
+    def check(self) -> None:
+        # A shell completes a folder's name with a slash, and it is the same run without.
+        object.__setattr__(self, "data", self.data.rstrip("/") or self.data)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RldsConfig(Config):
+class RldsConfig(_HasData):
     """An empty value is inferred from the data."""
 
     task: str = _task("rlds")
@@ -73,7 +82,7 @@ class RldsConfig(Config):
     instruction_key: str = setting("", "A text or an embedding, or none. By default inferred.")
     action_keys: str = setting("", "The action's fields, with commas. By default all.")
     action_low: str = setting(
-        "", "A bound for each real number of an action, or one for all.", numbers="row"
+        "", "One bound for all, or one for each real number in --action_keys.", numbers="row"
     )
     action_high: str = setting("", "As --action_low. By default inferred.", numbers="row")
     scan_episodes: int = setting(2000, "Episodes that bounds are inferred from.", at_least=1)
@@ -89,7 +98,7 @@ class FetchConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CloneConfig(Config):
+class CloneConfig(_HasData):
     task: str = _task("atari")
     data: str = _data()
     demonstrations: int = _demonstrations(24)
@@ -105,6 +114,7 @@ class CloneConfig(Config):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SequenceSettings(Settings):
     named_by: ClassVar[tuple[str, ...]] = ("task",)
+    divided: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     run: RunConfig
     source: RldsConfig | FetchConfig | CloneConfig
@@ -122,6 +132,15 @@ class SequenceSettings(Settings):
                 "--keras_weights needs --encoder=b3, and --normalization=batch or frozen, as "
                 "--preset=rt1 has them."
             )
+
+    def check_paths(self) -> None:
+        super().check_paths()
+        if not isinstance(source := self.source, FetchConfig):
+            if not source.data:
+                of = "an RLDS data set" if source.task == "rlds" else "a run of dqn_atari"
+                raise InputError(f"--task={source.task} needs --data=DIR, the folder of {of}.")
+            if not run_folder.local(source.data).is_dir():
+                raise InputError(f"--data={source.data} is no folder.")
 
 
 def _preset(

@@ -9,11 +9,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from agents.settings import InputError
 from agents.types import Steps, Tree
 from envs.windows import Windows
 from experiments.runtime import arrays, hosts
-from experiments.runtime.run_folder import saved_steps
+from experiments.runtime.run_folder import local, saved_steps
 from experiments.runtime.spread import Spread, one_copy
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.sequence import accuracy, keras_weights
@@ -35,7 +34,6 @@ class Imitation:
         self._settings, self._time = settings, stopwatch.time
         self._per_update = settings.training.batch_size * settings.agent.window
         self._spread = Spread()
-        self._spread.check_divides(batch_size=settings.training.batch_size)
         self._source = _make_source(settings)
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
         self._place, self._cursor, self.updates = self._spread.sharding(), np.zeros(3, int), 0
@@ -48,6 +46,8 @@ class Imitation:
     def attach(self, folder: Path) -> None:
         self._folder = folder
         self._source.interface.check_same(folder)
+        if (source := self._settings.schedule().init_from) and not saved_steps(folder):
+            self._source.interface.check_continues(local(source))
         # A resumed run has its own weights, and the file may be gone.
         weights = "" if saved_steps(folder) else self._settings.training.keras_weights
         self._keras = keras_weights.read(weights) if weights else None
@@ -151,7 +151,5 @@ def _make_source(settings: SequenceSettings) -> Source:
     config, seed = settings.source, settings.run.seed
     if isinstance(config, FetchConfig):
         return FetchSource(config, seed)
-    if not config.data:
-        wanted = "an RLDS data set" if config.task == "rlds" else "a run of experiments.dqn_atari"
-        raise InputError(f"--task={config.task} needs --data=DIR, the folder of {wanted}.")
+    settings.replace(init_from="").check_paths()
     return RldsSource(config) if isinstance(config, RldsConfig) else CloneSource(config, seed)

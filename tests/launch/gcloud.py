@@ -19,7 +19,7 @@ def main():
     for name, own in {
         "describe": ["tpu", "--format"],
         "scp": ["source", "destination", "--worker"],
-        "ssh": ["tpu", "--worker", "--command"],
+        "ssh": ["tpu", "--worker", "--ssh-flag", "--command"],
     }.items():
         command = commands.add_parser(name, allow_abbrev=False)
         command.add_argument("--quiet", action="store_true")

@@ -1,10 +1,12 @@
 import shlex
+import subprocess
 
 import pytest
 
 from agents.settings import InputError
 from envs.atari_games import GAMES
-from launch import children, grid, plan, sweep
+from experiments.runtime.sweeps import Point
+from launch import backend, children, grid, plan, sweep
 
 
 def dry_run(capsys, *flags):
@@ -20,7 +22,7 @@ def test_the_named_sets_are_envpools_games():
 
 
 def test_spellings_of_one_point_are_one_folder():
-    made = plan.make("dqn_atari", grid.parse(["env=pong,Pong,ms_pacman", "learning-rate=1e-4"]), [])
+    made = plan.make("dqn_atari", grid.parse(["learning-rate=1e-4", "env=pong,Pong,ms_pacman"]), [])
     names = ["env=Pong_learning_rate=0.0001", "env=MsPacman_learning_rate=0.0001"]
     assert [point.name for point in made.points] == names
 
@@ -62,13 +64,28 @@ def test_a_file_gives_the_commands_that_flags_do_and_flags_override_it(tmp_path,
         ("--total_steps=5", "own flags go after --"),
         ("-- --workdir=x", "before the --"),
         ("--experiment=evaluate", "no training program"),
+        ("--grid=init_from=,nowhere", "--init_from=nowhere is no run folder"),
+        ("--experiment=sequence_policy", "needs --data"),
+        ("--gpus=0,1,2 --parallel=1 -- --batch_size=32", "does not divide over 3"),
         ("--slurm_gpus=1", "not for --backend=local"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_starts(tmp_path, flags, message):
     with pytest.raises(InputError, match=message):
         sweep.main(["--experiment=dqn_atari", f"--workdir={tmp_path}/s", *flags.split()])
-    assert not (tmp_path / "s").exists()
+    assert not list(tmp_path.glob("s/[!.]*"))
+
+
+def test_a_broken_slot_does_not_use_up_the_queue(monkeypatch):
+    monkeypatch.setattr(backend, "_REST_SECONDS", 1000)
+    taken = []
+
+    def start(point, slot):
+        taken.append(slot)
+        return [subprocess.Popen(["sleep", "0.3"] if slot else ["false"])]
+
+    backend.work_through([Point("p", [], 1)] * 4, 2, start, stop=print)
+    assert taken == [0, 1, 1, 1]
 
 
 def test_each_place_has_its_own_cores_and_gpus(monkeypatch):

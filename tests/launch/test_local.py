@@ -7,7 +7,7 @@ from agents.settings import InputError
 from experiments import report
 from experiments.runtime.run_folder import saved_steps
 from launch import sweep
-from tests.programs import AWKWARD, TINY_CARTPOLE, TINY_PONG, contents, launch, summary, wait_for
+from tests.programs import AWKWARD, TINY_PONG, contents, launch, summary, wait_for
 
 
 def test_a_sweep_that_is_interrupted_finishes_with_four_runs_and_a_report(tmp_path, capsys):
@@ -43,10 +43,10 @@ def test_a_sweep_that_is_interrupted_finishes_with_four_runs_and_a_report(tmp_pa
 def test_a_failed_point_does_not_stop_the_next(cartpole_run, tmp_path, capsys):
     (tmp_path / AWKWARD).symlink_to(cartpole_run)
     flags = ["--experiment=dqn_cartpole", f"--workdir={tmp_path}/sweep"]
-    flags += [f"--grid=init_from=$missing,{tmp_path / AWKWARD}"]
+    flags += ["--grid=hidden_size=8,16", "--", f"--init_from={tmp_path / AWKWARD}"]
     with pytest.raises(SystemExit, match="Not every point has finished"):
-        sweep.main([*flags, "--", *TINY_CARTPOLE, "--total_steps=40"])
+        sweep.main([*flags, "--total_steps=40", "--nodueling", "--eval_episodes=0"])
     sweep.main(["--status", f"--workdir={tmp_path}/sweep"])
     failed, _, counts = capsys.readouterr().out.splitlines()[-3:]
-    assert "failed    Error: $missing is no run folder" in failed
+    assert f"failed    Error: --init_from={tmp_path / AWKWARD} has another network" in failed
     assert counts == "1 failed, 1 finished"

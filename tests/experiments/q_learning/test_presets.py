@@ -1,6 +1,7 @@
 import jax
 import pytest
 
+from agents.settings import InputError
 from experiments import dqn_atari
 from experiments.q_learning import presets
 from experiments.q_learning.methods import make_method
@@ -45,3 +46,18 @@ def test_fast_has_another_form_for_long_runs_but_an_extended_run_keeps_its_own(t
     assert n_step("--total_steps=1e6", "--n_step=7") == 7
     RunFolder(tmp_path).begin(dqn_atari.PROGRAM.understand(["--preset=fast"]).recipe, {})
     assert n_step("--total_steps=1e6") == 5
+    RunFolder(tmp_path).begin(
+        dqn_atari.PROGRAM.understand(["--preset=fast", "--nodouble"]).recipe, {}
+    )
+    with pytest.raises(InputError, match="double is False there"):
+        n_step()
+
+
+@pytest.mark.parametrize("flags", [[], ["--n_step=3"], ["--n_step=5"], ["--noisy"]])
+def test_the_default_folder_does_not_depend_on_the_length(flags):
+    program = dqn_atari.PROGRAM
+    short, long = (
+        program.default_path(program.understand(["--preset=fast", *flags, f"--total_steps={n}"]))
+        for n in (1e5, 2e6)
+    )
+    assert short == long

@@ -73,13 +73,17 @@ def test_runs_that_cannot_count_are_marked_and_the_rest_are_reported():
     (runs[4] / "metrics.jsonl").write_text('{"step": 10, "wall_seconds": 1}\n{"st')
     (runs[5] / "metrics.jsonl").write_text("[]\n")
     shutil.copytree(runs[0], "s/copy")
+    Path("s/config.yaml").write_text("grid: {seed: 0..5}")
+    Path("s/link").symlink_to(made_up("elsewhere", 0, "--env=Qbert").absolute())
+    Path("s/loop").symlink_to(".")
     Sweep("dqn_atari", [Point("later", [], 20)]).write(Path("s"))
     _, rows, aggregates = reported("s", "s/0")
     assert {row["run"][2:]: row["state"] for row in rows} == {
         **{"0": "finished", "1": "unfinished", "later": "unfinished", "copy": "left out"},
         **dict.fromkeys("2345", "damaged"),
+        "link": "finished",
     }
-    assert {row["runs"] for row in aggregates} == {"1"}
+    assert {row["runs"] for row in aggregates} == {"2"}
 
 
 def test_users_text_stays_text():

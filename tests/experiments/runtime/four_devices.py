@@ -13,7 +13,6 @@ from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
 from agents.replay import Target, Transition
 from agents.sequence import SMALL, SequenceNetwork, SequencePolicy, Steps
 from agents.sequence import make_network as make_sequence_network
-from agents.settings import InputError
 from experiments.keyboard.stages import Stage, Stages
 from experiments.q_learning import presets
 from experiments.q_learning.task import QLearning
@@ -124,15 +123,8 @@ def seeds():
     return [difference(*ends), [len(shard.data) for shard in ends[1].addressable_shards]]
 
 
-def refusal():
-    try:
-        trained(4, num_envs=6)
-    except InputError as error:
-        return str(error)
-
-
 def main():
     jax.config.update("jax_num_cpu_devices", 4)
-    found = {"training": training(), "seeds": seeds(), "refusal": refusal()}
+    found = {"training": training(), "seeds": seeds()}
     schedules.descent_direction = lambda config: KEEP
     print(json.dumps(found | {"gradients": gradients()}))

@@ -30,14 +30,14 @@ def test_a_teacher_that_plays_no_atari_is_refused(cartpole_run, tmp_path):
         sequence_policy.main(["--task=atari", f"--data={cartpole_run}", f"--workdir={tmp_path}"])
 
 
-def test_fetch_records_both_instructions_reports_rates_and_films(tmp_path):
-    flags = "--task=fetch --demonstrations=4 --eval_episodes=2 --accuracy_steps=0".split()
-    with start("sequence_policy", *TINY_SEQUENCE, *flags, f"--workdir={tmp_path}") as process:
+@pytest.mark.slow
+def test_the_arm_learns_to_follow_both_instructions_and_is_filmed(tmp_path):
+    with start("sequence_policy", "--task=fetch", f"--workdir={tmp_path}") as process:
         said = process.communicate()[1]
     assert process.returncode == 0, said
     recorded = np.load(tmp_path / "episodes/00001.npz")
     assert len(np.unique(recorded["observation/natural_language_embedding"], axis=0)) == 2
     results = summary(tmp_path)["results"]
-    assert results["success_rate"] == np.mean(summary(tmp_path)["eval_returns"])
-    assert results["success_rate"] + results["swapped_success_rate"] <= 1
+    assert results["success_rate"] >= 0.8
+    assert results["swapped_success_rate"] <= 0.25
     assert imageio.imread(tmp_path / "fetch.mp4", index=0).shape == (288, 576, 3)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from agents.settings import InputError
+from envs.rlds import Dataset
 from experiments import export, sequence_policy
 from experiments.policies import load_policy
 from experiments.sequence.policy import Actor
@@ -13,7 +14,13 @@ from experiments.sequence.settings import RldsConfig
 from tests.programs import ROOT, TINY_SEQUENCE, outcome, python, summary
 
 BRIDGE = ROOT.parent / "shared/data/bridge_dataset"
-FLAGS = [*TINY_SEQUENCE, "--task=rlds", "--learning_rate=0.01", "--warmup_updates=0"]
+FLAGS = [
+    *TINY_SEQUENCE,
+    "--task=rlds",
+    "--learning_rate=0.01",
+    "--warmup_updates=0",
+    "--accuracy_steps=15",
+]
 
 PLAY = """
 import json, sys, numpy as np, tensorflow as tf
@@ -45,6 +52,7 @@ def data(tmp_path_factory):
             "move": tfds.features.Tensor(shape=(2,), dtype=np.float32),
             "terminate": tfds.features.Tensor(shape=(2,), dtype=np.int32),
         },
+        "padded_instruction": tfds.features.Tensor(shape=(4,), dtype=np.int32),
         "is_last": np.bool_,
     }
 
@@ -60,6 +68,7 @@ def data(tmp_path_factory):
                     "move": np.float32([time / 4, 7]),
                     "terminate": np.eye(2, dtype=np.int32)[int(time == length - 2)],
                 },
+                "padded_instruction": np.int32([*"é!".encode(), 0]),
                 "is_last": time == length - 1,
             }
             for time in range(length)
@@ -97,7 +106,8 @@ def test_keys_and_bounds_are_inferred_or_given_and_saved(run):
     results = summary(run)["results"]
     # Of the 12 windows, two hold the one action above 0.8. The run has 80 windows.
     assert 12 <= results["clipped_actions"] <= 14
-    assert results["train_token_accuracy"] > 0.5
+    # Without looking, a policy could get two thirds.
+    assert results["train_token_accuracy"] > 0.75
 
 
 def test_a_run_stopped_within_an_epoch_ends_like_one_left_alone(data, run, tmp_path):
@@ -138,6 +148,23 @@ def test_the_encoder_knows_meanings_and_another_is_refused(run, tmp_path):
     tokenizer.write_bytes(tokenizer.read_bytes().replace(b'"cup"', b'"cupp"'))
     with pytest.raises(InputError, match="not the sentence encoder that this policy was trained"):
         policy.embed(["pick up the cup"], tmp_path)
+
+
+def test_a_start_from_another_encoders_policy_is_refused(data, run, tmp_path):
+    flags = [f"--data={data}", "--instruction_key=none", f"--init_from={run}"]
+    with pytest.raises(InputError, match="learned with the sentence encoder Xenova"):
+        sequence_policy.main([*FLAGS, *flags, f"--workdir={tmp_path}"])
+
+
+def test_held_out_episodes_cannot_be_trained_on(data):
+    with pytest.raises(InputError, match="shares episodes with train"):
+        RldsSource(RldsConfig(data=data, held_out_split="train[4:]"))
+
+
+def test_an_instruction_stored_as_padded_bytes_is_text(data):
+    dataset = Dataset(data)
+    episode = dataset.read(dataset.chunks("train")[0], ["padded_instruction"])[0]
+    assert episode["padded_instruction"][0].decode() == "é!"
 
 
 def test_a_missing_key_lists_those_that_exist(data):
