@@ -49,7 +49,7 @@ def learning_curves(game: str, methods: Sequence[Method]) -> str:
     for panel, (kind, axis) in zip(panels, ((k, a) for k in kinds for a in axes), strict=True):
         for index, method in enumerate(methods):
             _draw(panel, method.of(game), kind, axis, axes[axis][1], colour(index))
-        panel.set(xlabel=axes[axis][0], xlim=(0, None))
+        panel.set(xlabel=axes[axis][0], xlim=(0, 1.05 * panel.dataLim.x1))
         panel.set_title(f"{kind.capitalize()} score", size="medium")
         if axis == "step":
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))

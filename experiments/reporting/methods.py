@@ -47,6 +47,11 @@ class Section(NamedTuple):
     def runs(self) -> list[Result]:
         return [run for method in self.methods for run in method.runs]
 
+    def aggregated(self, kind: str) -> list[str]:
+        """The games in any method's aggregate."""
+        found = (each for method in self.methods for each in method.aggregates if each.kind == kind)
+        return sorted({game for each in found for game in each.games})
+
     def has_curves(self, game: str) -> bool:
         runs = (run for run in self.runs() if run.game == game)
         return any(run.curve(kind, "step")[0] for run in runs for kind in KINDS)

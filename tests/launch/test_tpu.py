@@ -56,6 +56,7 @@ def test_each_worker_runs_a_point_in_a_bucket_with_its_values_unchanged(
     assert len(list(tmp_path.glob("pod/*/qdeck/*/experiments/q_learning/__pycache__"))) == 2
 
 
+@pytest.mark.slow
 def test_a_pod_runs_one_point_as_one_run_that_ctrl_c_saves(bucket):
     flags = [*TPU, "--tpu_mode=pod", "--workdir=gs://lab/sweep", "--", *TINY_CARTPOLE]
     run = bucket / "sweep/run"
