@@ -101,12 +101,12 @@ class FetchConfig(Config):
 class CloneConfig(_HasData):
     task: str = _task("atari")
     data: str = _data()
-    demonstrations: int = _demonstrations(24)
+    demonstrations: int = _demonstrations(48)
     demonstration_steps: int = setting(
         3000, "Steps after which a recorded game is cut off.", at_least=1, at_most=27_000
     )
     demonstration_epsilon: float = setting(
-        0.02, "Chance that a random action is played, and not the teacher's.", at_least=0, at_most=1
+        0.05, "Chance that a random action is played, and not the teacher's.", at_least=0, at_most=1
     )
     eval_episodes: int = _eval_episodes(10)
 
@@ -166,7 +166,15 @@ PRESETS = {
         RunConfig(log_every=5_000, eval_every=0),
         rlds={"total_steps": 60_000},
         fetch={"total_steps": 200_000, "bins": 15},
-        atari={"total_steps": 300_000, "bins": 18, "image_size": 0, "window": 2},
+        # An image is four frames, which is all that the teacher's choice depends on.
+        atari={
+            "total_steps": 1_000_000,
+            "bins": 18,
+            "image_size": 0,
+            "window": 1,
+            "batch_size": 32,
+            "shuffle_megabytes": 4000,
+        },
     ),
     "rt1": _preset(
         SequenceConfig(),
