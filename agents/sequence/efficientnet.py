@@ -107,6 +107,9 @@ class EfficientNet(nn.Module):
         if stage.expansion > 1:
             x = Dense(expanded, use_bias=False, name=f"{name}_expand_conv")(x)
             x = nn.silu(self._normalize(x, f"{name}_expand_bn", train))
+        # Keras, given no input shape, pads as if every size were even. That makes RT-1's map 9 × 9.
+        padded_as = (2, 2) if self.config.encoder == "b3" else x.shape[1:3]
+        x = _padded(x, stage.kernel, stage.stride, padded_as)
         x = _Depthwise(stage.kernel, stage.stride, self.cpu_kernels, name=f"{name}_dwconv")(x)
         x = nn.silu(self._normalize(x, f"{name}_bn", train))
         gate = nn.silu(Dense(squeezed, name=f"{name}_se_reduce")(x.mean(axis=(1, 2))))
@@ -133,7 +136,7 @@ class _Depthwise(nn.Module):
         if not self.cpu_kernels:
             layout = ("NHWC", "HWIO", "NHWC")
             return jax.lax.conv_general_dilated(
-                x, kernel, [self.stride] * 2, "SAME", None, None, layout, x.shape[-1]
+                x, kernel, [self.stride] * 2, "VALID", None, None, layout, x.shape[-1]
             )
         weights = kernel.reshape(-1, 1, 1, 1, x.shape[-1])
         taps = [view * weights[i] for i, view in enumerate(_views(x, self.size, self.stride))]
@@ -142,9 +145,9 @@ class _Depthwise(nn.Module):
 
 def _patches(x: Array, size: int, stride: int) -> Array:
     """What a kernel covers at each place, [batch, rows, columns, size × size × channels]."""
+    x = _padded(x, size, stride, x.shape[1:3])
     if size != stride:
         return jnp.concatenate(_views(x, size, stride), axis=-1)
-    x = _padded(x, size, stride)
     n, rows, columns, line = x.shape[0], x.shape[1] // size, x.shape[2] // size, size * x.shape[3]
     x = x.reshape(n, rows, size, columns, line).swapaxes(2, 3)
     return x.reshape(n, rows, columns, size * line)
@@ -152,7 +155,6 @@ def _patches(x: Array, size: int, stride: int) -> Array:
 
 def _views(x: Array, size: int, stride: int) -> list[Array]:
     """What each element of a kernel meets as it slides."""
-    x = _padded(x, size, stride)
     n, height, width, channels = x.shape
     return [
         jax.lax.slice(
@@ -166,6 +168,7 @@ def _views(x: Array, size: int, stride: int) -> list[Array]:
     ]
 
 
-def _padded(x: Array, size: int, stride: int) -> Array:
-    same = jax.lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
+def _padded(x: Array, size: int, stride: int, shape: tuple[int, ...]) -> Array:
+    """With the zeros that a "SAME" convolution gives a map of `shape`."""
+    same = jax.lax.padtype_to_pads(shape, (size, size), (stride, stride), "SAME")
     return jnp.pad(x, ((0, 0), *same, (0, 0)))

@@ -86,5 +86,6 @@ def test_with_keras_weights_the_encoder_gives_what_keras_does(tmp_path):
     own = {kind: parts["encoder"] for kind, parts in params.items()}
     ours = jax.jit(encoder.apply)(own, images / 255, dice.standard_normal((2, 512), np.float32))
     theirs = np.asarray(model(images))
+    assert theirs.shape == (2, 9, 9, 1536)
     assert np.abs(theirs[0] - theirs[1]).mean() > 0.01
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
