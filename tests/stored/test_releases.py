@@ -1,27 +1,34 @@
 """Run folders as releases wrote them. Never write one again: add another for a new format.
 
-Each archive holds a finished run, and `expected.npz`: observations, and the Q-values or successor
-features that the release gave them.
+Each archive holds a finished run, and `expected.npz`: observations, and the Q-values, successor
+features or logits that the release gave them.
 """
 
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
-from experiments import dqn_atari, dqn_cartpole, option_keyboard
+from experiments import dqn_atari, dqn_cartpole, option_keyboard, sequence_policy
 from experiments.keyboards import load_keyboard
+from experiments.policies import load_policy
 from experiments.runs import load_run
-from tests.programs import metrics, summary
+from launch import sweep
+from tests.programs import contents, launch, metrics, summary
 
 PROGRAMS = {"format1_dqn_cartpole": dqn_cartpole, "format1_pqn_pong": dqn_atari}
 
 
+def unpack(name, folder):
+    shutil.unpack_archive(Path(__file__).with_name(f"{name}.zip"), folder)
+    return np.load(folder / "expected.npz")
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_stored_run_plays_as_it_did_and_goes_on(name, tmp_path, caplog):
-    shutil.unpack_archive(Path(__file__).with_name(f"{name}.zip"), tmp_path)
-    run, expected = load_run(tmp_path, "latest"), np.load(tmp_path / "expected.npz")
+    expected, run = unpack(name, tmp_path), load_run(tmp_path, "latest")
     q_values = run.q_values(run.params, expected["observations"])
     np.testing.assert_allclose(q_values, expected["q_values"], atol=1e-4)
 
@@ -35,8 +42,7 @@ def test_a_stored_run_plays_as_it_did_and_goes_on(name, tmp_path, caplog):
 
 
 def test_a_stored_study_gives_the_features_that_it_did_and_resumes(tmp_path, caplog):
-    shutil.unpack_archive(Path(__file__).with_name("format1_keyboard.zip"), tmp_path)
-    expected, before = np.load(tmp_path / "expected.npz"), summary(tmp_path)
+    expected, before = unpack("format1_keyboard", tmp_path), summary(tmp_path)
     features = load_keyboard(tmp_path, seed_index=1).features(expected["observations"])
     np.testing.assert_allclose(features, expected["features"], atol=1e-5)
 
@@ -44,3 +50,47 @@ def test_a_stored_study_gives_the_features_that_it_did_and_resumes(tmp_path, cap
     option_keyboard.main([f"--config={tmp_path}/config.yaml", f"--workdir={tmp_path}"])
     assert "damaged" not in caplog.text
     assert summary(tmp_path)["params_sha256"] == before["params_sha256"]
+
+
+def test_a_stored_sweep_has_its_status_and_its_sequence_policy_its_logits(tmp_path, capsys):
+    expected, policy = (
+        unpack("format1_sweep_of_a_clone", tmp_path),
+        load_policy(tmp_path / "seed=1"),
+    )
+    logits = jax.jit(policy.agent.logits)(policy.params, {"image": expected["observations"]})
+    np.testing.assert_allclose(logits, expected["logits"], atol=1e-4)
+
+    sweep.main([f"--workdir={tmp_path}", "--status"])
+    assert capsys.readouterr().out.split()[:2] == ["seed=1", "finished"]
+
+
+def test_a_stored_sequence_policy_goes_on_with_its_recordings(tmp_path, monkeypatch, caplog):
+    unpack("format1_sweep_of_a_clone", tmp_path)
+    unpack("format1_pqn_pong", tmp_path / "teacher")
+    monkeypatch.chdir(tmp_path)
+    run = tmp_path / "seed=1"
+    lines, recordings = metrics(run), contents(run / "episodes")
+    sequence_policy.main([f"--config={run}/config.yaml", f"--workdir={run}", "--total_steps=144"])
+    assert "damaged" not in caplog.text
+    assert metrics(run)[:-1] == lines
+    assert contents(run / "episodes") == recordings
+    assert summary(run)["updates"] == 12
+
+
+def test_a_stored_policy_of_two_processes_loads_in_one(tmp_path):
+    expected, run = unpack("format1_two_processes", tmp_path), load_run(tmp_path)
+    q_values = run.q_values(run.params, expected["observations"])
+    np.testing.assert_allclose(q_values, expected["q_values"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_stored_run_of_two_processes_goes_on(tmp_path):
+    unpack("format1_two_processes", tmp_path)
+    lines = metrics(tmp_path)
+    flags = [f"--config={tmp_path}/config.yaml", f"--workdir={tmp_path}", "--total_steps=440"]
+    with launch("processes", "--num_processes=2", "--", "dqn_cartpole", *flags) as process:
+        said = process.communicate()[1]
+    assert process.returncode == 0, said
+    assert "damaged" not in said
+    assert metrics(tmp_path)[:-1] == lines
+    assert summary(tmp_path)["steps"] == 440
