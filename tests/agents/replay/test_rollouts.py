@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from agents.replay import Rollouts
-from agents.replay.rollouts import q_lambda_returns
+from agents.replay.rollouts import _shuffled, q_lambda_returns
 from agents.types import Decision, TimeStep
 
 
@@ -60,3 +60,11 @@ def test_each_epoch_serves_every_step_of_its_rollout_once_with_its_return(seed):
                 assert value == pytest.approx(expected, abs=1e-5)
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(24, 36))
     assert orders[0] != orders[1]
+
+
+@pytest.mark.parametrize("size", [1, 5, 8, 9])
+def test_every_step_is_as_likely_as_any_other_at_every_place_of_an_epoch(size):
+    keys = jax.random.split(jax.random.key(size), 4000)
+    orders = np.asarray(jax.jit(jax.vmap(lambda key: _shuffled(key, size)))(keys))
+    assert (np.sort(orders) == np.arange(size)).all()
+    np.testing.assert_allclose(np.eye(size)[orders].mean(axis=0), 1 / size, atol=0.025)
