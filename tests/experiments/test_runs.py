@@ -1,11 +1,12 @@
 import shutil
 
+import chex
 import jax
 import numpy as np
 
 from experiments import dqn_cartpole
 from experiments.runs import load_run
-from tests.programs import TINY_CARTPOLE, python, summary
+from tests.programs import TINY_CARTPOLE, python
 
 
 def test_a_loaded_policy_is_the_network_that_its_parameters_describe(cartpole_run):
@@ -34,7 +35,9 @@ dqn_cartpole.main(sys.argv[1:])
     python(code, *flags, "--total_steps=400")
     assert load_run(tmp_path).step == 400
     dqn_cartpole.main(flags)
-    assert summary(tmp_path)["params_sha256"] == summary(cartpole_run)["params_sha256"]
+    # Four devices add up a batch's gradients in another order.
+    params = (load_run(run, "latest").params for run in (tmp_path, cartpole_run))
+    chex.assert_trees_all_close(*params, atol=1e-5)
 
 
 def test_a_moved_run_can_start_another(cartpole_run, tmp_path):
