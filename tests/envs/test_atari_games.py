@@ -36,6 +36,7 @@ def test_an_unknown_name_gets_the_nearest():
         AtariConfig(env="Brekout")
 
 
+@pytest.mark.slow
 def test_every_game_has_as_many_meanings_as_envpool_has_actions():
     assert len(GAMES) > 100
     for game in GAMES:

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.programs import python
 
 CELLS = """
@@ -11,6 +13,7 @@ print(json.dumps([alike, cells["flax_score"], *cells["haiku_scores"], cells["pma
 """
 
 
+@pytest.mark.slow
 def test_the_example_learns_under_jit_vmap_and_pmap():
     alike, *scores = json.loads(python(CELLS).splitlines()[-1])
     assert alike

@@ -6,6 +6,7 @@ from agents.settings import InputError
 from experiments import benchmark
 
 
+@pytest.mark.slow
 def test_each_contestant_gets_a_line_with_its_ratio_to_the_first(capsys):
     benchmark.main(["--rounds=1", "--seconds=0.1"])
     rows = re.findall(r"(.+?) +([\d,.]+) steps/s +([\d.]+)×", capsys.readouterr().out)

@@ -24,6 +24,7 @@ def phi():
     return learn_phi(20, width=3, env=ENV, hidden_sizes=[8])
 
 
+@pytest.mark.slow
 def test_one_call_trains_the_first_seed_of_the_study(keyboard_run, arenas):
     saved, config = load_keyboard(keyboard_run), KeyboardConfig(learning_rate=3e-3)
     options = {"env": ENV, "config": config, "hidden_sizes": [32]}
@@ -65,6 +66,7 @@ def test_what_does_not_fit_is_refused(phi, keyboard_run, cartpole_run, arenas):
             call()
 
 
+@pytest.mark.slow
 def test_tensorflow_alone_gives_jaxs_actions_for_new_tasks(keyboard_run, arenas, tmp_path):
     flags = [f"--run={keyboard_run}", "--seed_index=1", "--format=saved_model"]
     export.main([*flags, f"--output={tmp_path}/model"])

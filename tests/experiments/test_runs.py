@@ -3,6 +3,7 @@ import shutil
 import chex
 import jax
 import numpy as np
+import pytest
 
 from experiments import dqn_cartpole
 from experiments.runs import load_run
@@ -24,6 +25,7 @@ def test_a_loaded_policy_is_the_network_that_its_parameters_describe(cartpole_ru
     np.testing.assert_array_equal(jax.jit(run.policy)(run.params, seen), q.argmax(1))
 
 
+@pytest.mark.slow
 def test_a_run_from_a_machine_with_other_devices_loads_and_goes_on(cartpole_run, tmp_path):
     code = """
 import sys, jax

@@ -10,6 +10,7 @@ from launch import sweep
 from tests.programs import AWKWARD, TINY_PONG, contents, launch, summary, wait_for
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_interrupted_finishes_with_four_runs_and_a_report(tmp_path, capsys):
     root = tmp_path / AWKWARD
     fixed = [*TINY_PONG[1:], "--checkpoint_every=50", "--max_episode_steps=30"]

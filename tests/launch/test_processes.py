@@ -35,6 +35,7 @@ def worker(launcher, index):
     return next(child for child in children if f"--process_id={index}" in child.cmdline())
 
 
+@pytest.mark.slow
 def test_two_processes_are_one_run_that_survives_a_kill_and_a_stop(tmp_path):
     alone, run = tmp_path / "alone", tmp_path / "disturbed"
     assert finish(start(alone, *BREAKOUT))[0] == 0

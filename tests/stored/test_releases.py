@@ -83,7 +83,6 @@ def test_a_stored_policy_of_two_processes_loads_in_one(tmp_path):
     np.testing.assert_allclose(q_values, expected["q_values"], atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_stored_run_of_two_processes_goes_on(tmp_path):
     unpack("format1_two_processes", tmp_path)
     lines = metrics(tmp_path)

@@ -53,6 +53,7 @@ def test_a_saved_keyboard_solves_a_new_task_at_once(keyboard_run, tmp_path):
     assert "q_learning_return" in metrics(tmp_path)[-1]
 
 
+@pytest.mark.slow
 def test_a_larger_basis_does_better(keyboard_run, tmp_path):
     results = study("basis", tmp_path, *TASK, f"--keyboard={keyboard_run}")["results"]
     assert list(results) == [f"policies_{name}" for name in (4, 42, 425, 4251, 42513)]
@@ -75,6 +76,7 @@ def test_coverage_scores_each_direction_by_its_own_rewards(keyboard_run, tmp_pat
         study("coverage", tmp_path / "run", *TASK, f"--keyboard={source}")
 
 
+@pytest.mark.slow
 def test_a_player_learns_the_balanced_task(keyboard_run, tmp_path):
     flags = [f"--keyboard={keyboard_run}", "--episodes=1500", "--learning_rate=3e-3"]
     found = study("player", tmp_path, *TASK, *flags, "--call_and_return")
@@ -82,6 +84,7 @@ def test_a_player_learns_the_balanced_task(keyboard_run, tmp_path):
     assert found["results"]["keyboard"] > found["figure"]["curves"]["fixed_w"]["mean"][0] + 0.2
 
 
+@pytest.mark.slow
 def test_a_learned_phi_is_saved_and_serves_as_the_true_one_does(keyboard_run, tmp_path):
     flags = [*TINY_ARENA, "--phi_updates=3010", "--phi_steps=10"]
     errors = study("phi", tmp_path / "phi", *flags)["figure"]["curves"]["phi"]["mean"]

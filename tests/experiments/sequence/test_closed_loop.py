@@ -10,6 +10,7 @@ from experiments.runs import load_run
 from tests.programs import TINY_SEQUENCE, start, summary
 
 
+@pytest.mark.slow
 def test_a_clone_learns_from_its_teachers_choices_and_plays_its_game(pong_run, tmp_path, capsys):
     flags = "--task=atari --demonstrations=2 --demonstration_steps=20 --eval_episodes=1".split()
     sequence_policy.main([*TINY_SEQUENCE, *flags, f"--data={pong_run}", f"--workdir={tmp_path}"])
