@@ -75,7 +75,7 @@ def _play(
 ) -> list[tuple[float, int, bool]]:
     pool = Pool(config, seeds, render=on_screen is not None)
     num_actions = len(config.action_meanings())
-    dice = [np.random.default_rng(seed) for seed in seeds]
+    rng = [np.random.default_rng(seed) for seed in seeds]
     playing, lengths = np.arange(len(seeds)), np.zeros(len(seeds), int)
     results = {}
     if isinstance(policy, Remembers):
@@ -87,8 +87,8 @@ def _play(
             on_screen(pool.render())
         action = np.array(policy(observation))
         for index, game in enumerate(playing):
-            if epsilon and dice[game].random() < epsilon:
-                action[index] = dice[game].integers(num_actions)
+            if epsilon and rng[game].random() < epsilon:
+                action[index] = rng[game].integers(num_actions)
         step = pool.step(action)
         lengths[playing] += ~step.first
         # A game that ends during the no-ops after a lost life shows only as a new game.

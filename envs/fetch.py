@@ -73,15 +73,15 @@ class Arms:
 
 def demonstrate(seed: int, chunk: int, episodes: int, embeddings: np.ndarray) -> list[Steps]:
     """At least `episodes` of the expert, each in a new scene, under `embeddings` in turn."""
-    arms, dice = Arms(training_seeds(seed, ARMS, chunk)), np.random.default_rng([seed, chunk])
+    arms, rng = Arms(training_seeds(seed, ARMS, chunk)), np.random.default_rng([seed, chunk])
     told, result = np.arange(ARMS) % len(INSTRUCTIONS), []
     for _ in range(0, episodes, ARMS):
         arms.next_scenes()
-        images, moves, noise = [], [], dice.uniform(0, _NOISE, (ARMS, 1))
+        images, moves, noise = [], [], rng.uniform(0, _NOISE, (ARMS, 1))
         for _ in range(EPISODE_STEPS):
             images.append(arms.screens()[_TABLE])
             moves.append(arms.expert(told))
-            arms.move(np.clip(moves[-1] + noise * dice.normal(size=(ARMS, 3)), -1, 1))
+            arms.move(np.clip(moves[-1] + noise * rng.normal(size=(ARMS, 3)), -1, 1))
         for arm, embedding in enumerate(embeddings[told]):
             observation = {
                 specs.IMAGE: np.stack([each[arm] for each in images]),

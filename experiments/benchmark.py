@@ -20,13 +20,13 @@ import numpy as np
 from agents.settings import Config, InputError, setting
 from agents.types import Decision
 from envs.pool import Pool, training_seeds
-from experiments.q_learning import presets
-from experiments.q_learning.backend import BackendConfig
-from experiments.q_learning.settings import PlayConfig, QSettings
-from experiments.q_learning.task import QLearning
+from experiments.recipes.dqn import presets
+from experiments.recipes.dqn.backend import BackendConfig
+from experiments.recipes.dqn.settings import PlayConfig, QSettings
+from experiments.recipes.dqn.task import QLearning
+from experiments.recipes.sequence import timed
 from experiments.runtime import devices, entry, flags, run_folder
 from experiments.runtime.stopwatch import Stopwatch
-from experiments.sequence import timed
 
 # Does about so many steps, and returns its steps/s.
 Contestant = Callable[[int], float]
@@ -108,8 +108,8 @@ def _qdeck(settings: QSettings) -> Contestant:
     # Playing a million steps would take minutes. Speed does not depend on what the frames show.
     step, decision = settings.env.blank_step(envs), Decision(jnp.zeros(envs, jnp.int32))
     while task.step < settings.flat()["learning_starts"]:
-        task.journal.add(step)
-        task.journal.record(decision)
+        task.frames.add(step)
+        task.frames.record(decision)
 
     def run(steps: int) -> float:
         first, start = task.step, time.perf_counter()
@@ -124,13 +124,13 @@ def _qdeck(settings: QSettings) -> Contestant:
 
 def _emulator(settings: QSettings) -> Contestant:
     envs, actions = settings.play.num_envs, len(settings.env.action_meanings())
-    pool, dice = Pool(settings.env, training_seeds(0, envs)), np.random.default_rng(0)
+    pool, rng = Pool(settings.env, training_seeds(0, envs)), np.random.default_rng(0)
     pool.reset()
 
     def run(steps: int) -> float:
         rows, start = -(-steps // envs), time.perf_counter()
         for _ in range(rows):
-            pool.step(dice.integers(actions, size=envs))
+            pool.step(rng.integers(actions, size=envs))
         return rows * envs / (time.perf_counter() - start)
 
     return run

@@ -1,7 +1,7 @@
 """Trains an agent of the DQN family, or PQN, on CartPole."""
 
-from experiments.q_learning import presets
-from experiments.q_learning.task import QLearning
+from experiments.recipes.dqn import presets
+from experiments.recipes.dqn.task import QLearning
 from experiments.runtime import entry, program
 
 PROGRAM = program.Training("dqn_cartpole", presets.CARTPOLE, QLearning)

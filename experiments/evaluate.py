@@ -12,15 +12,15 @@ import jax
 from agents.settings import Config, InputError, matrix, setting
 from agents.types import Tree
 from envs.atari import CUMULANTS
-from experiments.keyboard import atari
-from experiments.keyboard import stored as keyboards
-from experiments.keyboard.parts import check_width
-from experiments.q_learning import stored
-from experiments.q_learning.player import Player
+from experiments.recipes.dqn import stored
+from experiments.recipes.dqn.player import Player
+from experiments.recipes.keyboard import atari
+from experiments.recipes.keyboard import stored as keyboards
+from experiments.recipes.keyboard.parts import check_width
+from experiments.recipes.sequence import scored
+from experiments.recipes.sequence import settings as sequence_settings
+from experiments.recipes.sequence.policy import load_policy
 from experiments.runtime import entry, flags, run_folder, video
-from experiments.sequence import scored
-from experiments.sequence import settings as sequence_settings
-from experiments.sequence.policy import load_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

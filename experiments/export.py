@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from agents.settings import Config, InputError, setting
 from experiments.formats import exporting
 from experiments.formats.model import Model
-from experiments.keyboard import atari
-from experiments.keyboard import exported as keyboard_exported
-from experiments.keyboard import stored as keyboard_stored
-from experiments.q_learning import exported, stored
+from experiments.recipes.dqn import exported, stored
+from experiments.recipes.keyboard import atari
+from experiments.recipes.keyboard import exported as keyboard_exported
+from experiments.recipes.keyboard import stored as keyboard_stored
+from experiments.recipes.sequence import exported as sequence_exported
+from experiments.recipes.sequence import settings as sequence_settings
+from experiments.recipes.sequence.policy import load_policy
 from experiments.runtime import entry, flags, run_folder
-from experiments.sequence import exported as sequence_exported
-from experiments.sequence import settings as sequence_settings
-from experiments.sequence.policy import load_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

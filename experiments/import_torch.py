@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
 from envs.atari import AtariConfig
-from experiments.q_learning import imported, presets
+from experiments.recipes.dqn import imported, presets
 from experiments.runtime import config, entry, extras, flags, imports, run_folder
 
 

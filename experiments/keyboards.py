@@ -18,10 +18,10 @@ from agents.settings import InputError
 from agents.types import Tree
 from envs.scavenger import Scavenger
 from experiments.formats import exporting
-from experiments.keyboard import exported, parts, stored
-from experiments.keyboard.settings import ArenaConfig, PhiTrainingConfig
-from experiments.keyboard.stages import Stage, Stages
-from experiments.keyboard.studies import STUDIES
+from experiments.recipes.keyboard import exported, parts, stored
+from experiments.recipes.keyboard.settings import ArenaConfig, PhiTrainingConfig
+from experiments.recipes.keyboard.stages import Stage, Stages
+from experiments.recipes.keyboard.studies import STUDIES
 from experiments.runtime import imports, run_folder
 from experiments.runtime.config import Recipe
 

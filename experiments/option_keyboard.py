@@ -1,8 +1,8 @@
 """Runs a study of the option keyboard. docs/keyboard.md describes each."""
 
 from agents.settings import InputError
-from experiments.keyboard import atari, stored, studies
-from experiments.keyboard.task import StudyTask
+from experiments.recipes.keyboard import atari, stored, studies
+from experiments.recipes.keyboard.task import StudyTask
 from experiments.runtime import entry, hosts, program
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.task import Task

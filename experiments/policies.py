@@ -1,5 +1,5 @@
 """Trained sequence policies, for notebooks and scripts."""
 
-from experiments.sequence.policy import Policy, load_policy
+from experiments.recipes.sequence.policy import Policy, load_policy
 
 __all__ = ["Policy", "load_policy"]

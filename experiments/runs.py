@@ -8,7 +8,7 @@ from typing import Any
 from jax import Array
 
 from agents.types import Tree
-from experiments.q_learning import stored
+from experiments.recipes.dqn import stored
 
 __all__ = ["Run", "load_run"]
 

@@ -1,8 +1,8 @@
 """Trains RT-1's sequence policy on demonstrations. docs/sequence.md describes each task."""
 
+from experiments.recipes.sequence import settings
+from experiments.recipes.sequence.task import Imitation
 from experiments.runtime import entry, program
-from experiments.sequence import settings
-from experiments.sequence.task import Imitation
 
 PROGRAM = program.Training(settings.EXPERIMENT, settings.PRESETS, Imitation)
 main = PROGRAM.main

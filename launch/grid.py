@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from agents.settings import InputError, suggest
 from envs.atari_sets import SETS
-from experiments.runtime.config import flag_name, load_yaml
+from experiments.runtime.yaml_files import flag_name, load_yaml
 
 MOST_POINTS = 10_000
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError, suggest
-from experiments.runtime.config import flag_name
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.sweeps import Point, Sweep
+from experiments.runtime.yaml_files import flag_name
 from launch import grid
 
 _PROGRAMS = ("dqn_atari", "dqn_cartpole", "option_keyboard", "sequence_policy")

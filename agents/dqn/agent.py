@@ -62,8 +62,9 @@ class _QAgent(Generic[C]):
     def _explore(self, key: Array, q: Tree, step: Tree) -> tuple[Array, Array]:
         """Which environments act at random, and their actions, for values shaped like `q`."""
         envs, actions = q.shape
-        dice = jax.random.uniform(key, (2, envs))
-        return dice[0] < schedules.epsilon(self.config, step), (dice[1] * actions).astype(jnp.int32)
+        uniform = jax.random.uniform(key, (2, envs))
+        random = (uniform[1] * actions).astype(jnp.int32)
+        return uniform[0] < schedules.epsilon(self.config, step), random
 
     def _descend(
         self, state: State, key: Array, batch: Tree, atoms: Array, masses: Array, step: Tree

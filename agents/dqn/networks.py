@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from agents import images
-from agents.dqn import convolution, layers
 from agents.dqn.config import QConfig
+from agents.networks import convolution, images, layers
 from agents.settings import InputError
 from agents.types import Network, Tree
 

@@ -19,9 +19,9 @@ def importance_exponent(config: DQNConfig, step: Tree) -> Array:
 
 
 def learning_rate(config: QConfig, step: Tree, updates: Tree) -> Array:
-    warmth = jnp.minimum((updates + 1) / (config.warmup_updates + 1), 1)
+    warmup = jnp.minimum((updates + 1) / (config.warmup_updates + 1), 1)
     scale = _between(1.0, config.learning_rate_end, _annealed(config, step))
-    return config.learning_rate * warmth * scale
+    return config.learning_rate * warmup * scale
 
 
 def descent_direction(config: QConfig) -> optax.GradientTransformation:

@@ -88,8 +88,8 @@ class Keyboard:
         """
         rows = jnp.arange(len(policy))
         a_t = self.follow(state.params, batch.next_observation, policy)
-        judge = state.params if target_params is None else target_params
-        psi_t = self.features(judge, batch.next_observation)[rows, policy, a_t]
+        bootstrap_params = state.params if target_params is None else target_params
+        psi_t = self.features(bootstrap_params, batch.next_observation)[rows, policy, a_t]
         target = batch.reward + batch.discount[:, None] * psi_t
 
         def loss_of(params: Tree) -> tuple[Array, Report]:

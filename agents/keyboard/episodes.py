@@ -28,9 +28,9 @@ class Moves(NamedTuple):
 
 
 def unroll(
-    world: World, now: tuple[Tree, TimeStep], choose: Callable[[Tree, Tree], Array], dice: Tree
+    world: World, now: tuple[Tree, TimeStep], choose: Callable[[Tree, Tree], Array], rows: Tree
 ) -> tuple[tuple[Tree, TimeStep], Moves]:
-    """Goes on from the state and time step `now`, by `choose(arena, row)` for each row of `dice`.
+    """Goes on from the state and time step `now`, by `choose(arena, row)` for each of `rows`.
 
     The last time step keeps the episode's final score, and goes on saying that it has ended.
     """
@@ -45,15 +45,15 @@ def unroll(
         )
         return (state, step), Moves(arena, action, step, ~over)
 
-    return jax.lax.scan(move, now, dice)
+    return jax.lax.scan(move, now, rows)
 
 
 def play(world: World, policy: Callable[[Tree], Array], key: Array, episodes: int) -> Array:
     """The returns [episodes] of `policy`, which maps a batch of arenas to actions."""
 
     def episode(key: Array) -> Array:
-        now, dice = world.reset(key), jnp.arange(world.max_steps)
-        return unroll(world, now, lambda arena, _: policy(arena[None])[0], dice)[0][1].score
+        now, rows = world.reset(key), jnp.arange(world.max_steps)
+        return unroll(world, now, lambda arena, _: policy(arena[None])[0], rows)[0][1].score
 
     return jax.vmap(episode)(jax.random.split(key, episodes))
 
@@ -65,21 +65,21 @@ def learn_online(
     choose: Callable[[L, Tree, Array], Array],
     update: Callable[[L, Moves], L],
     batch_size: int,
-    dice_per_step: int,
+    draws_per_step: int,
 ) -> tuple[L, Array]:
     """Plays an episode, with an `update` after every `batch_size` steps and at its end.
 
-    `choose(learner, arena, dice)` gets `dice_per_step` uniform numbers. They are drawn for the
+    `choose(learner, arena, uniform)` gets `draws_per_step` uniform numbers. They are drawn for the
     whole episode at once, because a draw costs a CPU as much as a small network's step.
     Returns the learner and the episode's return.
     """
-    reset_key, dice_key = jax.random.split(key)
+    reset_key, draw_key = jax.random.split(key)
     batches = -(-world.max_steps // batch_size)
-    dice = jax.random.uniform(dice_key, (batches, batch_size, dice_per_step))
+    uniform = jax.random.uniform(draw_key, (batches, batch_size, draws_per_step))
 
     def learn(carry: Tree) -> Tree:
         batch, now, learner = carry
-        now, moves = unroll(world, now, lambda *both: choose(learner, *both), dice[batch])
+        now, moves = unroll(world, now, lambda *both: choose(learner, *both), uniform[batch])
         return batch + 1, now, update(learner, moves)
 
     _, (_, last), learner = jax.lax.while_loop(
@@ -95,10 +95,10 @@ def learn_episode(agent: Keyboard, world: World, state: State, key: Array) -> tu
     config, (policy_key, key) = agent.config, jax.random.split(key)
     policy = jax.random.randint(policy_key, (1,), 0, len(agent.policy_weights))
 
-    def choose(state: State, arena: Tree, dice: Array) -> Array:
-        random = (dice[1] * world.num_actions).astype(jnp.int32)
+    def choose(state: State, arena: Tree, uniform: Array) -> Array:
+        random = (uniform[1] * world.num_actions).astype(jnp.int32)
         greedy = agent.follow(state.params, arena[None], policy)[0]
-        return jnp.where(dice[0] < config.epsilon, random, greedy)
+        return jnp.where(uniform[0] < config.epsilon, random, greedy)
 
     def update(state: State, moves: Moves) -> State:
         after = moves.step.observation
@@ -112,4 +112,4 @@ def learn_episode(agent: Keyboard, world: World, state: State, key: Array) -> tu
         )
         return agent.update(state, batch, policy.repeat(config.batch_size))[0]
 
-    return learn_online(world, state, key, choose, update, config.batch_size, dice_per_step=2)
+    return learn_online(world, state, key, choose, update, config.batch_size, draws_per_step=2)

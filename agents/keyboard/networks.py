@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from agents import images
+from agents.networks import images
 from agents.types import Network, Tree
 
 HIDDEN_SIZES = (64, 128)

@@ -42,8 +42,8 @@ class Regression:
     ) -> tuple[RegressionState, Array]:
         """One episode of GPI over `features(arenas)`, which explores with a random w each step."""
 
-        def choose(_: RegressionState, arena: Tree, dice: Array) -> Array:
-            return gpi_action(features(arena[None])[0], 2 * dice - 1)
+        def choose(_: RegressionState, arena: Tree, uniform: Array) -> Array:
+            return gpi_action(features(arena[None])[0], 2 * uniform - 1)
 
         def update(state: RegressionState, moves: Moves) -> RegressionState:
             cumulants = moves.valid[:, None] * moves.step.observation["cumulants"]

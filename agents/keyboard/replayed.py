@@ -42,10 +42,10 @@ class ReplayedKeyboard:
 
     def act(self, state: ReplayedState, key: Array, observation: Tree, step: Tree) -> Decision:
         actions = jax.eval_shape(self.keyboard.features, state.params, observation).shape[2]
-        dice = jax.random.uniform(key, (2, len(self._policies)))
+        uniform = jax.random.uniform(key, (2, len(self._policies)))
         greedy = self.keyboard.follow(state.params, observation, self._policies)
-        random = (dice[1] * actions).astype(jnp.int32)
-        return Decision(jnp.where(dice[0] < self._epsilon(step), random, greedy))
+        random = (uniform[1] * actions).astype(jnp.int32)
+        return Decision(jnp.where(uniform[0] < self._epsilon(step), random, greedy))
 
     def update(
         self, state: ReplayedState, key: Array, batch: tuple[Transition, Array], step: Tree = 0

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.images import normalize_map
+from agents.networks.images import normalize_map
 from agents.sequence.config import SequenceConfig
 from agents.sequence.weights import Dense, deviation
 

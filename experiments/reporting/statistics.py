@@ -55,8 +55,8 @@ def estimate(scores: Sequence[np.ndarray]) -> Estimate:
     point = Estimate(float(iqm(scores)), None, thresholds, profile(scores, thresholds), None)
     if min(map(len, scores)) < 2:
         return point
-    dice, tails = np.random.default_rng(0), [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2]
-    drawn = [dice.choice(game, (_RESAMPLES, len(game))) for game in scores]
+    rng, tails = np.random.default_rng(0), [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2]
+    drawn = [rng.choice(game, (_RESAMPLES, len(game))) for game in scores]
     return point._replace(
         iqm_interval=np.quantile(iqm(drawn), tails),
         profile_interval=np.quantile(profile(drawn, thresholds), tails, axis=0),

@@ -18,11 +18,11 @@ import numpy as np
 from agents.settings import InputError
 from agents.types import Tree
 from experiments.runtime import arrays, hosts
-from experiments.runtime.config import FORMAT_VERSION
 from experiments.runtime.entry import RunError
 from experiments.runtime.run_folder import saved_steps, write_atomically
 from experiments.runtime.segments import Segment, Segments
 from experiments.runtime.task import Task
+from experiments.runtime.versions import FORMAT_VERSION
 
 _log = logging.getLogger(__name__)
 
@@ -159,8 +159,8 @@ class Checkpoints:
             raise diverged(task.step)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            if task.journal:
-                progress.segments = self._segments.save(task.journal, progress.segments)
+            if task.frames:
+                progress.segments = self._segments.save(task.frames, progress.segments)
             if hosts.is_primary():
                 arrays.save(folder / "policy", task.policy())
             else:
@@ -190,8 +190,8 @@ class Checkpoints:
         for policy in (task.policy(), arrays.load(self._folder(step) / "policy")):
             if arrays.sha256(policy) != progress.params_sha256:
                 raise ValueError("its parameters have changed since they were saved")
-        if task.journal:
-            self._segments.load(task.journal, progress.segments)
+        if task.frames:
+            self._segments.load(task.frames, progress.segments)
         return progress
 
     def _prune(self, keep: int) -> None:

@@ -4,15 +4,12 @@ import dataclasses
 import io
 import os
 from collections.abc import Container, Iterable, Mapping
-from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from agents.settings import Config, InputError, choose, setting, suggest
-
-# Of everything in a run folder. A release that raises it must still open the earlier ones.
-FORMAT_VERSION = 1
+from experiments.runtime.versions import FORMAT_VERSION
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -187,37 +184,3 @@ def _refuse_foreign(names: Iterable[str], flag: str, value: str, choices: Mappin
                 f"--{name} has no meaning for --{flag}={value}. "
                 f"Leave it out, or set --{flag} to one of {', '.join(others)}."
             )
-
-
-def load_yaml(path: Path, typ: str = "safe") -> Any:
-    try:
-        return YAML(typ=typ, pure=True).load(path.read_bytes())
-    except (YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{path}{where} is not valid YAML in UTF-8: {problem}.") from error
-
-
-def flag_name(key: object) -> str:
-    return str(key).strip().lstrip("-").replace("-", "_").lower()
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """The settings in a file, by the names of their flags."""
-    loaded = load_yaml(path)
-    if not isinstance(loaded, dict | None):
-        raise InputError(f"{path} must hold lines such as 'learning_rate: 1e-4'.")
-    values: dict[str, Any] = {}
-    for key, value in (loaded or {}).items():
-        name = flag_name(key)
-        if name in values:
-            raise InputError(f"{path} sets {name} twice.")
-        if isinstance(value, dict | None):
-            raise InputError(f"{path}: {key} needs a single value. Settings are not nested.")
-        values[name] = value
-    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this qdeck reads {FORMAT_VERSION}. Upgrade qdeck."
-        )
-    return values

@@ -13,6 +13,8 @@ import filelock
 
 from agents.settings import InputError
 from experiments.runtime import config
+from experiments.runtime.versions import FORMAT_VERSION
+from experiments.runtime.yaml_files import read_yaml
 
 _ENTRIES = ("checkpoints", "metrics.jsonl", "summary.json", "tensorboard")
 
@@ -58,10 +60,15 @@ class RunFolder:
         self._config = self.path / "config.yaml"
         self._summary = self.path / "summary.json"
         self._inputs = self.path / "inputs.json"
+        self._description = self.path / "run.json"
+
+    def description(self) -> dict[str, Any]:
+        """What `begin` was told about the run. A folder of format 1 has nothing."""
+        return json.loads(self._description.read_bytes()) if self._description.exists() else {}
 
     def stored_values(self) -> dict[str, Any]:
         """The settings in `config.yaml`."""
-        values = config.read_yaml(self._config) if self._config.is_file() else {}
+        values = read_yaml(self._config) if self._config.is_file() else {}
         if not {"experiment", "preset"} <= values.keys():
             raise InputError(f"{self.path} is no run folder: it has no config.yaml from a run.")
         return values
@@ -81,7 +88,7 @@ class RunFolder:
 
     def as_begun(self, recipe: config.Recipe, forms: Sequence[dict[str, Any]]) -> config.Recipe:
         """`recipe` with whichever of `forms`, a few settings each, the run here began with."""
-        values = config.read_yaml(self._config) if forms and self._config.is_file() else {}
+        values = read_yaml(self._config) if forms and self._config.is_file() else {}
         for form in forms:
             if form.items() <= values.items():
                 return dataclasses.replace(recipe, settings=recipe.settings.replace(**form))
@@ -97,7 +104,7 @@ class RunFolder:
         if "imported" in self.summary():
             use = f", and add --init_from={self.path}" * ("init_from" in recipe.flat())
             raise InputError(f"{self.path} holds an imported policy. {remedy}{use}.")
-        values = config.read_yaml(self._config)
+        values = read_yaml(self._config)
         if values.get("experiment") != recipe.experiment:
             raise InputError(f"{self._config} is not from a run of {recipe.experiment}. {remedy}.")
         resume = f"{remedy}, or resume that run with --config={self._config}."
@@ -158,15 +165,20 @@ class RunFolder:
                 f"Another process is using {self.path}. Stop it, or choose another --workdir."
             ) from None
 
-    def begin(self, recipe: config.Recipe, inputs: dict[str, str]) -> None:
+    def begin(
+        self, recipe: config.Recipe, inputs: dict[str, str], description: Mapping[str, Any] = {}
+    ) -> None:
         """Records the settings. Only a finished run has a summary."""
         self._summary.unlink(missing_ok=True)
+        if description:
+            stored = {"format_version": FORMAT_VERSION, **description}
+            write_atomically(self._description, json.dumps(stored, indent=2) + "\n")
         write_atomically(self._config, recipe.to_yaml())
         if inputs:
             write_atomically(self._inputs, json.dumps(inputs))
 
     def finish(self, summary: dict[str, Any]) -> None:
-        summary = {"format_version": config.FORMAT_VERSION, **summary}
+        summary = {"format_version": FORMAT_VERSION, **summary}
         write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
 
     def finished_steps(self) -> int:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agents.settings import InputError
-from experiments.runtime.config import FORMAT_VERSION
 from experiments.runtime.run_folder import RunFolder, saved_steps, write_atomically
+from experiments.runtime.versions import FORMAT_VERSION
 
 FILE, LOG = "sweep.json", "log.txt"
 # A launcher ends the log with this line.

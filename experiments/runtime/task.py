@@ -8,7 +8,7 @@ import numpy as np
 from agents.types import Tree
 
 
-class Journal(Protocol):
+class ReplayFrames(Protocol):
     """Rows that never change once written, of which the latest are held: a replay's frames.
 
     They are too large to save whole, so each checkpoint adds only the rows that are new.
@@ -20,9 +20,10 @@ class Journal(Protocol):
     def held(self) -> range:
         """The rows in memory, by their count since the run began."""
 
-    def read(self, rows: range) -> np.ndarray: ...
+    def read(self, rows: range) -> dict[str, np.ndarray]:
+        """Arrays [rows, ...] by name: `rows`, or `rows.KEY` for each key of an observation."""
 
-    def write(self, rows: range, values: np.ndarray) -> None: ...
+    def write(self, rows: range, values: dict[str, np.ndarray]) -> None: ...
 
 
 @runtime_checkable
@@ -49,7 +50,7 @@ class Task(Protocol):
     def updates(self) -> int: ...
 
     @property
-    def journal(self) -> Journal | None: ...
+    def frames(self) -> ReplayFrames | None: ...
 
     def allocate(self) -> None:
         """Makes the state of step 0. `restore` may follow."""
@@ -82,7 +83,7 @@ class Task(Protocol):
         """All that acting needs, as nested dictionaries of arrays."""
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that the run's future depends on, besides the settings and the journal.
+        """All that the run's future depends on, besides the settings and the frames.
 
         Names that begin with `learner.` are the same in every process, and are stored once.
         """

@@ -63,9 +63,9 @@ def stable_baselines(path):
 
 @pytest.fixture(scope="module")
 def seen():
-    pool, dice = Pool(AtariConfig(env="Pong"), training_seeds(0, 16)), np.random.default_rng(0)
+    pool, rng = Pool(AtariConfig(env="Pong"), training_seeds(0, 16)), np.random.default_rng(0)
     pool.reset()
-    return [pool.step(dice.integers(6, size=16)) for _ in range(30)][-1].observation
+    return [pool.step(rng.integers(6, size=16)) for _ in range(30)][-1].observation
 
 
 def imported(folder, env="Pong"):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from agents.settings import InputError
-from experiments.runtime.config import read_yaml
 from experiments.runtime.run_folder import saved_steps
+from experiments.runtime.yaml_files import read_yaml
 from launch import sweep
 from tests.programs import AWKWARD, TINY_CARTPOLE, launch, summary, wait_for
 
@@ -53,7 +53,7 @@ def test_each_worker_runs_a_point_in_a_bucket_with_its_values_unchanged(
         str(tmp_path / AWKWARD)
     }
     # Python writes these where it has imported the code from.
-    assert len(list(tmp_path.glob("pod/*/qdeck/*/experiments/q_learning/__pycache__"))) == 2
+    assert len(list(tmp_path.glob("pod/*/qdeck/*/experiments/recipes/dqn/__pycache__"))) == 2
 
 
 @pytest.mark.slow

@@ -22,8 +22,8 @@ def test_projection_shares_mass_between_neighbours_and_clips_at_the_ends():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_projection_matches_a_loop_over_neighbours(seed):
-    dice = np.random.default_rng(seed)
-    support, atoms, masses = np.linspace(-10, 10, 51), dice.normal(0, 8, 20), dice.random(20)
+    rng = np.random.default_rng(seed)
+    support, atoms, masses = np.linspace(-10, 10, 51), rng.normal(0, 8, 20), rng.random(20)
     atoms[:3] = support[[0, 17, 50]]
     expected = np.zeros(52)
     for atom, mass in zip(atoms, masses, strict=True):

@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from agents.dqn import DQNConfig, convolution, make_network
+from agents.dqn import DQNConfig, make_network
+from agents.networks import convolution
 
 KEY = jax.random.key(0)
 FRAMES = np.random.default_rng(0).integers(0, 256, (3, 4, 84, 84), np.uint8)
@@ -11,10 +12,10 @@ FRAMES = np.random.default_rng(0).integers(0, 256, (3, 4, 84, 84), np.uint8)
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_cpu_convolution_and_its_gradients_equal_xlas(seed):
-    dice = np.random.default_rng(seed)
-    n, size, stride, channels, features = dice.integers(1, 6, 5).tolist()
-    images = dice.normal(size=(n, *dice.integers(6, 14, 2), channels)).astype(np.float32)
-    kernel = dice.normal(size=(size, size, channels, features)).astype(np.float32)
+    rng = np.random.default_rng(seed)
+    n, size, stride, channels, features = rng.integers(1, 6, 5).tolist()
+    images = rng.normal(size=(n, *rng.integers(6, 14, 2), channels)).astype(np.float32)
+    kernel = rng.normal(size=(size, size, channels, features)).astype(np.float32)
 
     def results(convolve):
         value = jax.value_and_grad(lambda x, w: jnp.sin(convolve(x, w, stride)).mean(), (0, 1))

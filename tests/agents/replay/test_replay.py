@@ -101,9 +101,9 @@ def test_an_empty_replay_teaches_nothing():
 
 @pytest.mark.parametrize("size", [1, 32, 33, 1500, 40_000])
 def test_a_sum_tree_of_any_depth_draws_in_proportion(size):
-    dice = np.random.default_rng(size)
-    index = dice.choice(size, min(size, 6), replace=False)
-    weight = dice.uniform(1, 5, len(index))
+    rng = np.random.default_rng(size)
+    index = rng.choice(size, min(size, 6), replace=False)
+    weight = rng.uniform(1, 5, len(index))
     tree = sum_tree.put(sum_tree.empty(size), jnp.arange(size), jnp.full(size, 1e6))
     tree = sum_tree.put(tree, jnp.arange(size), jnp.zeros(size).at[index].set(weight))
     counts = np.bincount(sum_tree.sample(tree, KEY, 20_000), minlength=size)

@@ -34,10 +34,10 @@ def test_a_game_over_ends_the_return_and_a_time_limit_bootstraps(discount, last)
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_epoch_serves_every_step_of_its_rollout_once_with_its_return(seed):
-    dice, length, envs, rows = np.random.default_rng(seed), 6, 2, 25
-    rollouts = Rollouts(length=length, epochs=2, batch_size=4, discount=0.9, lambda_=dice.random())
-    r, v = dice.normal(size=(2, rows, envs)).astype(np.float32)
-    alive, first = dice.random((rows, envs)) > 0.2, dice.random((rows, envs)) < 0.2
+    rng, length, envs, rows = np.random.default_rng(seed), 6, 2, 25
+    rollouts = Rollouts(length=length, epochs=2, batch_size=4, discount=0.9, lambda_=rng.random())
+    r, v = rng.normal(size=(2, rows, envs)).astype(np.float32)
+    alive, first = rng.random((rows, envs)) > 0.2, rng.random((rows, envs)) < 0.2
     name = np.arange(rows * envs, dtype=np.int32).reshape(rows, envs)
     add, record, sample = map(jax.jit, (rollouts.add, rollouts.record, rollouts.sample))
     steps = [TimeStep(name[t], r[t], alive[t] * 1.0, *[first[t]] * 5, r[t]) for t in range(rows)]

@@ -26,16 +26,16 @@ ACT, LOGITS = jax.jit(AGENT.act), jax.jit(AGENT.logits)
 @functools.cache
 def params():
     """With noise on every weight, since FiLM starts as the identity."""
-    dice, first = np.random.default_rng(0), jax.jit(AGENT.init)(KEY).params
-    noisy = jax.tree.map(lambda x: x + np.float32(dice.normal(0, 0.1, x.shape)), first["params"])
+    rng, first = np.random.default_rng(0), jax.jit(AGENT.init)(KEY).params
+    noisy = jax.tree.map(lambda x: x + np.float32(rng.normal(0, 0.1, x.shape)), first["params"])
     return {**first, "params": noisy}
 
 
 def frames(seed, time):
-    dice = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     return {
-        "image": dice.integers(256, size=(2, time, 16, 16, 3), dtype=np.uint8),
-        "natural_language_embedding": dice.standard_normal((2, time, 5), np.float32),
+        "image": rng.integers(256, size=(2, time, 16, 16, 3), dtype=np.uint8),
+        "natural_language_embedding": rng.standard_normal((2, time, 5), np.float32),
     }
 
 

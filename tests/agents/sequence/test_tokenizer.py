@@ -18,14 +18,14 @@ def test_rt1s_action_is_eight_tokens():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_token_survives_decoding_and_encoding(seed):
-    dice = np.random.default_rng(seed)
-    low = dice.normal(size=(2, 3))
+    rng = np.random.default_rng(seed)
+    low = rng.normal(size=(2, 3))
     spec = {
-        "real": Bounded((2, 3), low, low + 10 ** dice.uniform(-2, 2, (2, 3))),
-        "whole": Discrete(int(dice.integers(1, 9)), (2,), start=-3),
+        "real": Bounded((2, 3), low, low + 10 ** rng.uniform(-2, 2, (2, 3))),
+        "whole": Discrete(int(rng.integers(1, 9)), (2,), start=-3),
         "choice": OneHot(3),
     }
-    for tokenizer in (Tokenizer(spec, int(dice.integers(9, 300))), Tokenizer(RT1_ACTION)):
+    for tokenizer in (Tokenizer(spec, int(rng.integers(9, 300))), Tokenizer(RT1_ACTION)):
         tokens = every_token(tokenizer)
         np.testing.assert_array_equal(tokenizer.encode(tokenizer.decode(tokens)), tokens)
 

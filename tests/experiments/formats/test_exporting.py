@@ -13,8 +13,8 @@ from agents.settings import InputError
 from experiments.formats import Model, export, onnx_rules
 from tests.runtimes import FORMATS
 
-DICE = np.random.default_rng(0)
-VECTORS = DICE.normal(size=(6, 5)).astype(np.float32)
+RNG = np.random.default_rng(0)
+VECTORS = RNG.normal(size=(6, 5)).astype(np.float32)
 
 
 @pytest.fixture(autouse=True)
@@ -55,10 +55,10 @@ def haiku_layers(x):
     return hk.nets.MLP([8, 3], activation=jax.nn.softplus)(hk.Flatten()(jnp.tanh(x)))
 
 
-IMAGES = DICE.normal(size=(6, 9, 9, 2)).astype(np.float32)
+IMAGES = RNG.normal(size=(6, 9, 9, 2)).astype(np.float32)
 NETWORKS = {
     "vision": (Vision(), IMAGES),
-    "transformer": (Transformer(), DICE.integers(10, size=(6, 4), dtype=np.int32)),
+    "transformer": (Transformer(), RNG.integers(10, size=(6, 4), dtype=np.int32)),
     "haiku": (hk.without_apply_rng(hk.transform(haiku_layers)), IMAGES),
 }
 
@@ -101,7 +101,7 @@ def test_onnx_computes_what_numpy_does(tmp_path, function):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_model_may_have_state_and_a_second_input(tmp_path, format):
-    cell, state = nn.GRUCell(3), DICE.normal(size=(6, 3)).astype(np.float32)
+    cell, state = nn.GRUCell(3), RNG.normal(size=(6, 3)).astype(np.float32)
     params = jax.jit(cell.init)(jax.random.key(0), state, VECTORS)
 
     def step(params, inputs):

@@ -23,8 +23,8 @@ def test_the_estimates_are_rliables(runs, games, iqm, interval, profile):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_iqm_is_a_trimmed_mean_for_any_number_of_runs(seed):
-    dice = np.random.default_rng(seed)
-    scores = dice.normal(size=dice.integers(1, 8, 2))
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(size=rng.integers(1, 8, 2))
     assert statistics.iqm(list(scores)) == pytest.approx(stats.trim_mean(scores.ravel(), 0.25))
 
 

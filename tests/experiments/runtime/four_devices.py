@@ -1,4 +1,4 @@
-"""Prints what `test_spread.py` checks. JAX can be given more devices only before it starts."""
+"""Prints what `test_sharding.py` checks. JAX can be given more devices only before it starts."""
 
 import dataclasses
 import json
@@ -13,14 +13,14 @@ from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
 from agents.replay import Target, Transition
 from agents.sequence import SMALL, SequenceNetwork, SequencePolicy, Steps
 from agents.sequence import make_network as make_sequence_network
-from experiments.keyboard.stages import Stage, Stages
-from experiments.q_learning import presets
-from experiments.q_learning.task import QLearning
+from experiments.recipes.dqn import presets
+from experiments.recipes.dqn.task import QLearning
+from experiments.recipes.keyboard.stages import Stage, Stages
 from experiments.runtime import devices
-from experiments.runtime.spread import Spread
+from experiments.runtime.sharding import DataParallel
 from experiments.runtime.stopwatch import Stopwatch
 
-DICE = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 # It changes nothing, and keeps the raw gradients as its state.
 KEEP = optax.GradientTransformation(
     lambda params: params, lambda g, *_: (optax.tree.scale(0, g), g)
@@ -34,8 +34,8 @@ def difference(a, b):
 
 
 def q_agents():
-    seen = DICE.integers(256, size=(2, 8, 4, 84, 84), dtype=np.uint8)
-    action, (x, y, weight) = DICE.integers(3, size=8), DICE.random((3, 8), np.float32)
+    seen = RNG.integers(256, size=(2, 8, 4, 84, 84), dtype=np.uint8)
+    action, (x, y, weight) = RNG.integers(3, size=8), RNG.random((3, 8), np.float32)
     small = {"network": "compact", "hidden_size": 8, "subtract_background": True}
     for kind, config, batch in (
         (DQN, DQNConfig(**small, double=True), Transition(seen[0], action, x, y, seen[1], weight)),
@@ -49,10 +49,10 @@ def q_agents():
 def sequence_agents():
     config = dataclasses.replace(SMALL, image_size=0, width=8, layers=1, window=2, bins=4)
     spec = {"image": specs.Array((8, 8, 3), "uint8")}, {"move": specs.Discrete(4)}
-    seen = {"image": DICE.integers(256, size=(8, 2, 8, 8, 3), dtype=np.uint8)}
+    seen = {"image": RNG.integers(256, size=(8, 2, 8, 8, 3), dtype=np.uint8)}
     # The devices have unequal numbers of steps to learn from, and one has none.
     mask = np.arange(16).reshape(8, 2) >= 5
-    batch = Steps(seen, {"move": DICE.integers(4, size=(8, 2))}, mask)
+    batch = Steps(seen, {"move": RNG.integers(4, size=(8, 2))}, mask)
     network = SequenceNetwork(*make_sequence_network(config, spec[1]))
     agents = [SequencePolicy(config, network, KEEP, *spec, axis) for axis in (None, "data")]
     yield "sequence", *agents, jax.jit(agents[0].init)(jax.random.key(0)), batch
@@ -63,7 +63,7 @@ def learned(agent):
 
 
 def gradients():
-    spread, found = Spread(), {}
+    parallel, found = DataParallel(), {}
     for name, alone, shared, state, batch in (*q_agents(), *sequence_agents()):
         one = jax.jit(learned(alone))
         by_device = jax.tree.map(lambda x: x.reshape(4, 2, *x.shape[1:]), batch)
@@ -71,7 +71,7 @@ def gradients():
         mesh = Mesh(jax.devices(), ("data",))
         mapped = jax.shard_map(learned(shared), mesh=mesh, in_specs=(whole, split), out_specs=whole)
         ways = {
-            "jit": one(spread.join(state), spread.join(batch, 0)),
+            "jit": one(parallel.join(state), parallel.join(batch, 0)),
             "pmap": jax.pmap(learned(shared), "data", in_axes=(None, 0), out_axes=None)(
                 state, by_device
             ),

@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 from agents.settings import InputError
 from experiments import dqn_atari, dqn_cartpole
-from experiments.q_learning import presets
+from experiments.recipes.dqn import presets
 from tests.programs import start
 
 

@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from agents.settings import InputError
 from experiments import dqn_cartpole
-from experiments.q_learning import presets
+from experiments.recipes.dqn import presets
 from experiments.runtime import config, run_folder
 from tests.programs import TINY_CARTPOLE, contents, metrics, summary
 

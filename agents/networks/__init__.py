@@ -1,0 +1,1 @@
+"""Layers, convolutions and torsos that several agents share."""

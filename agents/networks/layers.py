@@ -1,0 +1,112 @@
+"""The layers that the Q-networks are made of."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from agents.networks.images import follow_background
+
+
+class Background(nn.Module):
+    """The running mean [1, ...] of observations. It moves only when "statistics" is mutable."""
+
+    @nn.compact
+    def __call__(self, observation: Array) -> Array:
+        mean = self.variable("statistics", "mean", jnp.zeros, (1, *observation.shape[1:]))
+        count = self.variable("statistics", "count", jnp.zeros, ())
+        if self.is_initializing() or self.is_mutable_collection("statistics"):
+            mean.value = follow_background(mean.value, count.value, observation)
+            count.value += not self.is_initializing()
+        return jax.lax.stop_gradient(mean.value)
+
+
+class Conv(nn.Module):
+    """A square convolution of `scale * (images - offset)`, [batch, height, width, channels].
+
+    Both are applied to the kernel's side of the product, so that images can stay uint8.
+    """
+
+    features: int
+    size: int
+    stride: int
+    convolve: Callable[[Array, Array, int], Array]
+    kernel_init: Callable[..., Array]
+    dtype: Any
+    padding: int = 0
+
+    @nn.compact
+    def __call__(self, images: Array, scale: float = 1.0, offset: Array | None = None) -> Array:
+        shape = (self.size, self.size, images.shape[-1], self.features)
+        # A kernel of 1 × 1 is stored as a dense layer's is.
+        kernel = self.param("kernel", self.kernel_init, shape[2:] if self.size == 1 else shape)
+        kernel = (kernel.reshape(shape) * scale).astype(self.dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(self.dtype)
+
+        def convolve(x: Array) -> Array:
+            if self.padding:
+                margin = (self.padding, self.padding)
+                # TFLite cannot pad uint8.
+                x = jnp.pad(x.astype(self.dtype), ((0, 0), margin, margin, (0, 0)))
+            return self.convolve(x, kernel, self.stride)
+
+        bias = bias[None, None, None]
+        return convolve(images) + (bias if offset is None else bias - convolve(offset))
+
+
+class WideDense(nn.Module):
+    """A dense layer for many inputs. Its kernel is [features, inputs], the transpose of Flax's.
+
+    A CPU's matrix product copies its right operand and streams its left. With a small batch on the
+    right in place of a large kernel, it takes less than half the time.
+    """
+
+    features: int
+    kernel_init: Callable[..., Array]
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param(
+            "kernel", lambda key: self.kernel_init(key, (x.shape[1], self.features)).T
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        kernel, bias, x = (each.astype(self.dtype) for each in (kernel, bias, x))
+        return jax.lax.dot_general(kernel, x, (((1,), (1,)), ((), ()))).T + bias[None]
+
+
+class NoisyDense(nn.Module):
+    """A dense layer with learned, factorised noise (Fortunato et al., 2018).
+
+    Each example draws its own noise, so that environments explore independently.
+    """
+
+    features: int
+    scale: float
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        bound = 1 / math.sqrt(x.shape[-1])
+
+        def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+            return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+        def dense(name: str, init: Callable[..., Array]) -> nn.Dense:
+            return nn.Dense(
+                self.features, dtype=self.dtype, kernel_init=init, bias_init=init, name=name
+            )
+
+        def noise(shape: tuple[int, ...]) -> Array:
+            normal = jax.random.normal(self.make_rng("noise"), shape, self.dtype)
+            return jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))
+
+        y = dense("mean", uniform)(x)
+        if self.is_initializing() or self.has_rng("noise"):
+            deviation = dense("deviation", nn.initializers.constant(self.scale * bound))
+            y += deviation(x * noise(x.shape)) * noise(y.shape)
+        return y

@@ -1,0 +1,1 @@
+"""Recorded episodes: a reader for each file format, and the windows over them."""

@@ -1,0 +1,1 @@
+"""For each family of agents: its presets, and how its agent and its data fit together."""

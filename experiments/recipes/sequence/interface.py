@@ -1,0 +1,127 @@
+"""What a policy sees and does, as found in its data. A run keeps it in `interface.json`."""
+
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from agents import specs
+from agents.settings import InputError
+from envs.sentences import SentenceEncoder
+from experiments.runtime import extras
+from experiments.runtime.run_folder import write_atomically
+from experiments.runtime.versions import FORMAT_VERSION
+
+_FILE = "interface.json"
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (specs.Array, specs.Bounded, specs.Discrete, specs.OneHot)
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Interface:
+    """The specs, and where they came from.
+
+    Attributes:
+        origin: A data set's keys and splits, or a teacher's game.
+        sentence_encoder: The `name` and `sha256` of the one that made the instructions' vectors.
+            None if they came with the data, or if there are none.
+    """
+
+    observation: specs.ObservationSpec
+    action: specs.ActionSpec
+    origin: dict[str, Any]
+    sentence_encoder: dict[str, str] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        # Lists, since the order of an action's fields is that of its tokens.
+        fields = {
+            part: [
+                {"name": name, "kind": type(field).__name__, **vars(field)}
+                for name, field in getattr(self, part).items()
+            ]
+            for part in ("observation", "action")
+        }
+        return json.loads(json.dumps({"format_version": FORMAT_VERSION, **vars(self), **fields}))
+
+    def write(self, run: Path) -> None:
+        write_atomically(run / _FILE, json.dumps(self.to_json(), indent=2) + "\n")
+
+    def check_same(self, run: Path) -> None:
+        """Refuses a run that began with other data, or with another sentence encoder."""
+        if not (run / _FILE).exists():
+            return
+        there, here = read(run).to_json(), self.to_json()
+        for each in (there, here):
+            each["sentence_encoder"] = (each["sentence_encoder"] or {}).get("sha256")
+        for part in ("sentence_encoder", "origin", "observation", "action"):
+            if there[part] != here[part]:
+                raise InputError(
+                    f"The run in {run} began with another {part.replace('_', ' ')}: {there[part]}, "
+                    f"not {here[part]}. Choose another --workdir."
+                )
+
+    def check_continues(self, run: Path) -> None:
+        """Refuses to start from a policy that learned from another sentence encoder."""
+        if not (run / _FILE).exists():
+            return
+        there = read(run)
+        encoders = [each.sentence_encoder or {} for each in (there, self)]
+        if encoders[0].get("sha256") != encoders[1].get("sha256"):
+            names = [encoder.get("name", "none") for encoder in encoders]
+            raise InputError(
+                f"--init_from={run} learned with the sentence encoder {names[0]}, and this run has "
+                f"another, {names[1]}. Give the same with --sentence_encoder."
+            )
+        if there.action != self.action:
+            logging.getLogger(__name__).warning(
+                f"The action's bounds differ from those of {run}, so its tokens must be learned "
+                "anew. To keep them, give --action_low and --action_high as in its interface.json."
+            )
+
+    def open_encoder(self, name: str = "") -> SentenceEncoder:
+        """The run's sentence encoder, from where the run had it or from `name`."""
+        if not self.sentence_encoder:
+            raise InputError(
+                "This policy has no sentence encoder. "
+                + (
+                    "Its instructions came as vectors with its data: make new ones as that did."
+                    if specs.INSTRUCTION in self.observation
+                    else "It takes no instruction."
+                )
+            )
+        encoder = load_encoder(name or self.sentence_encoder["name"])
+        if encoder.sha256 != self.sentence_encoder["sha256"]:
+            raise InputError(
+                f"{encoder.name} is not the sentence encoder that this policy was trained with, "
+                f"{self.sentence_encoder['name']} (sha256 {self.sentence_encoder['sha256'][:12]}). "
+                "Its vectors would mean nothing to the policy."
+            )
+        return encoder
+
+
+def load_encoder(name: str) -> SentenceEncoder:
+    extras.require("text")
+    return SentenceEncoder(name)
+
+
+def describe_encoder(encoder: SentenceEncoder) -> dict[str, str]:
+    return {"name": encoder.name, "sha256": encoder.sha256}
+
+
+def read(run: Path) -> Interface:
+    try:
+        stored = json.loads((run / _FILE).read_bytes())
+        if (version := stored.pop("format_version")) != FORMAT_VERSION:
+            raise ValueError(f"it has format {version}, and this qdeck reads {FORMAT_VERSION}")
+        for part in ("observation", "action"):
+            stored[part] = dict(map(_field, stored[part]))
+        return Interface(**stored)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{run / _FILE} cannot be read: {error}.") from error
+
+
+def _field(stored: dict[str, Any]) -> tuple[str, Any]:
+    name, kind = stored.pop("name"), _KINDS[stored.pop("kind")]
+    return name, kind(**{k: tuple(v) if k == "shape" else v for k, v in stored.items()})

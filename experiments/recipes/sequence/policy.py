@@ -1,0 +1,85 @@
+"""A sequence policy with its parameters, in training or from a run folder."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from agents.sequence import SequenceConfig, SequencePolicy, make_network
+from agents.types import Tree
+from experiments.recipes.sequence import interface as interfaces
+from experiments.recipes.sequence.interface import Interface
+from experiments.recipes.sequence.settings import EXPERIMENT, PRESETS
+from experiments.runtime.checkpoints import Checkpoints
+from experiments.runtime.run_folder import RunFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """A trained sequence policy.
+
+    Attributes:
+        config: Every setting of its run, by the name of its flag.
+        step: When it was saved.
+        agent: Its `act`, `initial_history` and `logits` take `params`.
+        params: Nested dictionaries of arrays.
+        interface: Its `observation` and `action` are the specs.
+    """
+
+    config: dict[str, Any]
+    step: int
+    agent: SequencePolicy
+    params: Tree = dataclasses.field(repr=False)
+    interface: Interface
+
+    def embed(
+        self, instructions: Sequence[str], encoder: str | os.PathLike[str] = ""
+    ) -> np.ndarray:
+        """Texts as `natural_language_embedding`s. `encoder` may name a copy of the run's own."""
+        return self.interface.open_encoder(str(encoder))(instructions)
+
+
+def make_agent(
+    config: SequenceConfig,
+    interface: Interface,
+    optimizer: optax.GradientTransformation | None = None,
+) -> SequencePolicy:
+    network = make_network(config, interface.action, cpu_kernels=jax.default_backend() == "cpu")
+    optimizer = optimizer or optax.identity()
+    return SequencePolicy(config, network, optimizer, interface.observation, interface.action)
+
+
+def load_policy(path: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
+    """Loads a run of `experiments.sequence_policy` on any machine. Its data is not needed.
+
+    Args:
+        path: The run's folder.
+        checkpoint: "best", "latest" or a step.
+    """
+    folder = RunFolder(path)
+    recipe, interface = folder.stored_recipe({EXPERIMENT: PRESETS}), interfaces.read(folder.path)
+    agent = make_agent(recipe.settings.agent, interface)
+    described = jax.eval_shape(agent.init, jax.random.key(0)).params
+    step, params = Checkpoints(folder.path).load_policy(checkpoint, like=described)
+    return Policy(recipe.flat(), step, agent, params, interface)
+
+
+class Actor:
+    """Plays a batch of episodes that begin together, and holds their histories."""
+
+    def __init__(self, policy: Policy, envs: int) -> None:
+        self._params = jax.device_put(policy.params)
+        self._history = jax.device_put(policy.agent.initial_history(self._params, envs))
+        self._agent, self._envs = policy.agent, envs
+
+    def __call__(self, observation: Tree, first: bool) -> dict[str, np.ndarray]:
+        firsts = np.full(self._envs, first)
+        action, self._history = _act(self._agent, self._params, self._history, observation, firsts)
+        return jax.device_get(action)
+
+
+_act = jax.jit(SequencePolicy.act, static_argnums=0)
