@@ -1,0 +1,178 @@
+"""Descriptions of observations, and what follows from them.
+
+An observation spec is one of `Array`, `Image` and `Integers`, or a dictionary of specs. Shapes are
+those of one environment; the observations themselves have a batch axis first.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents.settings import InputError
+from agents.specs import Array
+from agents.types import Tree
+
+ACTION_MASK = "action_mask"
+# The value of an illegal action. It is finite, so that a probability of 0 times it is 0.
+ILLEGAL = -1e9
+
+
+@dataclasses.dataclass(frozen=True)
+class Image:
+    """Pixels from 0 to 255: [height, width], or that with the channels first or last."""
+
+    shape: tuple[int, ...]
+    channels_first: bool = False
+    dtype: str = "uint8"
+
+
+@dataclasses.dataclass(frozen=True)
+class Integers:
+    """Categories, `count` of them from `start` on. A network sees each as a one-hot vector."""
+
+    count: int
+    shape: tuple[int, ...] = ()
+    start: int = 0
+    dtype: str = "int32"
+
+
+_KINDS = {kind.__name__: kind for kind in (Array, Image, Integers)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvSpec:
+    """What an agent is told about its environment.
+
+    >>> env = EnvSpec(observation={"cell": Integers(3), "fuel": Array(())}, num_actions=2)
+    >>> env.flatten({"cell": np.array([2]), "fuel": np.array([0.5])}).tolist()
+    [[0.0, 0.0, 1.0, 0.5]]
+
+    Attributes:
+        observation: The spec of an observation.
+        num_actions: Actions are the integers from 0 up to this.
+        num_envs: The number of environments that training steps side by side.
+        frame_stack: Frames along an observation's first axis, oldest first; 1 if it is no stack.
+        name: The environment's name.
+    """
+
+    observation: Tree
+    num_actions: int
+    num_envs: int = 1
+    frame_stack: int = 1
+    name: str = ""
+
+    def flatten(self, observation: Tree) -> jax.Array:
+        """Observations as float32 vectors for a dense layer, [batch, features].
+
+        Integers become one-hot, pixels are divided by 255, and a dictionary's entries are joined.
+        """
+        vectors = jax.tree.leaves(jax.tree.map(as_vector, self.observation, observation))
+        return vectors[0] if len(vectors) == 1 else jnp.concatenate(vectors, axis=1)
+
+    def blank(self, batch_size: int = 1) -> Tree:
+        """Zeros with the shapes and types of a batch of observations."""
+        return jax.tree.map(lambda x: np.zeros((batch_size, *x.shape), x.dtype), self.observation)
+
+
+def action_mask(observation: Tree) -> jax.Array | None:
+    """The legal actions, [batch, actions], or None if the observation does not list them.
+
+    A state without any, as the last of an episode often is, counts all as legal.
+    """
+    if not (isinstance(observation, Mapping) and ACTION_MASK in observation):
+        return None
+    mask = jnp.asarray(observation[ACTION_MASK]).astype(jnp.float32)
+    return (mask > 0) | (mask.max(axis=-1, keepdims=True) <= 0)
+
+
+def mask_illegal(values: jax.Array, observation: Tree) -> jax.Array:
+    """Q-values or logits [batch, actions], with −1e9 for each action that is not legal."""
+    mask = action_mask(observation)
+    return values if mask is None else jnp.where(mask, values, ILLEGAL)
+
+
+def epsilon_greedy(key: jax.Array, greedy: Tree, epsilon: Tree, legal: jax.Array) -> jax.Array:
+    """`greedy` actions [batch], each replaced with probability `epsilon` by a random legal one.
+
+    `legal` is a mask, [batch, actions].
+    """
+    uniform = jax.random.uniform(key, (2, len(legal)))
+    rank = (uniform[1] * legal.sum(axis=1)).astype(jnp.int32)
+    random = (jnp.cumsum(legal, axis=1) > rank[:, None]).argmax(axis=1)
+    return jnp.where(uniform[0] < epsilon, random, greedy).astype(jnp.int32)
+
+
+def as_vector(spec: Array | Image | Integers, x: Tree) -> jax.Array:
+    """One entry of a batch of observations, as float32 [batch, features]."""
+    size = math.prod(spec.shape)
+    x = jnp.asarray(x).reshape(x.shape[0], size)
+    if isinstance(spec, Integers):
+        categories = np.arange(spec.count, dtype=np.int32)[None, None] + spec.start
+        one_hot = (x.astype(jnp.int32)[..., None] == categories).astype(jnp.float32)
+        return one_hot.reshape(x.shape[0], size * spec.count)
+    return x.astype(jnp.float32) / 255 if isinstance(spec, Image) else x.astype(jnp.float32)
+
+
+def checked(spec: Tree, observation: Tree, name: str = "The observation") -> Tree:
+    """A user's batch of observations, as arrays. One that a network would misread is refused."""
+    if isinstance(spec, Mapping):
+        if not isinstance(observation, Mapping) or not spec.keys() <= observation.keys():
+            has = ", ".join(observation) if isinstance(observation, Mapping) else "no keys"
+            raise InputError(f"{name} must be a dictionary with {', '.join(spec)}. It has {has}.")
+        return {key: checked(spec[key], observation[key], f"{name}'s {key}") for key in spec}
+    traced = isinstance(observation, jax.core.Tracer)
+    x = observation if traced else np.asarray(observation)
+    if x.dtype.kind not in "biuf" and not jnp.issubdtype(x.dtype, jnp.floating):
+        raise InputError(f"{name} must be an array of {spec.dtype}, not of {x.dtype}.")
+    if x.ndim == 0 or x.shape[1:] != spec.shape:
+        wanted = ", ".join(map(str, ("batch", *spec.shape)))
+        hint = " Add a batch axis with [None]." if x.shape == spec.shape else ""
+        raise InputError(f"{name} must be [{wanted}], not {list(x.shape)}.{hint}")
+    if isinstance(spec, Array) or not x.size:
+        return x
+    if isinstance(spec, Image):
+        return _checked_pixels(x, name) if x.dtype != np.uint8 else x
+    last = spec.start + spec.count - 1
+    if not traced and not ((x >= spec.start) & (x <= last) & (x % 1 == 0)).all():
+        raise InputError(
+            f"{name} must be integers from {spec.start} to {last}, and it has values from "
+            f"{x.min()} to {x.max()}."
+        )
+    return x
+
+
+def _checked_pixels(x: Tree, name: str) -> Tree:
+    """Pixels of another type than uint8 are taken if they are on its scale."""
+
+    def check(x: Tree) -> None:
+        low, high = np.min(x), np.max(x)
+        scaled = jnp.issubdtype(x.dtype, jnp.floating) and 0 < high <= 1
+        if scaled or not 0 <= low <= high <= 255:
+            raise InputError(
+                f"{name} must be pixels from 0 to 255, and it is {x.dtype} from {low:.3g} to "
+                f"{high:.3g}. Pass uint8 frames, and do not divide them by 255."
+            )
+
+    if isinstance(x, jax.core.Tracer):
+        jax.debug.callback(check, x)
+    else:
+        check(x)
+    return x
+
+
+def to_json(spec: Tree) -> dict[str, Any]:
+    if isinstance(spec, Mapping):
+        return {"kind": "dict", "entries": {key: to_json(each) for key, each in spec.items()}}
+    return {"kind": type(spec).__name__, **vars(spec), "shape": list(spec.shape)}
+
+
+def from_json(stored: Mapping[str, Any]) -> Tree:
+    fields = dict(stored)
+    if (kind := fields.pop("kind")) == "dict":
+        return {key: from_json(each) for key, each in fields["entries"].items()}
+    return _KINDS[kind](**fields | {"shape": tuple(fields["shape"])})
