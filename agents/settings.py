@@ -124,6 +124,8 @@ def _parse_rows(field: dataclasses.Field[Any], text: str) -> str:
     if not text and not field.default:
         return ""
     lines = re.split(r"[;\])\n]", text.replace("−", "-"))
+    for line in lines:
+        check_commas(f"--{field.name}", line)
     rows = [row for line in lines if (row := re.findall(r"[^\s,\[(]+", line))]
     one_row = field.metadata["numbers"] != "rows"
     if len({len(row) for row in rows}) != 1 or (one_row and len(rows) > 1):
@@ -135,10 +137,32 @@ def _parse_rows(field: dataclasses.Field[Any], text: str) -> str:
     )
 
 
+def check_commas(subject: str, text: str) -> None:
+    """Refuses a list in which a comma may be part of a number, as in "1,000" or "0,5, 0,9"."""
+    words = [word for each in re.split(r"[][()\s]", text) if (word := each.strip(","))]
+    joined = [word for word in words if "," in word]
+    padded = [word for word in joined if re.search(r"(^|,)[-+]?(0|[1-9]\d*),0\d", word)]
+    # Where spaces separate some values, a comma without one may mean something else.
+    thousands = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", word) for word in joined)
+    decimals = all(re.fullmatch(r"[-+]?\d+,\d+", word) for word in words)
+    if padded or (joined and len(words) > 1 and (thousands or decimals)):
+        raise InputError(
+            f"{subject}: {(padded or joined)[0]} is ambiguous: it may be one number or several. "
+            "Write a number with no comma, as 1000 or 0.5, and a list as 1, 2, 3."
+        )
+
+
 def _parse_number(field: dataclasses.Field[Any], text: str, whole: bool) -> float:
+    if whole and re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+", text):
+        raise InputError(
+            f"--{field.name}={text} is ambiguous: the mark may group thousands or begin a "
+            f"fraction. Write a whole number with digits only, as {re.sub('[.,]', '', text)}."
+        )
     number = math.nan
-    with contextlib.suppress(ValueError):
-        number = float(text)
+    with contextlib.suppress(ValueError, OverflowError):
+        # YAML also has 0x10, 0o20 and 0b10000, and allows an underscore after any digit.
+        digits = re.sub(r"(?<=[\d.])_+", "", text)
+        number = float(int(digits, 0) if re.match(r"[-+]?0[xob]", digits) else digits)
     if whole and not number.is_integer():
         raise InputError(f"--{field.name} must be a whole number, as 32 or 1e6, not {text!r}.")
     if not math.isfinite(number):

@@ -36,8 +36,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         if isinstance(value, dict | None):
             raise InputError(f"{path}: {key} needs a single value. Settings are not nested.")
         values[name] = value
-    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (version := values.pop("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format {version}, and this qdeck reads {FORMAT_VERSION}. Upgrade qdeck."
+            f"{path} has format {version}, and this qdeck reads up to {FORMAT_VERSION}. "
+            "Upgrade qdeck."
         )
     return values

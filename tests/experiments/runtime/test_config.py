@@ -48,7 +48,7 @@ def test_yaml_as_people_save_it(show, tmp_path, text):
         ("agent:\n  double: true", "not nested"),
         ("seed=3", "must hold lines such as"),
         ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
-        ("format_version: 2", "Upgrade qdeck"),
+        ("format_version: 99", "Upgrade qdeck"),
         ("experiment: dqn_cartpole", "for experiments.dqn_cartpole"),
         ("learning_rate: .nan", "--learning_rate must be a finite number"),
     ],
