@@ -1,20 +1,20 @@
 """A sweep's grid, from the command line or a YAML file."""
 
 import itertools
+import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agents.settings import InputError, suggest
+from agents.settings import InputError, check_commas, suggest
 from envs.atari_sets import SETS
-from experiments.runtime.yaml_files import flag_name, load_yaml
+from experiments.runtime import yaml_tree
+from experiments.runtime.yaml_files import as_typed, by_flag, flag_name
 
 MOST_POINTS = 10_000
 
-# Text up to a comma that is neither escaped nor within brackets.
-_VALUE = re.compile(r"((?:\\,|\[(?:[^][]|\[[^][]*\])*\]|\([^()]*\)|[^,])*+)(?:,|$)")
 _RANGE = re.compile(r"(\d{1,10})\.\.(\d{1,10})")
 
 Axes = dict[str, list[str]]
@@ -37,23 +37,36 @@ def parse(texts: Sequence[str]) -> Axes:
     for text, equals, _ in pairs:
         if not (equals and text.strip()):
             raise InputError(f"--grid={text} must be a flag and its values, as --grid=seed=0,1,2.")
-    return _axes([(name, values) for name, _, values in pairs])
+    return _axes([(name, _split(f"--grid={name}", values)) for name, _, values in pairs])
 
 
 def read(path: Path, options: Sequence[str]) -> SweepFile:
-    """Every value stays the text that was typed."""
-    loaded = _mapping(load_yaml(path, "base"), f"{path} must hold experiment, grid and flags.")
+    """Every value stays the text that was typed. A mapping under `env_args` becomes JSON."""
+    loaded = by_flag(path, yaml_tree.load(path), f"{path} must hold experiment, grid and flags.")
     known = ["grid", "flags", *options]
-    for key in sorted(loaded.keys() - set(known)):
+    if unknown := sorted(loaded.keys() - set(known)):
         raise InputError(
-            f"{path} has the key {key}. The experiment's flags go under grid or flags. "
-            + suggest(key, known)
+            f"{path} has the key {unknown[0]}. The experiment's flags go under grid or flags. "
+            + suggest(unknown[0], known)
         )
     grid, fixed = (
-        _mapping(loaded.pop(key, ""), f"{path}: {key} must hold lines such as '  seed: 0'.")
+        by_flag(path, loaded.pop(key, None), f"{path}: {key} must hold lines such as '  seed: 0'.")
         for key in ("grid", "flags")
     )
-    return SweepFile(loaded, _axes(list(grid.items())), {k: _text(k, v) for k, v in fixed.items()})
+
+    def text(name: str, node: yaml_tree.Node) -> str:
+        return _spelled(as_typed(path, name, node))
+
+    def values(name: str, node: yaml_tree.Node) -> list[str]:
+        if isinstance(node, yaml_tree.Scalar):
+            return _split(f"{path}, line {node.line}", node.text)
+        return [text(name, each) for each in (node if isinstance(node, list) else [node])]
+
+    return SweepFile(
+        {name: as_typed(path, name, node) for name, node in loaded.items()},
+        _axes([(name, values(name, node)) for name, node in grid.items()]),
+        {name: text(name, node) for name, node in fixed.items()},
+    )
 
 
 def combinations(axes: Axes) -> Iterator[dict[str, str]]:
@@ -62,17 +75,34 @@ def combinations(axes: Axes) -> Iterator[dict[str, str]]:
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _axes(pairs: list[tuple[str, Any]]) -> Axes:
+def _split(subject: str, text: str) -> list[str]:
+    """Splits at the commas that are neither escaped nor within a pair of brackets."""
+    opened: list[int] = []
+    commas: list[int] = []
+    for found in re.finditer(r"[][(){}]|(?<!\\),", text):
+        if found[0] == ",":
+            commas.append(found.start())
+        elif found[0] in "[({":
+            opened.append(len(commas))
+        elif opened:
+            del commas[opened.pop() :]
+    parts = [text[a + 1 : b] for a, b in itertools.pairwise([-1, *commas, len(text)])]
+    # A value with commas of its own is checked by its setting.
+    check_commas(subject, ",".join("_" if "," in part else part for part in parts))
+    values = [part.strip().replace("\\,", ",") for part in parts]
+    return values if values[-1] else values[:-1]
+
+
+def _axes(pairs: list[tuple[str, list[str]]]) -> Axes:
     axes: Axes = {}
-    for key, given in pairs:
+    for key, texts in pairs:
         if (name := flag_name(key)) in axes:
             raise InputError(f"The grid has {name} twice. Give its values once, as {name}=A,B.")
-        if isinstance(given, list):
-            texts = [_text(name, value) for value in given]
-        else:
-            found = _VALUE.findall(_text(name, given).strip())[:-1]
-            texts = [text.strip().replace("\\,", ",") for text in found]
-        axes[name] = [value for text in texts for value in _expand(name, text)]
+        # Each may be a range, so stop before all of them are written out.
+        expanded = (value for text in texts for value in _expand(name, text))
+        axes[name] = list(itertools.islice(expanded, MOST_POINTS + 1))
+        if len(axes[name]) > MOST_POINTS:
+            raise InputError(f"{name} has more values than the {MOST_POINTS:,} that a sweep takes.")
         if not axes[name]:
             raise InputError(f"The grid has no values for {name}. Give some, as {name}=A,B.")
     return axes
@@ -87,15 +117,8 @@ def _expand(name: str, text: str) -> Sequence[str]:
     return SETS.get(re.sub(r"[\W_]", "", text.lower()), [text]) if name == "env" else [text]
 
 
-def _mapping(value: Any, problem: str) -> dict[str, Any]:
-    if not isinstance(value := value or {}, Mapping):
-        raise InputError(problem)
-    if len(named := {flag_name(key): each for key, each in value.items()}) < len(value):
-        raise InputError(f"One of {', '.join(map(str, value))} is set twice.")
-    return named
-
-
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, Mapping):
-        raise InputError(f"{name} needs values. Settings are not nested.")
-    return f"[{','.join(_text(name, x) for x in value)}]" if isinstance(value, list) else value
+def _spelled(value: Any) -> str:
+    """A value as its flag takes it."""
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return f"[{','.join(map(_spelled, value))}]" if isinstance(value, list) else value

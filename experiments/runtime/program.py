@@ -15,7 +15,7 @@ from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.loop import Loop
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.task import Task
-from experiments.runtime.yaml_files import read_yaml
+from experiments.runtime.yaml_files import read_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -159,7 +159,7 @@ def _say(text: str) -> None:
 
 def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:
     """The settings in a file, under those `given`."""
-    values = read_yaml(run_folder.local(path))
+    values = read_settings(run_folder.local(path))
     for name in sorted(values.keys() & vars(Invocation()).keys()):
         raise InputError(f"{path} sets {name}, which only the command line can: --{name}.")
     if flag in values:

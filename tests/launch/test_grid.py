@@ -1,5 +1,7 @@
+import json
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,8 @@ from agents.settings import InputError
 from envs.atari_games import GAMES
 from experiments.runtime.sweeps import Point
 from launch import backend, children, grid, plan, sweep
+
+CASES = Path(__file__).parents[3] / "shared/data/config_cases"
 
 
 def dry_run(capsys, *flags):
@@ -51,6 +55,76 @@ def test_a_file_gives_the_commands_that_flags_do_and_flags_override_it(tmp_path,
 
 
 @pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("32,128,256", ["32", "128", "256"]),
+        ("08,09,10", ["08", "09", "10"]),
+        ("100, 500,", ["100", "500"]),
+        ("(1,100), [[2,200],[1,0]]", ["(1,100)", "[[2,200],[1,0]]"]),
+        ('{"a": {"b": 1, "c": [2, 3]}},{}', ['{"a": {"b": 1, "c": [2, 3]}}', "{}"]),
+        (r"a\,b,c[,d", ["a,b", "c[", "d"]),
+    ],
+)
+def test_values_are_split_at_the_commas_between_them(text, values):
+    assert grid.parse([f"a={text}"]) == {"a": values}
+
+
+def read(folder, text):
+    (folder / "s.yaml").write_text(text)
+    return grid.read(folder / "s.yaml", ["workdir"])
+
+
+def test_a_files_values_stay_as_typed(tmp_path):
+    text = "workdir:\t1.10\ngrid:\n  a: &a [1.10, 2024_01_05]\n  w: [[1,0], [0,1]]\nflags:\n  b: *a"
+    assert read(tmp_path, f"{text}\n  c:") == (
+        {"workdir": "1.10"},
+        {"a": ["1.10", "2024_01_05"], "w": ["[1,0]", "[0,1]"]},
+        {"b": "[1.10,2024_01_05]", "c": ""},
+    )
+
+
+def test_an_environments_arguments_become_json(tmp_path):
+    one, two = {"size": [4, 8], "slippery": False}, {"size": 2, "slippery": False}
+    first = "&one {size: [4, 8], slippery: false}"
+    file = read(tmp_path, f"flags:\n  env_args: {first}\ngrid:\n  env_args: *one")
+    assert json.loads(file.fixed["env_args"]) == one
+    assert list(map(json.loads, file.axes["env_args"])) == [one]
+    file = read(tmp_path, f"grid:\n  env_args:\n  - {first}\n  - {{<<: *one, size: 2}}")
+    assert list(map(json.loads, file.axes["env_args"])) == [one, two]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid:\n  a: [1,500, 2,500]", "line 2: 1,500 is ambiguous"),
+        ("grid:\n  a: 1,500, 2,500", "line 2: 1,500 is ambiguous"),
+        ("grid:\n  a: [0,5, 0,9]", "line 2: 0,5 is ambiguous"),
+        ("grid:\n  a: 1\n  a: 2", "line 3: a is a duplicate key"),
+        ("grid:\n  a: [{b: 1}]", "not nested"),
+        ("workdir: {a: 1}", "not nested"),
+        ("grid: [a]", "grid must hold lines"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.skipif(not CASES.is_dir(), reason="../shared/data is absent")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("s_alias", "limit of 20,000 values"),
+        ("s_recur", "contains itself"),
+        ("s_thousands2", "line 4: 1,000 is ambiguous"),
+    ],
+)
+def test_files_that_people_wrote_are_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        sweep.main([f"--config={CASES}/{name}.yaml", "--dry_run"])
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--grid=lerning_rate=1,2", "no flag --lerning_rate. Did you mean learning_rate"),
@@ -61,6 +135,10 @@ def test_a_file_gives_the_commands_that_flags_do_and_flags_override_it(tmp_path,
         ("--grid=seed=0,1 -- --seed 3", "both in the grid and"),
         ("--grid=double=0,1 -- --nodouble", "both in the grid and"),
         ("--grid=seed=0..999 --grid=env=atari57", "57,000 points"),
+        ("--grid=seed=0..9999,0..9999", "more values than the 10,000"),
+        ("--grid=learning_starts=1,000,2,000", "1,000,2,000 is ambiguous"),
+        ("--grid=epsilon_end=0,01", "0,01 is ambiguous"),
+        ("--grid=total_steps=100.000,200.000", "100.000 is ambiguous"),
         ("--total_steps=5", "own flags go after --"),
         ("-- --workdir=x", "before the --"),
         ("--experiment=evaluate", "no training program"),

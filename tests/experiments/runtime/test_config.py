@@ -43,7 +43,7 @@ def test_yaml_as_people_save_it(show, tmp_path, text):
     ("text", "message"),
     [
         ("learning_rat: 1", "no setting 'learning_rat'. Did you mean learning_rate"),
-        ("seed: 1\nseed: 2", "line 2 is not valid YAML.*duplicate"),
+        ("seed: 1\nseed: 2", "line 2: seed is a duplicate key"),
         ("n_step: 1\nn-step: 2", "sets n_step twice"),
         ("agent:\n  double: true", "not nested"),
         ("seed=3", "must hold lines such as"),

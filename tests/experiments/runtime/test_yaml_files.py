@@ -1,8 +1,17 @@
 import dataclasses
+import os
+import time
+from pathlib import Path
 
 import pytest
 
 from agents.settings import Config, InputError, setting
+from experiments import dqn_cartpole
+from experiments.runtime import yaml_files
+from experiments.runtime.yaml_files import read_settings, read_yaml
+
+CASES = Path(__file__).parents[4] / "shared/data/config_cases"
+needs_cases = pytest.mark.skipif(not CASES.is_dir(), reason="../shared/data is absent")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,3 +54,155 @@ def test_a_number_with_one_meaning_is_read(name, typed, meant):
 def test_a_number_with_two_meanings_is_refused(name, typed):
     with pytest.raises(InputError, match=f"--{name}.* is ambiguous"):
         Kinds(**{name: typed})
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "a.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "a.yaml"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text", "1.10 2024_01_05 2024-13-45 007 0x1F 1e3 true no 12:30 .inf 1_ = << 0x_".split()
+)
+def test_a_setting_of_text_gets_what_was_typed(file, text):
+    assert Kinds(**read_settings(file(f"name: {text}"))).name == text
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("count: 0x10\nrate: 1_0.5\nswitch: On", {"count": 16, "rate": 10.5, "switch": True}),
+        ("count: !!int '3'\nname: !!str 1.10", {"count": 3, "name": "1.10"}),
+        ("sizes: [64,128]\nrows:\n- [1, 0]\n- [0, 1]", {"sizes": "64,128", "rows": "1,0;0,1"}),
+        ("count: &n 4\nrows: [&r [*n, 1], *r]", {"count": 4, "rows": "4,1;4,1"}),
+        ("count: 1\n<<: [{count: 2, rate: 3}, {rate: 4}]", {"count": 1, "rate": 3}),
+        ("\ufeff--count:\t3\t\r\n\t\r\n\t# c\r\nname: a\tb\t# c", {"count": 3, "name": "a\tb"}),
+        ('{\n\t"count":\t3,\n\t"name": "a\tb"\n}', {"count": 3, "name": "a\tb"}),
+        ("sizes:\n-\t1\n-\t2", {"sizes": "1,2"}),
+        ("%YAML 1.1\n---\ncount: 010\nswitch: y\n...\n", {"count": 8, "switch": True}),
+        ("---\n# Nothing.\n", {}),
+        ("", {}),
+    ],
+)
+def test_valid_yaml_keeps_its_meaning(file, text, meant):
+    assert Kinds(**read_settings(file(text))) == Kinds(**meant)
+
+
+def test_lists_are_text_and_only_env_args_has_types(file):
+    path = file("a: [1.10, [no]]\nenv-args:\n  Max-X: 1.10\n  b: {1: [false, null, 'no', 2e3]}")
+    arguments = {"Max-X": 1.1, "b": {1: [False, None, "no", 2000.0]}}
+    assert read_settings(path) == {"a": ["1.10", ["no"]], "env_args": arguments}
+    assert read_yaml(path) == {"a": [1.1, ["no"]], "env_args": arguments}
+    assert read_settings(file("env_args: '{\"a\": 1}'")) == {"env_args": '{"a": 1}'}
+    with pytest.raises(InputError, match=r"line 2: no is ambiguous in env_args. Write true or"):
+        read_settings(file("env_args:\n  is_slippery: no"))
+
+
+def multiplied(first, times):
+    lines = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * times)}]" for n in range(30)]
+    return "\n".join([f"a0: &a0 {first}", *lines])
+
+
+REFUSALS = [
+    ("a: 1\nb: 2\na: 1", "line 3: a is a duplicate key: line 1 sets it too"),
+    ("env_args: {a: 1, a: 2}", "a is a duplicate key"),
+    ("a_b: 1\nA-b: 2", "A-b on line 2 is a duplicate key"),
+    ("a:", "a has no value"),
+    ("a: null", "a has no value"),
+    ("a: [{b: 1}]", "not nested"),
+    ("env_args: [{b: 1}]", "not nested"),
+    ("a: [1,000, 2,000]", "line 1: 1,000 is ambiguous"),
+    ("a: [[500, 1,500]]", "line 1: 1,500 is ambiguous"),
+    ("a: 1\n\tb: 2", "line 2 is indented with a tab"),
+    ("env_args:\n\tb: 2", "line 2 is indented with a tab"),
+    ("a: !!bool maybe", "'maybe' is no !!bool"),
+    ("a: !!int ''", "'' is no !!int"),
+    ("a: !!binary aGk=", "the tag !!binary"),
+    ("a: !mine {}", "the tag !mine"),
+    ("%YAML 1.3\n---\na: 1", "Remove its %YAML line"),
+    ("%YAML 2.0\n---\na: 1", "line 1 is not valid YAML"),
+    ("a: 1\n---\na: 2", "line 2: a second document"),
+    ("[a]: 1", "a key must be a name"),
+    ("<<: 1", "<< takes a mapping"),
+    ("a: *.txt", "Put text in quotes"),
+    ('a: "\\UFFFFFFFF"', "not valid YAML"),
+    (b"a: caf\xe9", "not valid YAML in UTF-8"),
+    ("a: &a [*a]", r"\*a contains itself"),
+    ("a: " + "[" * 21 + "]" * 21, "over 20 levels"),
+    (multiplied("1", 1), "over 20 levels"),
+    (multiplied("1", 9), "limit of 20,000 values"),
+    (multiplied("x" * 2000, 600), "line 2: .* 1,000,000 characters"),
+    ("format_version: 0", "format_version must be a number from 1"),
+    ("format_version: [1]", "format_version must be a number from 1"),
+]
+
+
+@pytest.mark.parametrize("read", [read_settings, read_yaml])
+@pytest.mark.parametrize(("text", "message"), REFUSALS, ids=[each for _, each in REFUSALS])
+def test_a_file_is_refused_with_its_cause(file, read, text, message):
+    with pytest.raises(InputError, match=f"a.yaml.*{message}"):
+        read(file(text))
+
+
+def test_a_huge_file_is_refused_unread(file):
+    path = file("a: 1")
+    os.truncate(path, 10**10)
+    start = time.process_time()
+    with pytest.raises(InputError, match="over 1,000,000 bytes"):
+        read_settings(path)
+    assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize("read", [read_settings, read_yaml])
+def test_every_format_up_to_the_current_one_is_read(file, monkeypatch, read):
+    monkeypatch.setattr(yaml_files, "FORMAT_VERSION", 2)
+    for version in (1, 2):
+        assert read(file(f"format_version: {version}\na: b")) == {"a": "b"}
+    with pytest.raises(InputError, match=r"has format 3, .* Upgrade qdeck"):
+        read(file("a: {b: 1}\nformat_version: 3"))
+
+
+def understood(path):
+    return dqn_cartpole.PROGRAM.understand([f"--config={path}"]).recipe
+
+
+@pytest.mark.parametrize("source", ["1.10", "no", "null", "", "a: b\t#c", "é " * 99 + "x"])
+def test_a_runs_own_file_gives_its_settings_again(file, source):
+    recipe = dqn_cartpole.PROGRAM.understand([f"--init_from={source}"]).recipe
+    path = file(recipe.to_yaml())
+    assert understood(path) == recipe
+    assert read_yaml(path) == recipe.flat()
+
+
+@needs_cases
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("init_110", {"init_from": "1.10"}),
+        ("init_date2", {"init_from": "2024_01_05"}),
+        ("tabsep", {"seed": 3}),
+        ("trailtab", {"seed": 3, "double": False}),
+    ],
+)
+def test_files_that_people_wrote_are_read(name, meant):
+    assert understood(CASES / f"{name}.yaml").flat().items() >= meant.items()
+
+
+@needs_cases
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("alias", "limit of 20,000 values"),
+        ("boolbad", "is no !!bool"),
+        ("deep", "over 20 levels"),
+        ("dot", "total_steps=100.000 is ambiguous"),
+        ("yaml13", "%YAML line"),
+    ],
+)
+def test_files_that_people_wrote_are_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        understood(CASES / f"{name}.yaml")
