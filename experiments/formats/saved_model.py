@@ -1,6 +1,7 @@
 """TensorFlow's SavedModel, through jax2tf."""
 
 import json
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,22 @@ import jax
 import numpy as np
 import tensorflow as tf
 from jax.experimental import jax2tf
+from jax.extend import mlir
+from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import stablehlo
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from agents.types import Tree
 from experiments.formats.model import Arrays, Model, Runner
+
+# The newest that TensorFlow 2.16 reads. Convention 9 is JAX's oldest, and 2.15 stops at 8.
+_CALLING_CONVENTION, _STABLEHLO = 9, "0.17.7"
+# Functions such as erf are composite operations, which are newer than their own definitions.
+_EXPAND_COMPOSITES = "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
+
+_log = logging.getLogger(__name__)
+
+stablehlo.register_stablehlo_passes()
 
 
 def write(model: Model, path: Path) -> None:
@@ -34,6 +48,7 @@ def convert(model: Model) -> tuple[Any, Any]:
 
 def save(module: Any, signatures: dict[str, Any], model: Model, path: Path) -> None:
     tf.saved_model.save(module, str(path), signatures=signatures)
+    _rewrite_for_old_tensorflow(path)
     (path / "assets.extra").mkdir()
     (path / "assets.extra/metadata.json").write_text(json.dumps(dict(model.metadata), indent=2))
 
@@ -65,3 +80,41 @@ def load(path: Path, name: str = "serving_default") -> Runner:
             return loaded.signatures[name](**inputs)
 
     return run
+
+
+def _rewrite_for_old_tensorflow(path: Path) -> None:
+    """jax2tf writes the StableHLO of four weeks before JAX's release, and has no option for it.
+
+    A model with an operation that TensorFlow 2.16 lacks is left as it is, with a warning.
+    """
+    file = path / "saved_model.pb"
+    saved = SavedModel.FromString(file.read_bytes())
+    functions = saved.meta_graphs[0].graph_def.library.function
+    for call in (node for f in functions for node in f.node_def if node.op == "XlaCallModule"):
+        program = _in_old_stablehlo(call.attr["module"].s)
+        if program is None:
+            _log.warning(
+                "This model has an operation that TensorFlow 2.16 lacks. Load it with a "
+                "TensorFlow as new as the one that exported it."
+            )
+            return
+        call.attr["module"].s = program
+        # Convention 10 only adds this attribute to convention 9.
+        call.attr["version"].i = _CALLING_CONVENTION
+        call.attr.pop("use_shardy_partitioner", None)
+    file.write_bytes(saved.SerializeToString())
+    # This optional file holds a hash of the graph as it was.
+    (path / "fingerprint.pb").unlink()
+
+
+def _in_old_stablehlo(serialized: bytes) -> bytes | None:
+    with ir.Context():
+        program = mlir.deserialize_portable_artifact(serialized)
+        # Shardy's operations, as for a sharding constraint, need convention 10.
+        if "sdy." in str(program):
+            return None
+        passmanager.PassManager.parse(_EXPAND_COMPOSITES).run(program.operation)
+        try:
+            return mlir.serialize_portable_artifact(program, _STABLEHLO)
+        except jax.errors.JaxRuntimeError:
+            return None
