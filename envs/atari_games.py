@@ -4,8 +4,6 @@ import re
 
 from envpool.atari.registration import atari_game_list
 
-from agents.settings import InputError, suggest
-
 GAMES = tuple(rom.title().replace("_", "").replace("3D", "3d") for rom in atari_game_list)
 
 _ID = re.compile(
@@ -54,8 +52,8 @@ _MINIMAL_ACTIONS = {
 }
 
 
-def find_game(name: str) -> tuple[str, bool]:
-    """The game that `name` means, and whether the name is an id that implies a protocol.
+def find_game(name: str) -> tuple[str, bool] | None:
+    """The game that `name` means, if any, and whether the name is an id that implies a protocol.
 
     >>> find_game("montezuma_revenge"), find_game("ALE/Pong-v5")
     (('MontezumaRevenge', False), ('Pong', True))
@@ -66,9 +64,7 @@ def find_game(name: str) -> tuple[str, bool]:
     for game in GAMES:
         if game.lower() in (letters, re.sub(r"[\W_]", "", parts["game"])):
             return game, any(parts.group("namespace", "variant", "version"))
-    if letters == "cartpole":
-        raise InputError("CartPole is no Atari game. Run python -m experiments.dqn_cartpole.")
-    raise InputError(f"--env={name!r} is no Atari game. {suggest(letters, GAMES)}")
+    return None
 
 
 def action_meanings(game: str, full_action_space: bool) -> list[str]:

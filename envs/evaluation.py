@@ -1,11 +1,17 @@
 """The evaluation protocol: fresh whole games and raw scores."""
 
-from collections.abc import Callable
+import contextlib
+import operator
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
+import jax
 import numpy as np
 
-from envs.pool import Pool, PoolConfig, evaluation_seeds
+from agents.observations import ACTION_MASK
+from agents.types import TimeStep, Tree
+from envs.config import EnvConfig, Envs
+from envs.seeds import evaluation_seeds
 
 GAMES_AT_ONCE = 64
 
@@ -35,9 +41,17 @@ class Remembers(Protocol):
         """Drops the games where the mask `games` is false."""
 
 
+@runtime_checkable
+class Observes(Protocol):
+    """A policy that needs more than the observation, such as `first` or the last reward."""
+
+    def observe(self, step: TimeStep) -> None:
+        """Called before each call of the policy, with the time step of the same games."""
+
+
 def evaluate(
-    config: PoolConfig,
-    policy: Callable[[np.ndarray], np.ndarray],
+    config: EnvConfig,
+    policy: Callable[[Tree], np.ndarray],
     games: int,
     seed: int = 0,
     epsilon: float = 0.0,
@@ -51,50 +65,53 @@ def evaluate(
     Args:
         config: The game and its protocol.
         policy: Observations to actions. The batch shrinks as games end, which one that
-            `Remembers` is told.
+            `Remembers` is told. One that `Observes` also sees the whole time step.
         games: How many to play.
         seed: No seed shares a game with another, or with training.
-        epsilon: The chance of a random action at each step.
+        epsilon: The chance of a random legal action at each step.
         on_screen: Called with each screen of the first game.
     """
     seeds = evaluation_seeds(seed, games)
-    results = []
+    num_actions, results = config.spec().num_actions, []
     for start in range(0, games, GAMES_AT_ONCE):
         wave = seeds[start : start + GAMES_AT_ONCE]
-        results += _play(config, policy, wave, epsilon, None if start else on_screen)
+        film = None if start else on_screen
+        with contextlib.closing(config.make(wave, render=film is not None)) as pool:
+            results += _play(pool, policy, wave, num_actions, epsilon, film)
     returns, lengths, timed_out = zip(*results, strict=True)
     return Scores(list(returns), list(lengths), list(timed_out))
 
 
 def _play(
-    config: PoolConfig,
-    policy: Callable[[np.ndarray], np.ndarray],
+    pool: Envs,
+    policy: Callable[[Tree], np.ndarray],
     seeds: list[int],
+    num_actions: int,
     epsilon: float,
     on_screen: Callable[[np.ndarray], object] | None,
 ) -> list[tuple[float, int, bool]]:
-    pool = Pool(config, seeds, render=on_screen is not None)
-    num_actions = len(config.action_meanings())
     rng = [np.random.default_rng(seed) for seed in seeds]
     playing, lengths = np.arange(len(seeds)), np.zeros(len(seeds), int)
     results = {}
     if isinstance(policy, Remembers):
         policy.begin(len(seeds))
+    observe = policy.observe if isinstance(policy, Observes) else None
     step = pool.reset()
-    observation, score = step.observation, step.score
     while len(playing):
         if on_screen and playing[0] == 0:
             on_screen(pool.render())
-        action = np.array(policy(observation))
+        if observe:
+            observe(step)
+        action = np.array(policy(step.observation))
         for index, game in enumerate(playing):
             if epsilon and rng[game].random() < epsilon:
-                action[index] = rng[game].integers(num_actions)
-        step = pool.step(action)
+                action[index] = _random_action(rng[game], step.observation, index, num_actions)
+        score, step = step.score, pool.step(action)
         lengths[playing] += ~step.first
         # A game that ends during the no-ops after a lost life shows only as a new game.
         ended = step.game_over | step.time_limit | step.new_game
-        observation, score = step.observation, np.where(step.new_game, score, step.score)
         if ended.any():
+            score = np.where(step.new_game, score, step.score)
             for index, game in zip(np.flatnonzero(ended).tolist(), playing[ended], strict=True):
                 results[int(game)] = (
                     float(score[index]),
@@ -104,5 +121,14 @@ def _play(
             pool.keep(~ended)
             if isinstance(policy, Remembers):
                 policy.keep(~ended)
-            playing, observation, score = playing[~ended], observation[~ended], score[~ended]
+            playing, step = playing[~ended], jax.tree.map(operator.itemgetter(~ended), step)
     return [results[game] for game in range(len(seeds))]
+
+
+def _random_action(rng: np.random.Generator, observation: Tree, row: int, num_actions: int) -> int:
+    """A legal action. Where the observation marks none as legal, all are."""
+    if isinstance(observation, Mapping) and ACTION_MASK in observation:
+        legal = np.flatnonzero(observation[ACTION_MASK][row] > 0)
+        if len(legal):
+            return legal[rng.integers(len(legal))]
+    return int(rng.integers(num_actions))

@@ -1,75 +1,58 @@
 """EnvPool's conventions, translated once into `TimeStep`."""
 
 import abc
+import contextlib
 import dataclasses
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import envpool
+import jax
 import numpy as np
 
-from agents.settings import Config
-from agents.types import TimeStep
+from agents.settings import InputError
+from agents.types import TimeStep, Tree
+from envs.config import EnvConfig
+from envs.seeds import evaluation_seeds, next_seeds, training_seeds
 
-_TRAINING, _EVALUATION = 0, 1
+__all__ = ["Pool", "PoolConfig", "evaluation_seeds", "training_seeds"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PoolConfig(Config, abc.ABC):
-    """An EnvPool task and the protocol that it is played under."""
-
-    # Frames along an observation's first axis, oldest first. With 1 there is no such axis.
-    frame_stack: ClassVar[int] = 1
-    # What an observation is, for someone who has to make one.
-    preprocessing: ClassVar[str]
-
-    max_episode_steps: int
+class PoolConfig(EnvConfig):
+    """An environment that EnvPool runs."""
 
     @property
-    @abc.abstractmethod
-    def name(self) -> str:
-        """The name that people know the task by."""
+    def frame_stack(self) -> int:
+        """Frames along an observation's first axis, oldest first; 1 if it is no stack."""
+        return 1
 
     @abc.abstractmethod
     def envpool_arguments(self) -> dict[str, Any]:
         """The task's id and options, for `envpool.make`."""
 
-    @abc.abstractmethod
-    def action_meanings(self) -> list[str]:
-        """A name for each action, in order."""
+    def pool_arguments(self) -> dict[str, Any]:
+        """The arguments that `Pool` uses, if it needs to see more than the agent does."""
+        return self.envpool_arguments()
 
-    @abc.abstractmethod
-    def protocol(self) -> dict[str, Any]:
-        """Everything that a score depends on besides the policy."""
+    def observation(self, raw: Tree, info: dict[str, Any]) -> Tree:
+        """What the agent sees of a batch from EnvPool."""
+        return raw
 
-    def shape(self, step: TimeStep) -> TimeStep:
-        """Gives a raw time step the reward and discount that the learner should see."""
-        return step
+    def make(self, seeds: list[int], render: bool = False) -> "Pool":
+        return Pool(self, seeds, render)
 
-    def blank_step(self, num_envs: int) -> TimeStep:
-        """Zeros with the shapes and types of a time step, without starting an emulator."""
-        space = envpool.make_spec(**self.envpool_arguments()).observation_spec().obs
-        number, flag = np.zeros(num_envs, np.float32), np.zeros(num_envs, bool)
-        observation = np.zeros((num_envs, *space.shape), space.dtype)
-        return TimeStep(observation, number, number, flag, flag, flag, flag, flag, number)
+    def metadata(self) -> dict[str, Any]:
+        return super().metadata() | {"envpool_arguments": self.envpool_arguments()}
 
-
-def training_seeds(seed: int, num_envs: int, generation: int = 0) -> list[int]:
-    """A seed for each environment. EnvPool's own `seed + i` would share games between runs."""
-    return _seeds(seed, (_TRAINING, generation), num_envs)
-
-
-def evaluation_seeds(seed: int, games: int) -> list[int]:
-    """A seed for each game, apart from those of training. More games extend the same list."""
-    return _seeds(seed, (_EVALUATION,), games)
-
-
-def _seeds(seed: int, stream: tuple[int, ...], count: int) -> list[int]:
-    return (np.random.SeedSequence(seed, spawn_key=stream).generate_state(count) >> 1).tolist()
+    def check_render(self) -> None:
+        with contextlib.closing(self.make([0], render=True)) as pool:
+            pool.reset()
+            pool.render()
 
 
 class Pool:
-    """A batch of games, one for each seed, that start again when they end.
+    """A batch of EnvPool's games, one for each seed, that start again when they end.
 
     >>> from envs.cartpole import CartPoleConfig
     >>> pool = Pool(CartPoleConfig(), training_seeds(0, num_envs=2))
@@ -78,26 +61,41 @@ class Pool:
     """
 
     def __init__(self, config: PoolConfig, seeds: list[int], render: bool = False) -> None:
-        self._config = config
-        self._pool = envpool.make(
-            **config.envpool_arguments(),
+        if not isinstance(config, PoolConfig):
+            raise InputError("A Pool runs EnvPool's environments. Call config.make(seeds).")
+        self._config, self._seeds, self._render = config, seeds, render
+        self._arguments, self._time_limit = config.pool_arguments(), config.time_limit()
+        self._start()
+
+    def _start(self) -> None:
+        count = len(self._seeds)
+        self._pool: Any = envpool.make(
+            **self._arguments,
             env_type="gymnasium",
-            num_envs=len(seeds),
-            seed=seeds,
-            render_mode="rgb_array" if render else None,
+            num_envs=count,
+            seed=self._seeds,
+            render_mode="rgb_array" if self._render else None,
         )
         with warnings.catch_warnings():
             # The first use of the space warns that CartPole's bounds are float64.
             warnings.filterwarnings("ignore", ".*precision lowered")
             _ = self._pool.observation_space
-        self._ids = np.arange(len(seeds), dtype=np.int32)
-        self._score = np.zeros(len(seeds), np.float32)
-        self._lives = np.zeros(len(seeds), np.int32)
-        self._will_reset = np.ones(len(seeds), bool)
-        self._game_ended = np.ones(len(seeds), bool)
+        self._used = False
+        self._ids = np.arange(count, dtype=np.int32)
+        self._score, self._lives = np.zeros(count, np.float32), np.zeros(count, np.int32)
+        self._will_reset, self._game_ended = np.ones(count, bool), np.ones(count, bool)
+        self._frames = np.zeros((count, 0), np.uint8)
+        # The games that were cut off here, and that EnvPool would go on with.
+        self._cut: np.ndarray | None = None
 
     def reset(self) -> TimeStep:
-        """The first time step. Call it once: a pool cannot be rewound."""
+        """Begins a new game for every seed, also for those that `keep` dropped."""
+        if self._used:
+            # EnvPool's own reset goes on with an Atari game that has lives left.
+            self.close()
+            self._seeds = next_seeds(self._seeds)
+            self._start()
+        self._used = True
         self._pool.async_reset()
         return self.receive()
 
@@ -108,17 +106,30 @@ class Pool:
 
     def send(self, action: np.ndarray) -> None:
         """The first half of `step`: the games run in other threads until `receive`."""
+        self._used = True
+        if self._cut is not None:
+            action = np.where(self._cut, 0, action)
         self._pool.send(np.asarray(action, np.int32), self._ids)
 
     def receive(self) -> TimeStep:
         """The second half of `step`."""
-        observation, reward, terminated, truncated, info = self._pool.recv()
-        first = self._will_reset
-        lives = info.get("lives", self._lives)
+        raw, reward, terminated, truncated, info = self._pool.recv()
+        observation, first = self._config.observation(raw, info), self._will_reset
+        # Many tasks ignore EnvPool's time limit, or have none.
+        overdue = info["elapsed_step"] >= self._time_limit
+        if self._cut is not None:
+            observation = self._reset_cut_games(observation, self._cut)
+            reward = np.where(first, np.float32(0), reward)
+            terminated, truncated, overdue = (x & ~first for x in (terminated, truncated, overdue))
+        ended = terminated | truncated
+        self._cut = overdue & ~ended if np.count_nonzero(overdue) else None
         # On Atari `terminated` is also set by a lost life; only `info` knows of a game over.
         game_over = info.get("terminated", terminated).astype(bool) & ~first
-        time_limit = truncated & ~game_over
-        new_game = self._game_ended | self._restarted(first & ~self._game_ended, observation)
+        time_limit = (truncated | overdue) & ~game_over
+        lives, new_game = info.get("lives", self._lives), self._game_ended
+        if "lives" in info:
+            new_game = new_game | self._restarted(first & ~new_game, raw)
+            self._frames = raw
         self._score = np.where(new_game, np.float32(0), self._score + reward)
         step = TimeStep(
             observation=observation,
@@ -131,30 +142,49 @@ class Pool:
             time_limit=time_limit,
             score=self._score,
         )
-        self._will_reset, self._game_ended = terminated | truncated, game_over | time_limit
-        self._lives, self._observation = lives, observation
+        self._will_reset, self._game_ended = ended | overdue, game_over | time_limit
+        self._lives = lives
         return self._config.shape(step)
 
     def keep(self, games: np.ndarray) -> None:
-        """Between steps, drops for good the games where the mask `games` is false."""
-        self._ids, self._score, self._lives = (
-            self._ids[games],
-            self._score[games],
-            self._lives[games],
-        )
+        """Between steps, drops the games where the mask `games` is false."""
+        self._ids, self._score = self._ids[games], self._score[games]
+        self._lives, self._frames = self._lives[games], self._frames[games]
         self._will_reset, self._game_ended = self._will_reset[games], self._game_ended[games]
-        self._observation = self._observation[games]
+        if self._cut is not None:
+            self._cut = self._cut[games]
 
-    def _restarted(self, new_life: np.ndarray, observation: np.ndarray) -> np.ndarray:
-        """Games that ended during the no-ops after a lost life.
+    def render(self) -> np.ndarray:
+        """The first game's screen, [height, width, 3], if the pool was made to render."""
+        try:
+            return self._pool.render(self._ids[:1])[0]
+        except (RuntimeError, FileNotFoundError) as error:
+            raise InputError(
+                f"EnvPool cannot draw {self._config.name} ({error}). Leave out --video."
+            ) from error
+
+    def close(self) -> None:
+        """Frees the environments and their threads."""
+        self._pool = None
+
+    def _reset_cut_games(self, observation: Tree, cut: np.ndarray) -> Tree:
+        """EnvPool cannot step some games and reset others at once, so these had a spare step."""
+        if not cut.any():
+            return observation
+        fresh = self._config.observation(*self._pool.reset(self._ids[cut]))
+        observation = jax.tree.map(np.array, observation)
+        for rows, new in zip(jax.tree.leaves(observation), jax.tree.leaves(fresh), strict=True):
+            rows[cut] = new
+        return observation
+
+    def _restarted(self, new_life: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """Atari games that ended during the no-ops after a lost life.
 
         EnvPool starts the next game without a word. The only trace is a cleared frame stack.
         """
         restarted = np.zeros_like(new_life)
+        channels = frames.shape[1] // self._arguments["stack_num"]
         for env in np.flatnonzero(new_life):
-            restarted[env] = not np.array_equal(observation[env, :-1], self._observation[env, 1:])
+            older, before = frames[env, :-channels], self._frames[env, channels:]
+            restarted[env] = not np.array_equal(older, before)
         return restarted
-
-    def render(self) -> np.ndarray:
-        """The first game's screen, [height, width, 3], if the pool was made to render."""
-        return self._pool.render()[0]

@@ -1,0 +1,31 @@
+"""From what a user types after `--env` to the config of the right family."""
+
+from agents.settings import InputError
+from envs import atari_games, names
+from envs.atari import AtariConfig
+from envs.config import EnvConfig
+from envs.envpool_config import EnvPoolConfig
+from envs.gymnasium_config import GymnasiumConfig
+
+__all__ = ["AtariConfig", "EnvPoolConfig", "GymnasiumConfig", "find"]
+
+
+def find(name: str) -> EnvConfig:
+    """The default config of the environment `name`. It imports no module of the user's.
+
+    >>> find("ms_pacman").name, find("acrobot").name, find("gymnasium:maze.py:Maze-v0").module
+    ('MsPacman', 'Acrobot-v1', 'maze.py')
+    """
+    name = str(name).strip()
+    if name.lower().startswith(names.GYMNASIUM):
+        return GymnasiumConfig(env=name)
+    if name.lower().startswith("gymnax:"):
+        raise InputError(
+            f"--env={name}: gymnax environments are not supported. Name an EnvPool id, as "
+            "Acrobot-v1, or a Gymnasium environment, as gymnasium:ID."
+        )
+    # Blackjack is an Atari game, and Blackjack-v1 is the card game of toy text.
+    is_task = names.has_version(name) and names.envpool_id(name)
+    if atari_games.find_game(name) and not is_task:
+        return AtariConfig(env=name)
+    return EnvPoolConfig(env=name)

@@ -1,0 +1,120 @@
+"""Any task of EnvPool that has one player and discrete actions, besides Atari."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from agents.observations import EnvSpec
+from agents.settings import InputError, setting
+from agents.types import Tree
+from envs import arguments, atari_games, envpool_specs, names, spaces
+from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP
+from envs.pool import PoolConfig
+
+_NO_LIMIT = 2**31 - 1
+# The families whose games end at their own limit, whatever EnvPool is told.
+_FIXED_LIMIT = ("highway", "jumanji")
+_MASK_IN_INFO = "legal_action_mask"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvPoolConfig(PoolConfig):
+    """An EnvPool task, by its id.
+
+    >>> EnvPoolConfig(env="catch", env_args="width=7").spec().observation
+    Array(shape=(10, 7), dtype='float32')
+    """
+
+    env: str = setting("CartPole-v1", "An EnvPool id: Acrobot-v1, MiniGrid-Empty-6x6-v0, ...")
+    env_args: str = setting("", arguments.HELP)
+    max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
+
+    def check(self) -> None:
+        task_id = names.envpool_id(self.env)
+        if task_id is None and atari_games.find_game(self.env):
+            raise InputError(f"{self.env} is an Atari game, whose settings are an AtariConfig.")
+        if task_id is None:
+            raise InputError(f"There is no environment {self.env!r}. {names.advice(self.env)}")
+        object.__setattr__(self, "env", task_id)
+        object.__setattr__(self, "env_args", arguments.canonical(self.env_args))
+        given = arguments.parse(self.env_args)
+        envpool_specs.check_arguments(task_id, given)
+        # EnvPool takes any size, and then reads outside its two maps.
+        if task_id.startswith("FrozenLake") and given.get("size", 4) not in (4, 8):
+            raise InputError(
+                f"--env_args: {task_id} has maps of size 4 and 8 only. For another map, use "
+                "--env=gymnasium:FrozenLake-v1 with --env_args=desc=[SFF,FHF,FFG]."
+            )
+        own = self._task.time_limit
+        if envpool_specs.family(task_id) in _FIXED_LIMIT and self.max_episode_steps > own:
+            raise InputError(
+                f"{task_id} ends its games after {own} steps, so --max_episode_steps="
+                f"{self.max_episode_steps} would have no effect. Leave it out, or lower it."
+            )
+
+    @property
+    def name(self) -> str:
+        return self.env
+
+    def protocol(self) -> dict[str, Any]:
+        given = {"env_args": self.env_args} if self.env_args else {}
+        return {"env": self.env, **given, "max_episode_steps": self.time_limit()}
+
+    def spec(self, num_envs: int = 1) -> EnvSpec:
+        return EnvSpec(
+            observation=self._task.layout.spec,
+            num_actions=self._task.num_actions,
+            num_envs=num_envs,
+            name=self.name,
+        )
+
+    @property
+    def preprocessing(self) -> str:
+        return self._task.layout.describe()
+
+    def time_limit(self) -> int:
+        return self.max_episode_steps or self._task.time_limit
+
+    def envpool_arguments(self) -> dict[str, Any]:
+        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+        return {"task_id": self.env, **arguments.parse(self.env_args), **limit}
+
+    def observation(self, raw: Tree, info: dict[str, Any]) -> Tree:
+        layout = self._task.layout
+        arrays = {}
+        for key, entry in layout.entries.items():
+            array = np.asarray(entry.pick(raw, info), entry.spec.dtype)
+            arrays[key] = array.reshape(len(array), *entry.spec.shape)
+        return layout.join(arrays)
+
+    @property
+    def _task(self) -> "_Task":
+        return _describe(self.env, self.env_args)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    layout: spaces.Layout
+    num_actions: int
+    time_limit: int
+
+
+@functools.cache
+def _describe(task_id: str, env_args: str) -> _Task:
+    spec = envpool_specs.make_spec(task_id, **arguments.parse(env_args))
+    options = spec.config
+    observations, actions = envpool_specs.read_spaces(spec)
+    num_actions = spaces.count_actions(actions, task_id)
+    if options.max_num_players > 1:
+        raise InputError(
+            f"{task_id} has {options.max_num_players} players, and the agents here play alone. "
+            "Wrap it in a Gymnasium environment that plays the others."
+        )
+    mask = _MASK_IN_INFO if f"info:{_MASK_IN_INFO}" in spec.state_array_spec else ""
+    layout = spaces.layout(observations, num_actions, task_id, mask)
+    limit = options.max_episode_steps
+    if envpool_specs.family(task_id) == "highway":
+        limit = options.duration * options.policy_frequency
+    return _Task(layout, num_actions, limit if 0 < limit < _NO_LIMIT else DEFAULT_TIME_LIMIT)

@@ -1,0 +1,165 @@
+"""Any Gymnasium environment with discrete actions, a user's own included."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from agents.observations import ACTION_MASK, EnvSpec
+from agents.settings import InputError, setting
+from envs import arguments, gymnasium_registry, spaces
+from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, EnvConfig
+from envs.gymnasium_pool import GymnasiumPool, reset
+from envs.names import GYMNASIUM
+
+_FLAGS = {"max_episode_steps": "max_episode_steps", "render_mode": "video"}
+# `gymnasium.make` would take these for its own.
+_RESERVED = ("id", "disable_env_checker")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GymnasiumConfig(EnvConfig):
+    """A Gymnasium environment, by its id and the module that registers it.
+
+    >>> list(GymnasiumConfig(env="gymnasium:Taxi").spec().observation)
+    ['action_mask', 'observation']
+    """
+
+    env: str = setting(
+        "gymnasium:CartPole-v1",
+        "gymnasium:ID, or gymnasium:MODULE:ID with the module or the .py file that registers it.",
+    )
+    env_args: str = setting("", arguments.HELP)
+    max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
+
+    def check(self) -> None:
+        text = self.env.strip()
+        text = text[len(GYMNASIUM) :] if text.lower().startswith(GYMNASIUM) else text
+        module, colon, id = (part.strip() for part in text.rpartition(":"))
+        is_file = module.endswith(".py")
+        is_module = all(part.replace("-", "_").isidentifier() for part in module.split("."))
+        if not id or id.endswith(".py") or (colon and not (is_file or is_module)):
+            raise InputError(
+                f"--env={self.env} must be gymnasium:ID or gymnasium:MODULE:ID, where MODULE is "
+                "a module's name or a path that ends in .py, as gymnasium:maze.py:Maze-v0."
+            )
+        module = os.path.normpath(module) if is_file else module
+        object.__setattr__(self, "env", f"{GYMNASIUM}{module}{colon}{id}")
+        object.__setattr__(self, "env_args", arguments.canonical(self.env_args))
+        given = arguments.parse(self.env_args)
+        arguments.refuse_flags(given, _FLAGS)
+        for name in _RESERVED:
+            if name in given:
+                raise InputError(f"--env_args cannot set {name}, which gymnasium.make keeps.")
+
+    @property
+    def name(self) -> str:
+        return self.env.rpartition(":")[2]
+
+    @property
+    def module(self) -> str:
+        return self.env.removeprefix(GYMNASIUM).rpartition(":")[0]
+
+    def protocol(self) -> dict[str, Any]:
+        given = {"env_args": self.env_args} if self.env_args else {}
+        return {"env": self.env, **given, "max_episode_steps": self.max_episode_steps}
+
+    def spec(self, num_envs: int = 1) -> EnvSpec:
+        about = self._about()
+        return EnvSpec(
+            observation=about.layout.spec,
+            num_actions=len(about.actions),
+            num_envs=num_envs,
+            name=self.name,
+        )
+
+    def make(self, seeds: list[int], render: bool = False) -> GymnasiumPool:
+        about = self._about()
+        if render and not about.renders:
+            raise InputError(
+                f"{self.name} cannot be filmed: it must take render_mode, and list 'rgb_array' in "
+                "metadata['render_modes']. Add that, or leave out --video."
+            )
+        envs = [self._make_one(render and index == 0) for index in range(len(seeds))]
+        return GymnasiumPool(self, envs, seeds, about.layout, about.actions)
+
+    def check_render(self) -> None:
+        with contextlib.closing(self.make([0], render=True)) as pool:
+            pool.reset()
+            pool.render()
+
+    @property
+    def preprocessing(self) -> str:
+        return self._about().layout.describe()
+
+    @property
+    def fps(self) -> float:
+        return self._about().fps or super().fps
+
+    def time_limit(self) -> int:
+        return self.max_episode_steps or self._record().max_episode_steps or DEFAULT_TIME_LIMIT
+
+    def action_meanings(self) -> list[str]:
+        """The environment's own number for each action, which need not begin at 0."""
+        return [str(action) for action in self._about().actions]
+
+    def metadata(self) -> dict[str, Any]:
+        made_with = {
+            "id": self._record().id,
+            "max_episode_steps": self.time_limit(),
+            **arguments.parse(self.env_args),
+        }
+        module = {"module": self.module} if self.module else {}
+        return super().metadata() | {"gymnasium_arguments": made_with} | module
+
+    def _record(self) -> gymnasium.envs.registration.EnvSpec:
+        return gymnasium_registry.find(self.module, self.name)
+
+    def _make_one(self, render: bool = False) -> gymnasium.Env:
+        drawn = {"render_mode": "rgb_array"} if render else {}
+        given = arguments.parse(self.env_args)
+        return gymnasium_registry.make(
+            self._record(), given, max_episode_steps=self.time_limit(), **drawn
+        )
+
+    def _about(self) -> "_About":
+        record = self._record()
+        creator: Any = record.entry_point
+        return _describe(self, creator, repr(record.kwargs))
+
+
+@dataclasses.dataclass(frozen=True)
+class _About:
+    layout: spaces.Layout
+    actions: range
+    renders: bool
+    fps: float | None
+
+
+@functools.cache
+def _describe(config: GymnasiumConfig, *registered: object) -> _About:
+    """`registered` renews the cache when a notebook registers another class under the same id."""
+    with contextlib.closing(config._make_one()) as env:
+        name = config.name
+        for space in ("action_space", "observation_space"):
+            if not isinstance(getattr(env, space, None), gymnasium.Space):
+                raise InputError(f"{name} must set self.{space} to one of gymnasium.spaces.")
+        count = spaces.count_actions(env.action_space, name)
+        info = reset(env, 0, name)[1]
+        mask = ACTION_MASK if isinstance(info, Mapping) and ACTION_MASK in info else ""
+        layout = spaces.layout(env.observation_space, count, name, mask)
+        if mask and layout.entries[ACTION_MASK].in_info:
+            spaces.check_mask(np.shape(info[mask]), count, f"{name}'s info[{mask!r}]")
+        start = int(getattr(env.action_space, "start", 0))
+        renders = "rgb_array" in env.metadata.get("render_modes", ())
+        return _About(
+            layout,
+            range(start, start + count),
+            renders and gymnasium_registry.takes(config._record(), "render_mode"),
+            env.metadata.get("render_fps"),
+        )

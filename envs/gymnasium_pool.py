@@ -1,0 +1,161 @@
+"""Gymnasium's conventions, translated once into `TimeStep`."""
+
+import reprlib
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from agents.observations import Image, Integers
+from agents.settings import InputError
+from agents.types import TimeStep
+from envs.config import EnvConfig
+from envs.seeds import next_seeds
+from envs.spaces import Entry, Layout
+
+# What `Env.step` gives: observation, reward, terminated, truncated, info.
+_Outcome = tuple[Any, Any, Any, Any, Any]
+
+
+def reset(env: gymnasium.Env, seed: int | None, name: str) -> tuple[Any, Any]:
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError(
+            f"{name}'s reset must return (observation, info), not {reprlib.repr(result)}."
+        )
+    return result
+
+
+class GymnasiumPool:
+    """A batch of Gymnasium environments, stepped in turn. `envs.config.Envs` has its methods."""
+
+    def __init__(
+        self,
+        config: EnvConfig,
+        envs: list[gymnasium.Env],
+        seeds: list[int],
+        layout: Layout,
+        actions: range,
+    ) -> None:
+        """`actions` has the environment's own number for each action."""
+        self._config, self._name = config, config.name
+        self._all, self._envs, self._seeds = envs, envs, seeds
+        self._layout, self._actions = layout, actions
+
+    def reset(self) -> TimeStep:
+        self._envs, seeds, self._seeds = self._all, self._seeds, next_seeds(self._seeds)
+        self._ended, self._score = np.ones(len(seeds), bool), np.zeros(len(seeds), np.float32)
+        games = zip(self._envs, seeds, strict=True)
+        return self._time_step([self._begin(env, int(seed)) for env, seed in games])
+
+    def step(self, action: np.ndarray) -> TimeStep:
+        self.send(action)
+        return self.receive()
+
+    def send(self, action: np.ndarray) -> None:
+        self._sent = (np.asarray(action, np.int64) + self._actions.start).tolist()
+
+    def receive(self) -> TimeStep:
+        games = zip(self._envs, self._sent, self._ended.tolist(), strict=True)
+        return self._time_step(
+            [self._begin(env) if ended else env.step(action) for env, action, ended in games]
+        )
+
+    def keep(self, games: np.ndarray) -> None:
+        self._envs = [env for env, kept in zip(self._envs, games, strict=True) if kept]
+        self._ended, self._score = self._ended[games], self._score[games]
+
+    def render(self) -> np.ndarray:
+        try:
+            screen = np.array(self._all[0].render())
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"{self._name} cannot be filmed: {error}") from error
+        if screen.dtype != np.uint8 or screen.shape[2:] != (3,):
+            raise InputError(
+                f"{self._name}'s render must return uint8 [height, width, 3] to be filmed, not "
+                f"{screen.dtype} {list(screen.shape)}."
+            )
+        return screen
+
+    def close(self) -> None:
+        for env in self._all:
+            env.close()
+        self._all = self._envs = []
+
+    def _begin(self, env: gymnasium.Env, seed: int | None = None) -> _Outcome:
+        observation, info = reset(env, seed, self._name)
+        return observation, 0.0, False, False, info
+
+    def _time_step(self, outcomes: list[_Outcome]) -> TimeStep:
+        _, rewards, terminated, truncated, _ = zip(*outcomes, strict=True)
+        arrays = {key: self._batch(entry, outcomes) for key, entry in self._layout.entries.items()}
+        reward = self._rewards(rewards)
+        first, game_over = self._ended, np.array(terminated, bool).reshape(len(outcomes))
+        self._ended = game_over | np.array(truncated, bool).reshape(len(outcomes))
+        self._score = np.where(first, np.float32(0), self._score + reward)
+        step = TimeStep(
+            observation=self._layout.join(arrays),
+            reward=reward,
+            discount=(~game_over).astype(np.float32),
+            first=first,
+            new_game=first,
+            life_lost=np.zeros(len(first), bool),
+            game_over=game_over,
+            time_limit=self._ended & ~game_over,
+            score=self._score,
+        )
+        return self._config.shape(step)
+
+    def _rewards(self, rewards: tuple[Any, ...]) -> np.ndarray:
+        array = _numbers(rewards, ())
+        if array is None or not np.isfinite(array).all():
+            wrong = next(x for x in rewards if _numbers([x], ()) is None or not np.isfinite(x))
+            raise InputError(f"{self._name}'s reward must be one finite number, not {wrong!r}.")
+        return array.astype(np.float32)
+
+    def _batch(self, entry: Entry, outcomes: list[_Outcome]) -> np.ndarray:
+        """One entry of every observation, checked against the space that was declared."""
+        spec = entry.spec
+        values = [self._pick(entry, outcome) for outcome in outcomes]
+        array = _numbers(values, spec.shape)
+        if array is None:
+            wrong = next(x for x in values if _numbers([x], spec.shape) is None)
+            has = f"has shape {list(wrong.shape)}" if isinstance(wrong, np.ndarray) else "is"
+            raise self._misfit(
+                entry, f"numbers of shape {list(spec.shape)}", f"{has}: {reprlib.repr(wrong)}"
+            )
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise self._misfit(entry, "finite", "has NaN or infinity")
+        batch = array.astype(spec.dtype, copy=False)
+        if isinstance(spec, Integers) or (isinstance(spec, Image) and array.dtype != np.uint8):
+            low = spec.start if isinstance(spec, Integers) else 0
+            high = low + spec.count - 1 if isinstance(spec, Integers) else 255
+            if array.min() < low or array.max() > high or (batch != array).any():
+                found = f"is {array.dtype} from {array.min():g} to {array.max():g}"
+                raise self._misfit(entry, f"integers from {low} to {high}", found)
+        return batch
+
+    def _pick(self, entry: Entry, outcome: _Outcome) -> Any:
+        observation, _, terminated, truncated, info = outcome
+        try:
+            return entry.pick(observation, info)
+        except (KeyError, IndexError, TypeError) as error:
+            # No action follows a game's last step, so many environments give no mask there.
+            if entry.in_info and (terminated or truncated):
+                return np.ones(entry.spec.shape, bool)
+            raise self._misfit(entry, "there at every step", "is missing") from error
+
+    def _misfit(self, entry: Entry, wanted: str, found: str) -> InputError:
+        remedy = "reset and step" if entry.in_info else "reset and step, or its observation_space"
+        return InputError(
+            f"{self._name}'s {entry.source} must be {wanted}, and it {found}. Mend its {remedy}."
+        )
+
+
+def _numbers(values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """`values` as one array, or None unless each holds numbers and has this shape."""
+    try:
+        array = np.array(values)
+    except ValueError:
+        return None
+    return array if array.shape[1:] == shape and array.dtype.kind in "biuf" else None

@@ -1,0 +1,123 @@
+"""Imports the module that registers a Gymnasium environment, and makes the environment."""
+
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs import registration
+
+from agents.settings import InputError, suggest
+from envs import arguments, names
+
+
+def find(module: str, id: str) -> registration.EnvSpec:
+    """Gymnasium's record of `id`, once `module` is imported. With no version, the latest."""
+    if module:
+        _import(module)
+    if id in gymnasium.registry:
+        return gymnasium.registry[id]
+    versions = [
+        each for each in gymnasium.registry.values() if each.id == f"{id}-v{each.version or 0}"
+    ]
+    if versions:
+        return max(versions, key=lambda each: each.version or 0)
+    raise InputError(_unknown(module, id))
+
+
+def make(record: registration.EnvSpec, given: Mapping[str, Any], **options: Any) -> gymnasium.Env:
+    """One environment, with the user's arguments `given` and the `options` of `gymnasium.make`."""
+    try:
+        _check_arguments(record, given)
+        return gymnasium.make(record, disable_env_checker=True, **options, **given)
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        raise InputError(f"{record.id} needs a package that is not installed: {error}") from error
+    except TypeError as error:
+        # A constructor that takes **kwargs may hand them on to one that does not.
+        unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if not unknown or unknown[1] not in given:
+            raise
+        raise InputError(
+            f"--env_args has {unknown[1]}, which is no argument of {record.id}. Leave it out."
+        ) from error
+
+
+def takes(record: registration.EnvSpec, name: str) -> bool:
+    """Whether the environment's constructor accepts an argument of this name."""
+    return any(each.name == name or each.kind is each.VAR_KEYWORD for each in _parameters(record))
+
+
+def _parameters(record: registration.EnvSpec) -> list[inspect.Parameter]:
+    creator: Any = record.entry_point
+    if isinstance(creator, str):
+        creator = registration.load_env_creator(creator)
+    return list(inspect.signature(creator).parameters.values())
+
+
+def _check_arguments(record: registration.EnvSpec, given: Mapping[str, Any]) -> None:
+    named = [
+        each
+        for each in _parameters(record)
+        if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and each.name != "render_mode"
+    ]
+    unknown = [name for name in given if not takes(record, name)]
+    arguments.refuse_unknown(unknown, [each.name for each in named], record.id)
+    for each in named:
+        if each.default is each.empty and each.name not in {**record.kwargs, **given}:
+            raise InputError(f"{record.id} needs an argument. Add --env_args={each.name}=VALUE.")
+
+
+def _import(module: str) -> None:
+    is_file = module.endswith(".py")
+    path = Path(module).expanduser().resolve()
+    if is_file and not path.is_file():
+        raise InputError(f"--env names the file {module}, and there is no {path}. Check the path.")
+    name, folder = (path.stem, path.parent) if is_file else (module, Path.cwd())
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    if name not in sys.modules:
+        importlib.invalidate_caches()
+    if is_file:
+        _check_file_is_found(name, path)
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise InputError(
+                f"--env names the module {module}, which is neither installed nor in {folder}. "
+                "Install it, or give its file: --env=gymnasium:PATH.py:ID."
+            ) from error
+        raise InputError(
+            f"{module} does not import: {error}. Install that package, or mend the import."
+        ) from error
+
+
+def _check_file_is_found(name: str, path: Path) -> None:
+    """The file is imported under its own name, since an entry point may refer to it by that."""
+    found = None if "." in name else importlib.util.find_spec(name)
+    if not (found and found.origin and Path(found.origin).resolve() == path):
+        other = f"that name means {found.origin}" if found else "that is no name for a module"
+        raise InputError(f"{path} cannot be imported as {name}: {other}. Rename the file.")
+
+
+def _unknown(module: str, id: str) -> str:
+    added = [
+        each.id
+        for each in gymnasium.registry.values()
+        if not str(each.entry_point).startswith("gymnasium.")
+        and not getattr(each.entry_point, "__module__", "").startswith("gymnasium.")
+    ]
+    if module:
+        remedy = f"It must call gymnasium.register({id!r}, entry_point=YourEnv)."
+        return f"{module} does not register {id}. {suggest(id, added) if added else remedy}"
+    own = f"If a module registers it, name that: --env={names.GYMNASIUM}MODULE:{id}."
+    near = [
+        names.GYMNASIUM + each if each in gymnasium.registry else each for each in names.nearest(id)
+    ]
+    guess = f"Did you mean {' or '.join(near)}? " if near else ""
+    return f"Gymnasium has no environment {id}. {guess}{own}"

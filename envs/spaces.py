@@ -1,0 +1,205 @@
+"""Gymnasium's spaces, which EnvPool also uses, as the specs that agents take."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from agents.observations import ACTION_MASK, Image, Integers
+from agents.settings import InputError
+from agents.specs import Array
+from agents.types import Tree
+
+# The widest one-hot vector for a Discrete or MultiDiscrete space, which declares categories.
+_MAX_ONE_HOT = 65_536
+# A Box of integers is taken for categories only if it has few values, and is small.
+_MAX_BOX_VALUES, _MAX_BOX_ONE_HOT = 64, 8_192
+# MiniGrid declares its grid as pixels. The largest code in it is that of the 11th kind of object.
+_MINIGRID_CODES = 11
+_MINIGRID_KEYS = {"image", "direction", "mission"}
+
+Path = tuple[str | int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One array of an observation, and the keys that lead to it in the observation or the info."""
+
+    spec: Array | Image | Integers
+    path: Path
+    in_info: bool = False
+
+    def pick(self, observation: Any, info: Any) -> Any:
+        value = info if self.in_info else observation
+        for key in self.path:
+            value = value[key]
+        return value
+
+    @property
+    def source(self) -> str:
+        keys = "".join(f"[{key!r}]" for key in self.path)
+        return ("info" if self.in_info else "observation") + keys
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How an environment's observation becomes one array, or a flat dictionary of arrays.
+
+    Attributes:
+        entries: The arrays, by the keys that an agent sees. A lone array has the key "".
+        dropped: The entries that are text, which no network takes.
+    """
+
+    entries: Mapping[str, Entry]
+    dropped: tuple[str, ...] = ()
+
+    @property
+    def spec(self) -> Tree:
+        return self.join({key: entry.spec for key, entry in self.entries.items()})
+
+    def join(self, arrays: dict[str, Any]) -> Tree:
+        """The observation that has these arrays, one for each entry."""
+        return arrays.get("", arrays)
+
+    def describe(self) -> str:
+        sentences = [
+            f"{key or 'The input'} is the environment's {entry.source} as {entry.spec.dtype}, "
+            "unscaled."
+            for key, entry in self.entries.items()
+        ]
+        sentences += [f"The text in {source} is left out." for source in self.dropped]
+        return " ".join(sentences)
+
+
+def count_actions(space: Space, env: str) -> int:
+    """The number of actions. Any space but one discrete choice is refused."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    needs = "and the agents here need one discrete action"
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        raise InputError(
+            f"{env} has continuous actions, {needs}. Choose another environment, or wrap it in a "
+            "Gymnasium environment whose actions are Discrete."
+        )
+    raise InputError(
+        f"{env} has multi-discrete or structured actions ({_one_line(space)}), {needs}. Wrap it "
+        "in a Gymnasium environment that numbers the combinations, as Discrete."
+    )
+
+
+def layout(space: Space, num_actions: int, env: str, mask_in_info: str = "") -> Layout:
+    """The layout of observations from `space`.
+
+    `mask_in_info` is the key of the legal actions, if the environment has them in its info.
+
+    >>> layout(spaces.Tuple([spaces.Discrete(3), spaces.Text(9)]), 2, "Example").spec
+    {'item0': Integers(count=3, shape=(), start=0, dtype='int32')}
+    """
+    entries: dict[str, Entry] = {}
+    dropped = []
+    for path, leaf in _leaves(space, ()):
+        where = Entry(Array(()), path).source
+        if isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U"):
+            dropped.append(where)
+            continue
+        key = _key(path)
+        if key == ACTION_MASK:
+            check_mask(leaf.shape, num_actions, f"{env}'s {where}")
+        while key in entries:
+            key += "_"
+        spec = _array(leaf) if key == ACTION_MASK else _spec(leaf, f"{env}'s {where}")
+        entries[key] = Entry(spec, path)
+    if not entries:
+        raise InputError(f"{env}'s observation has no numbers. Encode its text as an array.")
+    if mask_in_info and ACTION_MASK not in entries:
+        entries = {key or "observation": entry for key, entry in entries.items()}
+        entries[ACTION_MASK] = Entry(Array((num_actions,), "bool"), (mask_in_info,), in_info=True)
+    return Layout(dict(sorted(entries.items())), tuple(dropped))
+
+
+def check_mask(shape: tuple[int, ...] | None, num_actions: int, name: str) -> None:
+    if shape != (num_actions,):
+        raise InputError(
+            f"{name} must be [{num_actions}], with a 1 for each legal action, and its shape is "
+            f"{list(shape or ())}. Give it that shape, or another name."
+        )
+
+
+def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
+    if isinstance(space, spaces.Dict):
+        for key, part in _as_declared_or_minigrid(space).items():
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, index))
+    else:
+        yield path, space
+
+
+def _as_declared_or_minigrid(space: spaces.Dict) -> Mapping[str, Space]:
+    """MiniGrid's image holds codes, and EnvPool gives its mission as the bytes of a sentence."""
+    if space.spaces.keys() != _MINIGRID_KEYS:
+        return space.spaces
+    parts = space.spaces | {"mission": spaces.Text(1)}
+    # MiniGrid's wrappers that draw real pixels make larger images.
+    if (shape := parts["image"].shape) and max(shape) < 32:
+        parts["image"] = spaces.Box(0, _MINIGRID_CODES - 1, shape, np.uint8)
+    return parts
+
+
+def _key(path: Path) -> str:
+    """A name that is safe in a checkpoint, and as the input of an exported model."""
+    if path[-1:] == (ACTION_MASK,):
+        return ACTION_MASK
+    key = re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII)
+    return f"item{key}" if path and not key[:1].isalpha() else key
+
+
+def _spec(space: Space, name: str) -> Array | Image | Integers:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low, end = int(np.min(space.start)), int(np.max(space.start + counts.astype(np.int64)))
+        return _integers(space, low, end - low, _MAX_ONE_HOT)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        raise InputError(
+            f"{name} is a {type(space).__name__} space, which no network here takes. Use Box, "
+            "Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple."
+        )
+    if isinstance(space, spaces.MultiBinary) or np.dtype(space.dtype).kind not in "iu":
+        return _array(space)
+    shape, low, high = space.shape, int(space.low.min()), int(space.high.max())
+    if space.dtype == np.uint8 and high == 255 and len(shape) > 1:
+        if len(shape) > 3:
+            raise InputError(
+                f"{name} is an image of shape {list(shape)}. Join its frames and channels on one "
+                "axis, so that it has three."
+            )
+        return Image(shape, len(shape) == 3 and shape[1] != shape[0] < shape[2])
+    if high - low >= _MAX_BOX_VALUES:
+        return _array(space)
+    return _integers(space, low, high - low + 1, _MAX_BOX_ONE_HOT)
+
+
+def _integers(space: Space, start: int, count: int, widest: int) -> Array | Integers:
+    shape = _shape(space)
+    if count * math.prod(shape) > widest:
+        return _array(space)
+    return Integers(count, shape, start, "uint8" if space.dtype == np.uint8 else "int32")
+
+
+def _array(space: Space) -> Array:
+    """Types of one byte stay as they are, to keep the replay small."""
+    dtype = np.dtype(space.dtype)
+    return Array(_shape(space), dtype.name if dtype.itemsize == 1 else "float32")
+
+
+def _shape(space: Space) -> tuple[int, ...]:
+    return tuple(map(int, space.shape or ()))
+
+
+def _one_line(space: Space) -> str:
+    return " ".join(str(space).split())[:80]
