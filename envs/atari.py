@@ -49,9 +49,8 @@ class AtariConfig(PoolConfig):
     )
     noop_max: int = setting(
         30,
-        "A game starts with 1 to this many frames: no-ops, and FIRE as the last if it is pressed. "
-        "0 means no no-ops, and needs FIRE.",
-        at_least=0,
+        "A game starts with 1 to this many frames: no-ops, and FIRE as the last if it is pressed.",
+        at_least=0,  # `check` refuses 0 with the reason.
         at_most=1000,
     )
     fire_reset: bool = setting(True, "Press FIRE after a reset, in games that have it.")
@@ -77,9 +76,16 @@ class AtariConfig(PoolConfig):
         found = atari_games.find_game(self.env)
         if found is None:
             raise InputError(_no_game(self.env))
+        if not self.noop_max:
+            raise InputError(
+                "--noop_max must be at least 1: EnvPool always plays one frame before a game's "
+                "first observation. With --noop_max=1 every game starts after just that frame."
+            )
         game, implies_protocol = found
         object.__setattr__(self, "env_args", arguments.canonical(self.env_args))
         envpool_specs.check_arguments(f"{game}-v5", arguments.parse(self.env_args), _FLAGS)
+        if self._frame_skip < 1:
+            raise InputError(f"--env_args: frame_skip must be at least 1, not {self._frame_skip}.")
         if implies_protocol:
             logging.getLogger(__name__).warning(
                 f"{self.env.strip()} is read as {game}. The id does not set the protocol: frame "
@@ -87,12 +93,6 @@ class AtariConfig(PoolConfig):
                 f"--noop_max={self.noop_max} and --life_loss={self.life_loss} are in force."
             )
         object.__setattr__(self, "env", game)
-        if not self.noop_max and not (self.fire_reset and "FIRE" in self.action_meanings()):
-            remedy = "Use" if self.fire_reset else "Add --fire_reset, or use"
-            raise InputError(
-                "--noop_max=0 needs a start with FIRE: EnvPool plays at least one frame after a "
-                f"reset, and here that is a no-op. {remedy} --noop_max=1 for exactly one."
-            )
 
     @property
     def name(self) -> str:
@@ -132,8 +132,7 @@ class AtariConfig(PoolConfig):
             "task_id": f"{self.env}-v5",
             "stack_num": self.frame_stack,
             "repeat_action_probability": self.sticky_actions,
-            # FIRE takes the place of EnvPool's first no-op, so 1 leaves none.
-            "noop_max": self.noop_max or 1,
+            "noop_max": self.noop_max,
             "use_fire_reset": self.fire_reset,
             "episodic_life": self.life_loss == "terminal",
             "max_episode_steps": self.max_episode_steps,
@@ -209,7 +208,7 @@ def _no_game(name: str) -> str:
         return f"{cause} Run python -m experiments.dqn --env={name.strip()}"
     near = [task] if (task := names.envpool_id(name)) else names.nearest(name)
     if near and near[0] not in atari_games.GAMES:
-        return f"{cause} For {near[0]}, run python -m experiments.dqn --env={near[0]}"
+        return f"{cause} Run python -m experiments.dqn --env={near[0]}"
     if games := [each for each in near if each in atari_games.GAMES]:
         return f"{cause} Did you mean {' or '.join(games)}?"
     return f"{cause} Choose from {', '.join(atari_games.GAMES)}."

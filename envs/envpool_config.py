@@ -17,6 +17,8 @@ _NO_LIMIT = 2**31 - 1
 # The families whose games end at their own limit, whatever EnvPool is told.
 _FIXED_LIMIT = ("highway", "jumanji")
 _MASK_IN_INFO = "legal_action_mask"
+# ViZDoom's maps for several players, which EnvPool declares as having one.
+_MULTIPLAYER = ("Cig-v1", "MultiDuel-v1")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +62,8 @@ class EnvPoolConfig(PoolConfig):
 
     def protocol(self) -> dict[str, Any]:
         given = {"env_args": self.env_args} if self.env_args else {}
-        return {"env": self.env, **given, "max_episode_steps": self.time_limit()}
+        limit = self.max_episode_steps or self._task.time_limit
+        return {"env": self.env, **given, "max_episode_steps": limit}
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
         return EnvSpec(
@@ -75,11 +78,11 @@ class EnvPoolConfig(PoolConfig):
         return self._task.layout.describe()
 
     def time_limit(self) -> int:
-        return self.max_episode_steps or self._task.time_limit
+        return self.max_episode_steps or self._task.time_limit or DEFAULT_TIME_LIMIT
 
     def envpool_arguments(self) -> dict[str, Any]:
         limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
-        return {"task_id": self.env, **arguments.parse(self.env_args), **limit}
+        return {"task_id": self.env, **_options(self.env, self.env_args), **limit}
 
     def observation(self, raw: Tree, info: dict[str, Any]) -> Tree:
         layout = self._task.layout
@@ -96,20 +99,28 @@ class EnvPoolConfig(PoolConfig):
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
+    """`time_limit` is 0 where each game has its own, as in BabyAI."""
+
     layout: spaces.Layout
     num_actions: int
     time_limit: int
 
 
+def _options(task_id: str, env_args: str) -> dict[str, Any]:
+    # ViZDoom takes a vector of buttons unless it is told to number their combinations.
+    implied = {"use_combined_action": True} if envpool_specs.family(task_id) == "vizdoom" else {}
+    return implied | arguments.parse(env_args)
+
+
 @functools.cache
 def _describe(task_id: str, env_args: str) -> _Task:
-    spec = envpool_specs.make_spec(task_id, **arguments.parse(env_args))
+    spec = envpool_specs.make_spec(task_id, **_options(task_id, env_args))
     options = spec.config
     observations, actions = envpool_specs.read_spaces(spec)
     num_actions = spaces.count_actions(actions, task_id)
-    if options.max_num_players > 1:
+    if options.max_num_players > 1 or task_id in _MULTIPLAYER:
         raise InputError(
-            f"{task_id} has {options.max_num_players} players, and the agents here play alone. "
+            f"{task_id} has several players, and the agents here play alone. "
             "Wrap it in a Gymnasium environment that plays the others."
         )
     mask = _MASK_IN_INFO if f"info:{_MASK_IN_INFO}" in spec.state_array_spec else ""
@@ -117,4 +128,4 @@ def _describe(task_id: str, env_args: str) -> _Task:
     limit = options.max_episode_steps
     if envpool_specs.family(task_id) == "highway":
         limit = options.duration * options.policy_frequency
-    return _Task(layout, num_actions, limit if 0 < limit < _NO_LIMIT else DEFAULT_TIME_LIMIT)
+    return _Task(layout, num_actions, DEFAULT_TIME_LIMIT if limit == _NO_LIMIT else limit)

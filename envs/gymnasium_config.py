@@ -123,9 +123,8 @@ class GymnasiumConfig(EnvConfig):
     def _make_one(self, render: bool = False) -> gymnasium.Env:
         drawn = {"render_mode": "rgb_array"} if render else {}
         given = arguments.parse(self.env_args)
-        return gymnasium_registry.make(
-            self._record(), given, max_episode_steps=self.time_limit(), **drawn
-        )
+        # The pool keeps the time limit, and -1 leaves out Gymnasium's wrapper for it.
+        return gymnasium_registry.make(self._record(), given, max_episode_steps=-1, **drawn)
 
     def _about(self) -> "_About":
         record = self._record()

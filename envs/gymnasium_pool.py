@@ -40,11 +40,12 @@ class GymnasiumPool:
         """`actions` has the environment's own number for each action."""
         self._config, self._name = config, config.name
         self._all, self._envs, self._seeds = envs, envs, seeds
-        self._layout, self._actions = layout, actions
+        self._layout, self._actions, self._time_limit = layout, actions, config.time_limit()
 
     def reset(self) -> TimeStep:
         self._envs, seeds, self._seeds = self._all, self._seeds, next_seeds(self._seeds)
         self._ended, self._score = np.ones(len(seeds), bool), np.zeros(len(seeds), np.float32)
+        self._steps = np.zeros(len(seeds), int)
         games = zip(self._envs, seeds, strict=True)
         return self._time_step([self._begin(env, int(seed)) for env, seed in games])
 
@@ -64,6 +65,7 @@ class GymnasiumPool:
     def keep(self, games: np.ndarray) -> None:
         self._envs = [env for env, kept in zip(self._envs, games, strict=True) if kept]
         self._ended, self._score = self._ended[games], self._score[games]
+        self._steps = self._steps[games]
 
     def render(self) -> np.ndarray:
         try:
@@ -87,11 +89,19 @@ class GymnasiumPool:
         return observation, 0.0, False, False, info
 
     def _time_step(self, outcomes: list[_Outcome]) -> TimeStep:
-        _, rewards, terminated, truncated, _ = zip(*outcomes, strict=True)
+        try:
+            _, rewards, terminated, truncated, _ = zip(*outcomes, strict=True)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{self._name}'s step must return five values: observation, reward, terminated, "
+                "truncated, info."
+            ) from error
         arrays = {key: self._batch(entry, outcomes) for key, entry in self._layout.entries.items()}
         reward = self._rewards(rewards)
         first, game_over = self._ended, np.array(terminated, bool).reshape(len(outcomes))
-        self._ended = game_over | np.array(truncated, bool).reshape(len(outcomes))
+        self._steps = np.where(first, 0, self._steps + 1)
+        cut = np.array(truncated, bool).reshape(len(outcomes)) | (self._steps >= self._time_limit)
+        self._ended = game_over | cut
         self._score = np.where(first, np.float32(0), self._score + reward)
         step = TimeStep(
             observation=self._layout.join(arrays),
@@ -101,7 +111,7 @@ class GymnasiumPool:
             new_game=first,
             life_lost=np.zeros(len(first), bool),
             game_over=game_over,
-            time_limit=self._ended & ~game_over,
+            time_limit=cut & ~game_over,
             score=self._score,
         )
         return self._config.shape(step)
@@ -133,6 +143,8 @@ class GymnasiumPool:
             if array.min() < low or array.max() > high or (batch != array).any():
                 found = f"is {array.dtype} from {array.min():g} to {array.max():g}"
                 raise self._misfit(entry, f"integers from {low} to {high}", found)
+        elif batch is not array and batch.dtype.kind != "f" and (batch != array).any():
+            raise self._misfit(entry, spec.dtype, f"has {array[batch != array][0]:g}")
         return batch
 
     def _pick(self, entry: Entry, outcome: _Outcome) -> Any:

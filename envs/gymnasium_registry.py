@@ -35,8 +35,8 @@ def make(record: registration.EnvSpec, given: Mapping[str, Any], **options: Any)
     try:
         _check_arguments(record, given)
         return gymnasium.make(record, disable_env_checker=True, **options, **given)
-    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        raise InputError(f"{record.id} needs a package that is not installed: {error}") from error
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise InputError(f"{record.id} needs a package that does not import: {error}") from error
     except TypeError as error:
         # A constructor that takes **kwargs may hand them on to one that does not.
         unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
@@ -116,8 +116,6 @@ def _unknown(module: str, id: str) -> str:
         remedy = f"It must call gymnasium.register({id!r}, entry_point=YourEnv)."
         return f"{module} does not register {id}. {suggest(id, added) if added else remedy}"
     own = f"If a module registers it, name that: --env={names.GYMNASIUM}MODULE:{id}."
-    near = [
-        names.GYMNASIUM + each if each in gymnasium.registry else each for each in names.nearest(id)
-    ]
+    near = [f"--env={each}" for each in names.nearest(id, prefer_gymnasium=True)]
     guess = f"Did you mean {' or '.join(near)}? " if near else ""
     return f"Gymnasium has no environment {id}. {guess}{own}"

@@ -31,12 +31,16 @@ def has_version(name: str) -> bool:
     return _split(name)[1] is not None
 
 
-def nearest(name: str) -> list[str]:
+def nearest(name: str, prefer_gymnasium: bool = False) -> list[str]:
     """Up to three values of `--env` that look like `name`, from every family."""
     letters, name = _split(name)[0], name.strip()
     if name in gymnasium.registry and not envpool_id(name):
         return [GYMNASIUM + name, *filter(None, [envpool_id(letters)])]
-    known = {_split(id)[0]: GYMNASIUM + id for id in gymnasium.registry}
+    # Of the ids that share their letters, the latest one without a namespace comes last.
+    ids = sorted(gymnasium.registry, key=lambda id: ("/" not in id, id))
+    known = {_split(id)[0]: GYMNASIUM + id for id in ids}
+    if prefer_gymnasium and letters in known:
+        return [known[letters]]
     known |= {key: versions[max(versions)] for key, versions in _envpool_ids().items()}
     if letters not in known:
         known |= {game.lower(): game for game in GAMES}

@@ -69,13 +69,18 @@ class Pool:
 
     def _start(self) -> None:
         count = len(self._seeds)
-        self._pool: Any = envpool.make(
-            **self._arguments,
-            env_type="gymnasium",
-            num_envs=count,
-            seed=self._seeds,
-            render_mode="rgb_array" if self._render else None,
-        )
+        try:
+            self._pool: Any = envpool.make(
+                **self._arguments,
+                env_type="gymnasium",
+                num_envs=count,
+                seed=self._seeds,
+                render_mode="rgb_array" if self._render else None,
+            )
+        except RuntimeError as error:
+            raise InputError(
+                f"EnvPool cannot start {self._config.name}: {error}. Check --env_args."
+            ) from error
         with warnings.catch_warnings():
             # The first use of the space warns that CartPole's bounds are float64.
             warnings.filterwarnings("ignore", ".*precision lowered")
