@@ -3,6 +3,7 @@ import numpy as np
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from envs.evaluation import evaluate
+from envs.gymnasium_config import GymnasiumConfig
 from envs.pool import Pool, evaluation_seeds
 
 
@@ -41,3 +42,48 @@ def test_a_score_is_raw_and_spans_all_lives():
 def test_more_games_extend_the_same_list():
     few, many = (evaluate(CartPoleConfig(), lean, games, epsilon=0.5) for games in (3, 9))
     assert few.returns == many.returns[:3] != evaluate(CartPoleConfig(), lean, 3).returns
+
+
+def test_random_actions_without_a_mask_come_from_the_games_own_seed():
+    (seed,) = evaluation_seeds(0, 1)
+    rng = np.random.default_rng(seed)
+
+    def explore(seen):
+        return [rng.integers(2)] if rng.random() < 0.5 else lean(seen)
+
+    expected = alone(CartPoleConfig(), explore, seed)[0]
+    assert evaluate(CartPoleConfig(), lean, 1, epsilon=0.5).returns == [expected]
+
+
+def test_random_actions_are_legal():
+    # A legal step of the taxi costs 1, and picking up or dropping off where it cannot costs 10.
+    config = GymnasiumConfig(env="Taxi", max_episode_steps=20)
+    scores = evaluate(config, lambda seen: np.full(len(seen["observation"]), 4), 4, epsilon=1)
+    assert scores.returns == [-20] * 4
+
+
+def test_a_policy_can_observe_the_steps_of_the_games_that_it_still_plays():
+    class Counting:
+        def __init__(self):
+            self.steps = []
+
+        def observe(self, step):
+            self.steps.append(step)
+
+        def __call__(self, seen):
+            np.testing.assert_array_equal(self.steps[-1].observation, seen)
+            return lean(seen)
+
+    policy = Counting()
+    lengths = np.array(evaluate(CartPoleConfig(), policy, 5).lengths)
+    assert len(policy.steps) == lengths.max() > lengths.min()
+    for time, step in enumerate(policy.steps):
+        assert step.first.tolist() == [time == 0] * (lengths > time).sum()
+        assert step.reward.tolist() == [time > 0] * (lengths > time).sum()
+
+
+def test_a_gymnasium_game_does_not_depend_on_the_others():
+    config = GymnasiumConfig(env="CartPole-v1")
+    few, many = (evaluate(config, lean, games, epsilon=0.3).returns for games in (2, 6))
+    assert few == many[:2]
+    assert len(set(many)) > 3

@@ -58,3 +58,15 @@ def test_no_two_seeds_share_a_game():
     lists = [training_seeds(seed, 64, generation) for seed in range(8) for generation in range(2)]
     lists += [evaluation_seeds(seed, 64) for seed in range(8)]
     assert len(np.unique(lists)) == 24 * 64
+
+
+def test_a_second_reset_begins_new_games_for_every_seed():
+    pool = Pool(CartPoleConfig(), [0, 1])
+    start = pool.reset()
+    pool.step(np.array([0, 1]))
+    pool.keep(np.array([False, True]))
+    pool.send(np.array([1]))
+    again = pool.reset()
+    assert (again.first.tolist(), again.new_game.tolist()) == ([True, True], [True, True])
+    assert (again.observation != start.observation).all()
+    assert pool.step(np.array([0, 1])).score.tolist() == [1, 1]
