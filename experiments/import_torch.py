@@ -1,22 +1,47 @@
 """python -m experiments.import_torch --checkpoint=FILE --env=GAME --workdir=DIR [flags]
 
-Makes a run folder from a PyTorch Nature DQN saved by DeepRL, CleanRL or Stable-Baselines3.
-The other flags give the protocol that it will be evaluated under.
+Makes a run folder from a PyTorch Nature DQN, plain or dueling, and tries it in a few short games.
+The flags from --env on give the protocol that it will be evaluated under.
 """
 
 import dataclasses
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, matrix, setting
 from envs.atari import AtariConfig
-from experiments.recipes.dqn import imported, presets
+from experiments.recipes.dqn import presets, trial
+from experiments.runs import load_run
 from experiments.runtime import config, entry, extras, flags, imports, run_folder
+
+# By name, since __name__ is "__main__" in a program.
+_log = logging.getLogger("experiments.import_torch")
+_USUAL_RANGES = ((0, 1), (0, 255), (-1, 1))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
-    checkpoint: str = setting("", "A state dict, or Stable-Baselines3's .zip.")
+    checkpoint: str = setting(
+        "", "A state dict, a checkpoint with one, or Stable-Baselines3's zip."
+    )
     workdir: str = setting("", "The run folder to make.")
+    key: str = setting("", "How the network's keys begin, as agent.q, if the file holds several.")
+    input_range: str = setting(
+        "",
+        "The input's scale: what black and white were to the network, as 0,255 for raw pixels. "
+        "By default what the file says, or else 0,1.",
+        numbers="row",
+    )
+    trial_steps: int = setting(
+        1000, "Steps in each game that is played after the import; 0 plays none.", at_least=0
+    )
+
+    def check(self) -> None:
+        if self.input_range:
+            ends = matrix(self.input_range)[0]
+            if len(ends) != 2 or ends[0] >= ends[1]:
+                raise InputError("--input_range must be black and white, as 0,1 or 0,255 or -1,1.")
 
 
 def main(argv: Sequence[str]) -> None:
@@ -25,23 +50,80 @@ def main(argv: Sequence[str]) -> None:
     if not (options.checkpoint and options.workdir and "env" in given):
         raise InputError("Give all of --checkpoint=FILE, --env=GAME and --workdir=DIR.")
     recipe = config.resolve("dqn_atari", presets.ATARI, given)
+    env = recipe.settings.env
     source, workdir = map(run_folder.local, (options.checkpoint, options.workdir))
     imports.check_empty(workdir, "Choose another --workdir.")
     extras.require("torch")
     from experiments.formats import torch_file
+    from experiments.recipes.dqn import imported, torch_selection
 
-    codebase, params = imported.from_torch(torch_file.read_tensors(source))
-    hidden, actions = params["params"]["output"]["kernel"].shape
-    env = recipe.settings.env
-    if actions != len(env.action_meanings()):
-        raise InputError(
-            f"The network has {actions} actions, and {env.name} has {len(env.action_meanings())}. "
-            + ("Check --env, or add --full_action_space." if actions == 18 else "Check --env.")
+    file = torch_file.read(source)
+    tensors, layout = torch_selection.select(file.tensors, options.key.strip(". "))
+    low, high = _input_range(options.input_range, file.input_range)
+    network = imported.from_torch(tensors, (low, high))
+    _check_actions(network.actions, env)
+    settings = recipe.settings.replace(hidden_size=network.hidden_size, dueling=network.dueling)
+    recipe = dataclasses.replace(recipe, settings=settings)
+
+    origin = {"file": source.name, "layout": layout, "input_range": f"{low:g},{high:g}"}
+    imports.write(workdir, recipe, network.params, origin)
+    print(
+        f"Made {workdir} for {env.name}: a {'dueling' if network.dueling else 'plain'} Nature DQN "
+        f"from {tensors[0].name} to {tensors[-1].name}, with inputs of {low:g} to {high:g}.",
+        flush=True,
+    )
+    if options.trial_steps:
+        _try(workdir, env, options.trial_steps, raw_pixels=high == 255)
+
+
+def _input_range(flag: str, stated: tuple[float, float] | None) -> tuple[float, float]:
+    if flag:
+        low, high = matrix(flag)[0].tolist()
+        return low, high
+    if stated and stated not in _USUAL_RANGES:
+        _log.warning(
+            f"The file has normalize_images=False and observations of {stated[0]:g} to "
+            f"{stated[1]:g}, which does not say how pixels were scaled. If it was not to 0 to 1, "
+            "give --input_range."
         )
-    recipe = dataclasses.replace(recipe, settings=recipe.settings.replace(hidden_size=hidden))
+        return 0, 1
+    return stated or (0, 1)
 
-    imports.write(workdir, recipe, params, {"file": source.name, "layout": codebase})
-    print(f"Made {workdir} from {codebase}'s layout, for {env.name}.")
+
+def _check_actions(outputs: int, env: AtariConfig) -> None:
+    actions = len(env.action_meanings())
+    if outputs == actions:
+        return
+    remedy = "Check --env."
+    if outputs == 18:
+        remedy = "Check --env, or add --full_action_space."
+    elif env.full_action_space and outputs < 18:
+        remedy = "Check --env, or leave out --full_action_space."
+    elif outputs > 18 and outputs % actions == 0:
+        remedy = f"A distributional head, here of {outputs // actions} atoms, cannot be imported."
+    raise InputError(f"The network has {outputs} actions, and {env.name} has {actions}. {remedy}")
+
+
+def _try(workdir: Path, env: AtariConfig, steps: int, raw_pixels: bool) -> None:
+    run = load_run(workdir)
+    result = trial.play(run.policy, run.params, env, steps)
+    print(
+        f"In {trial.GAMES} games of up to {result.steps} steps it scores {result.score:g}. "
+        f"Random play scores {result.random_mean:g}, and {result.random_best:g} at best.",
+        flush=True,
+    )
+    if result.beats_chance:
+        return
+    scale = "0,1 if pixels were divided by 255" if raw_pixels else "0,255 if it saw raw pixels"
+    fault = "always takes one action, and " if result.one_action else ""
+    _log.warning(
+        f"The policy {fault}does no better than chance. Likely causes:\n"
+        f"  - Its input had another scale. Import it again with --input_range={scale}.\n"
+        "  - It was trained on another --env, or knows only other starts: see --noop_max, "
+        "--nofire_reset and --sticky_actions.\n"
+        "  - Its frames were cropped or ordered otherwise, or its activations are not ReLU.\n"
+        "  - It was saved before it had learned, or its first reward takes more --trial_steps."
+    )
 
 
 if __name__ == "__main__":

@@ -60,6 +60,9 @@ def load(path: Path) -> Node | None:
             raise InputError(f"{path} is not valid YAML in UTF-8: {problem}.") from error
         _check_indentation(path, mark)
         problem = getattr(error, "problem", "")
+        if "\xa0" in mark.buffer:
+            line = mark.buffer.count("\n", 0, mark.buffer.index("\xa0")) + 1
+            problem += f". Line {line} has a no-break space: type a plain one"
         raise InputError(f"{path}, line {mark.line + 1} is not valid YAML: {problem}.") from error
 
 

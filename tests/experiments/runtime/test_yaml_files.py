@@ -119,6 +119,7 @@ REFUSALS = [
     ("a: [[500, 1,500]]", "line 1: 1,500 is ambiguous"),
     ("a: 1\n\tb: 2", "line 2 is indented with a tab"),
     ("env_args:\n\tb: 2", "line 2 is indented with a tab"),
+    ("a:\xa01\nb: 2", "Line 1 has a no-break space"),
     ("a: !!bool maybe", "'maybe' is no !!bool"),
     ("a: !!int ''", "'' is no !!int"),
     ("a: !!binary aGk=", "the tag !!binary"),
