@@ -51,6 +51,11 @@ def main(argv: Sequence[str]) -> None:
         raise InputError("Give all of --checkpoint=FILE, --env=GAME and --workdir=DIR.")
     recipe = config.resolve("dqn_atari", presets.ATARI, given)
     env = recipe.settings.env
+    if (shape := env.spec().observation.shape) != (4, 84, 84):
+        raise InputError(
+            f"A Nature DQN sees (4, 84, 84), and these flags give {shape}. "
+            "Leave out --colour, --frame_stack and --frame_size."
+        )
     source, workdir = map(run_folder.local, (options.checkpoint, options.workdir))
     imports.check_empty(workdir, "Choose another --workdir.")
     extras.require("torch")

@@ -261,6 +261,12 @@ def test_a_range_is_black_and_white(tmp_path, typed):
         imported(tmp_path, f"--input_range={typed}")
 
 
+@pytest.mark.parametrize("flag", ["--colour", "--frame_stack=2", "--frame_size=64"])
+def test_frames_that_the_network_cannot_take_are_refused(tmp_path, flag):
+    with pytest.raises(InputError, match="Leave out --colour"):
+        imported(tmp_path, flag)
+
+
 def test_an_untrained_policy_is_imported_with_a_warning(tmp_path, caplog):
     clean_rl(tmp_path / "file")
     imported(tmp_path, "--trial_steps=80")
