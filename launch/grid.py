@@ -120,5 +120,8 @@ def _expand(name: str, text: str) -> Sequence[str]:
 def _spelled(value: Any) -> str:
     """A value as its flag takes it."""
     if isinstance(value, dict):
-        return json.dumps(value)
+        text = json.dumps(value)
+        if repr(json.loads(text)) != repr(value):
+            raise InputError(f"A sweep passes {value} on as JSON, whose keys are text. Quote them.")
+        return text
     return f"[{','.join(map(_spelled, value))}]" if isinstance(value, list) else value

@@ -11,6 +11,7 @@ from experiments.runtime.yaml_tree import Node, Scalar
 
 # The one setting that may be a mapping. It goes to an environment, which declares no types.
 ENV_ARGS = "env_args"
+_TRUTH = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -56,18 +57,8 @@ def by_flag(path: Path, node: Node | None, otherwise: str) -> dict[str, Node]:
 def as_typed(path: Path, name: str, node: Node) -> Any:
     """The value of the setting `name`, as `read_settings` gives it."""
 
-    def argument(scalar: Scalar) -> Any:
-        is_word = scalar.plain and isinstance(scalar.value, str)
-        # YAML 1.2 makes text of "no", which an environment would take for true.
-        if is_word and scalar.text.lower() in ("yes", "no", "on", "off"):
-            raise InputError(
-                f"{path}, line {scalar.line}: {scalar.text} is ambiguous in {name}. Write true or "
-                f"false, or '{scalar.text}' in quotes for text."
-            )
-        return scalar.value
-
     _check_flat(path, name, node)
-    return _values(node, argument if isinstance(node, dict) else lambda scalar: scalar.text)
+    return _values(node, _argument if isinstance(node, dict) else lambda scalar: scalar.text)
 
 
 def _read(path: Path, convert: Callable[[Path, str, Node], Any]) -> dict[str, Any]:
@@ -100,6 +91,11 @@ def _check_flat(path: Path, name: str, node: Node, in_list: bool = False) -> Non
             _check_flat(path, name, each, in_list=True)
     elif isinstance(node, dict) and (in_list or name != ENV_ARGS):
         raise InputError(f"{path}: {name} needs a single value. Settings are not nested.")
+
+
+def _argument(scalar: Scalar) -> Any:
+    # YAML 1.2 makes text of "no", which an environment would take for true.
+    return _TRUTH.get(scalar.text.lower(), scalar.value) if scalar.plain else scalar.value
 
 
 def _is_null(node: Node) -> bool:

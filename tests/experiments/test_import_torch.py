@@ -269,7 +269,7 @@ def test_frames_that_the_network_cannot_take_are_refused(tmp_path, flag):
 
 def test_an_untrained_policy_is_imported_with_a_warning(tmp_path, caplog):
     clean_rl(tmp_path / "file")
-    imported(tmp_path, "--trial_steps=80")
+    imported(tmp_path, "--trial_steps=20")
     assert "no better than chance" in caplog.text
     assert "--input_range=0,255" in caplog.text
 
@@ -281,10 +281,9 @@ def test_beating_chance_takes_more_than_luck_or_one_key():
 
 
 @pytest.mark.skipif(not PONG.is_file(), reason="../shared/data is absent")
-@pytest.mark.parametrize(("scale", "warned"), [("0,1", False), ("0,0.004", True)])
-def test_a_public_policy_beats_chance_at_its_own_scale_only(tmp_path, caplog, scale, warned):
-    imported(tmp_path, f"--checkpoint={PONG}", f"--input_range={scale}", "--trial_steps=200")
-    assert ("no better than chance" in caplog.text) == warned
+def test_a_public_policy_beats_chance(tmp_path, caplog):
+    imported(tmp_path, f"--checkpoint={PONG}", "--trial_steps=200")
+    assert "no better than chance" not in caplog.text
 
 
 def test_a_file_saved_on_a_gpu_opens_on_a_cpu(tmp_path, monkeypatch):

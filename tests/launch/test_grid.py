@@ -101,6 +101,7 @@ def test_an_environments_arguments_become_json(tmp_path):
         ("grid:\n  a: [0,5, 0,9]", "line 2: 0,5 is ambiguous"),
         ("grid:\n  a: 1\n  a: 2", "line 3: a is a duplicate key"),
         ("grid:\n  a: [{b: 1}]", "not nested"),
+        ("flags:\n  env_args: {a: {1: 2}}", "keys are text"),
         ("workdir: {a: 1}", "not nested"),
         ("grid: [a]", "grid must hold lines"),
     ],

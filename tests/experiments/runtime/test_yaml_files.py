@@ -98,8 +98,7 @@ def test_lists_are_text_and_only_env_args_has_types(file):
     assert read_settings(path) == {"a": ["1.10", ["no"]], "env_args": arguments}
     assert read_yaml(path) == {"a": [1.1, ["no"]], "env_args": arguments}
     assert read_settings(file("env_args: '{\"a\": 1}'")) == {"env_args": '{"a": 1}'}
-    with pytest.raises(InputError, match=r"line 2: no is ambiguous in env_args. Write true or"):
-        read_settings(file("env_args:\n  is_slippery: no"))
+    assert read_settings(file("env_args:\n  slippery: No")) == {"env_args": {"slippery": False}}
 
 
 def multiplied(first, times):
