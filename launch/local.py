@@ -53,7 +53,7 @@ class Local:
         plan.check_folders(sweep, self._root)
         points = backend.to_do(sweep, survey(sweep, self._root))
         # The shares do not depend on the points, since rounding depends on the number of cores.
-        return points, children.places(self._parallel, self._gpus, "parallel")
+        return points, children.places(self._parallel, self._gpus, "parallel", len(sweep.points))
 
 
 def survey(sweep: Sweep, root: Path) -> dict[str, Status]:

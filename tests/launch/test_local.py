@@ -6,7 +6,7 @@ import pytest
 from agents.settings import InputError
 from experiments import report
 from experiments.runtime.run_folder import saved_steps
-from launch import sweep
+from launch import local, sweep
 from tests.programs import AWKWARD, TINY_PONG, contents, launch, summary, wait_for
 
 
@@ -41,7 +41,15 @@ def test_a_sweep_that_is_interrupted_finishes_with_four_runs_and_a_report(tmp_pa
     assert scores == {str(run): summary(run)["eval_return"] for run in runs}
 
 
-def test_a_failed_point_does_not_stop_the_next(cartpole_run, tmp_path, capsys):
+def test_a_failed_point_does_not_stop_the_next(cartpole_run, tmp_path, capsys, monkeypatch):
+    train = local.command
+
+    def command(sweep, point, root):
+        """The second point copies a finished run, which is quicker than to train one."""
+        copy = ["cp", "-r", f"{cartpole_run}/.", str(root / point.name)]
+        return train(sweep, point, root) if point == sweep.points[0] else copy
+
+    monkeypatch.setattr(local, "command", command)
     (tmp_path / AWKWARD).symlink_to(cartpole_run)
     flags = ["--experiment=dqn_cartpole", f"--workdir={tmp_path}/sweep"]
     flags += ["--grid=hidden_size=8,16", "--", f"--init_from={tmp_path / AWKWARD}"]
