@@ -1,5 +1,6 @@
 """`--backend=tpu`: a Cloud TPU's workers, through gcloud. Nothing here reads the sweep's folder."""
 
+import concurrent.futures
 import dataclasses
 import hashlib
 import json
@@ -8,13 +9,13 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agents.settings import Config, InputError, setting
 from experiments.runtime import sweeps
 from experiments.runtime.sweeps import Point, Status, Sweep
-from launch import backend, local
+from launch import backend, local, survey
 
 _CHECKOUT = Path(__file__).parent.parent
 _SHIPPED = ("agents", "envs", "experiments", "launch")
@@ -28,6 +29,18 @@ _GCSFUSE = (
     "gcsfuse --implicit-dirs --rename-dir-limit=100000 --metadata-cache-ttl-secs=0 "
     "--metadata-cache-negative-ttl-secs=0"
 )
+# gcsfuse uploads a file only when it is synced or closed, and a run keeps its logs open.
+_SYNC_SECONDS = 30
+# A stock VM has Python 3.10, so uv fetches another.
+_INSTALL = (
+    "python3 -m pip install -q --upgrade --target=tools uv && "
+    "tools/bin/uv venv -q --clear --managed-python --python=3.11 venv && "
+    "tools/bin/uv pip install -q --python=venv/bin/python -c constraints.txt -e '.[tpu]'"
+)
+_ROUTES = {"external": [], "internal": ["--internal-ip"], "iap": ["--tunnel-through-iap"]}
+_COPIES_AT_ONCE = 16
+# Beside a worker's code, this file names the point that last held the folder's lock.
+_POINT_FILE = "point.txt"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,8 +53,14 @@ class TpuConfig(Config):
         "workers runs a point on each worker; pod runs each point over all of them.",
         choices=("workers", "pod"),
     )
+    tpu_connect: str = setting(
+        "external",
+        "How ssh reaches the workers: by their external or internal addresses, or through "
+        "Identity-Aware Proxy.",
+        choices=tuple(_ROUTES),
+    )
     tpu_install: str = setting(
-        "python3 -m venv venv && venv/bin/pip install -q -c constraints.txt -e '.[tpu]'",
+        _INSTALL,
         "The shell command that makes venv/ beside the shipped code, with Python 3.11 or later.",
     )
 
@@ -66,8 +85,10 @@ class Tpu:
 
     def describe(self, sweep: Sweep) -> Iterator[str]:
         yield "# The first command gives the workers' COUNT, and the ADDRESS of worker 0."
-        commands = [self._describe(), *self._preparation(self._archive).values()]
-        yield from map(shlex.join, commands)
+        yield shlex.join(self._describe())
+        yield "# A command that names a WORKER is given for each."
+        for commands in self._preparation(self._archive, ["WORKER"]).values():
+            yield from map(shlex.join, commands)
         each = "each" if self._config.tpu_mode == "pod" else "a free"
         yield f"# Then each point that has not finished, on {each} WORKER."
         for point in sweep.points:
@@ -79,13 +100,14 @@ class Tpu:
 
     def _run(self, sweep: Sweep) -> int:
         addresses, said = self._addresses(), {}
+        count, pod = len(addresses), self._config.tpu_mode == "pod"
         with tempfile.TemporaryDirectory() as scratch:
-            for step, command in self._preparation(_pack(sweep, scratch, self._archive)).items():
+            archive = _pack(sweep, scratch, self._archive)
+            for step, commands in self._preparation(archive, range(count)).items():
                 print(f"{step}...", flush=True)
-                said[step] = _call(step, command)
+                said[step] = _call_each(step, commands)
         points = backend.to_do(sweep, _statuses(said["Checking the folders"]))
         backend.announce(sweep, points)
-        count, pod = len(addresses), self._config.tpu_mode == "pod"
 
         def start(point: Point, slot: int) -> list[subprocess.Popen]:
             workers = range(count) if pod else [slot]
@@ -101,57 +123,93 @@ class Tpu:
         )
 
     def survey(self) -> dict[str, Status]:
-        return _statuses(_call("Reading the sweep's folder", self._survey()))
+        statuses = _statuses(_call("Reading the sweep's folder", self._survey()))
+        for name in statuses.keys() & self._running():
+            if statuses[name].state not in ("finished", "failed"):
+                statuses[name] = Status("running", statuses[name].detail)
+        return statuses
+
+    def _running(self) -> list[str]:
+        """Asks every worker: in a bucket, a run's lock is seen only by the one that holds it."""
+        probe = f"cd ~/{self._home} && {{ flock -ns . true || cat {_POINT_FILE}; }}"
+        result = subprocess.run(
+            self._ssh("all", probe), stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        if result.returncode:
+            print("Not every worker answered, so a point that runs may be shown as stopped.")
+        return result.stdout.split()
 
     def _addresses(self) -> list[str]:
         node = json.loads(_call("Finding the TPU", self._describe()))
         if node.get("state") != "READY":
             raise InputError(f"The TPU {self._config.tpu_name} is {node.get('state')}, not READY.")
-        return [endpoint["ipAddress"] for endpoint in node["networkEndpoints"]]
+        # Each worker has an endpoint in each network, one after another. gcloud takes the first.
+        endpoints = node["networkEndpoints"][:: len(node.get("networkConfigs", [])) or 1]
+        private = not endpoints[0].get("accessConfig", {}).get("externalIp")
+        if private and self._config.tpu_connect == "external":
+            print(
+                f"The TPU {self._config.tpu_name} has no external address, so gcloud tries its "
+                "internal one. From outside its network, add --tpu_connect=iap.",
+                flush=True,
+            )
+        return [endpoint["ipAddress"] for endpoint in endpoints]
 
-    def _preparation(self, archive: str) -> dict[str, list[str]]:
+    def _preparation(
+        self, archive: str, workers: Iterable[int | str]
+    ) -> dict[str, list[list[str]]]:
+        """Steps in their order. The commands of one step may run side by side."""
         name, home, root = self._config.tpu_name, self._home, shlex.quote(self._root)
         unpack = (
             f"rm -rf {' '.join(_SHIPPED)} && tar -xzf ~/{self._archive} && rm ~/{self._archive}"
         )
-        install = f"mkdir -p ~/{home} && cd ~/{home} && {unpack} && ({self._config.tpu_install})"
-        mount = shlex.quote(f"../buckets/{self._bucket}")
-        mounting = f"mountpoint -q {mount} || {_GCSFUSE} {shlex.quote(self._bucket)} {mount}"
+        setup = [f"mkdir -p ~/{home} && cd ~/{home}", unpack]
+        if self._bucket:
+            bucket, mount = shlex.quote(self._bucket), shlex.quote(f"../buckets/{self._bucket}")
+            setup += [
+                f"mkdir -p {mount}",
+                f"(mountpoint -q {mount} || {_GCSFUSE} {bucket} {mount})",
+            ]
+        setup.append(f"({self._config.tpu_install})")
         unshared = shlex.quote("The workers do not share --workdir. Give a bucket.")
+        compare = (
+            f"cd ~/{home} && cmp -s {sweeps.FILE} {root}/{sweeps.FILE} || "
+            f"{{ echo {unshared} >&2; exit 1; }}"
+        )
         return {
-            "Stopping what an earlier launcher left of this sweep": self._stop(),
-            "Shipping the code": self._gcloud("scp", archive, f"{name}:", "--worker=all"),
-            "Installing": self._ssh(
-                "all", install + f" && mkdir -p {mount} && ({mounting})" * bool(self._bucket)
-            ),
-            "Checking the folders": self._survey("--begin"),
-            "Checking that the workers share them": self._ssh(
-                "all",
-                f"cd ~/{home} && cmp -s {sweeps.FILE} {root}/{sweeps.FILE} || "
-                f"{{ echo {unshared} >&2; exit 1; }}",
-            ),
+            "Stopping what an earlier launcher left of this sweep": [self._stop()],
+            # gcloud refuses one scp to several workers if the ssh agent lacks the key.
+            "Shipping the code": [self._connect("scp", i, archive, f"{name}:") for i in workers],
+            "Installing": [self._ssh("all", " && ".join(setup))],
+            "Checking the folders": [self._survey("--begin")],
+            "Checking that the workers share them": [self._ssh("all", compare)],
         }
 
     def _launch(
         self, sweep: Sweep, point: Point, worker: int | str, count: int | str, address: str
     ) -> list[str]:
-        folder, log, environment = f"{self._root}/{point.name}", sweeps.LOG, ""
-        words = sweep.arguments(point, folder)
-        if count != 1 and self._config.tpu_mode == "pod":
+        folder, pod = f"{self._root}/{point.name}", self._config.tpu_mode == "pod"
+        words, environment = sweep.arguments(point, folder), ""
+        if count != 1 and pod:
             words += [f"--coordinator={address}:{_PORT}", f"--num_processes={count}"]
             words += [f"--process_id={worker}"]
-            log = f"log-{worker}.txt" if worker else log
         elif count != 1:
             environment = f"{_ALONE} "
-        log = shlex.quote(f"{folder}/{log}")
-        # When a connection drops, gcloud gives its command again. That must wait for the first.
-        program = f"{environment}flock . {_PYTHON}"
-        return self._ssh(
-            worker,
-            f"cd ~/{self._home} && mkdir -p {shlex.quote(folder)} && "
-            f"{{ {program} {shlex.join(words)} >> {log} 2>&1; status=$?; "
-            f'echo "{sweeps.EXIT_LINE.format("$status")}" >> {log}; exit $status; }}',
-        )
+        log = shlex.quote(f"{folder}/{survey.log_name(worker if pod else 0)}")
+        folder = shlex.quote(folder)
+        script = [
+            f"cd ~/{self._home} && mkdir -p {folder} || exit",
+            # When a connection drops, gcloud gives its command again. That must wait for the first.
+            "exec 9< . && flock 9 || exit",
+            f"echo {shlex.quote(point.name)} > {_POINT_FILE}",
+            f"echo {shlex.quote(survey.START_LINE.format(worker, count if pod else 1))} >> {log}",
+            f"(while sleep {_SYNC_SECONDS} && kill -0 $$; do sync {log} {folder}/tensorboard/*; "
+            "done < /dev/null > /dev/null 2>&1 9<&- &)",
+            f"{environment}{_PYTHON} {shlex.join(words)} >> {log} 2>&1",
+            "status=$?",
+            f'echo "{sweeps.EXIT_LINE.format("$status")}" >> {log}',
+            "exit $status",
+        ]
+        return self._ssh(worker, "; ".join(script))
 
     def _stop(self) -> list[str]:
         own = f'-f "^$HOME/{self._home}/venv/bin/python -m experiments"'
@@ -165,13 +223,18 @@ class Tpu:
         return self._gcloud("describe", self._config.tpu_name, "--format=json")
 
     def _ssh(self, worker: int | str, command: str) -> list[str]:
-        flags = f"--worker={worker}", "--ssh-flag=-oServerAliveInterval=30", f"--command={command}"
-        return self._gcloud("ssh", self._config.tpu_name, *flags)
+        flags = "--ssh-flag=-oServerAliveInterval=30", f"--command={command}"
+        return self._connect("ssh", worker, self._config.tpu_name, *flags)
+
+    def _connect(self, verb: str, worker: int | str, *words: str) -> list[str]:
+        return self._gcloud(verb, *words, f"--worker={worker}", *_ROUTES[self._config.tpu_connect])
 
     def _gcloud(self, *words: str) -> list[str]:
         where = {"zone": self._config.tpu_zone, "project": self._config.tpu_project}
         flags = [f"--{name}={value}" for name, value in where.items() if value]
-        return ["gcloud", "compute", "tpus", "tpu-vm", *words, *flags, "--quiet"]
+        # Only the alpha commands can tunnel.
+        track = ["alpha"] if self._config.tpu_connect == "iap" else []
+        return ["gcloud", *track, "compute", "tpus", "tpu-vm", *words, *flags, "--quiet"]
 
 
 def _pack(sweep: Sweep, scratch: str, name: str) -> str:
@@ -194,6 +257,11 @@ def _call(step: str, command: list[str]) -> str:
     if result.returncode:
         raise InputError("\n".join([f"{step} failed:", *result.stderr.splitlines()[-8:]]))
     return result.stdout
+
+
+def _call_each(step: str, commands: list[list[str]]) -> str:
+    with concurrent.futures.ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+        return "".join(pool.map(lambda command: _call(step, command), commands))
 
 
 def _statuses(said: str) -> dict[str, Status]:

@@ -1,6 +1,8 @@
 import os
 import shlex
+import shutil
 import signal
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -10,7 +12,7 @@ import pytest
 from agents.settings import InputError
 from experiments.runtime.run_folder import saved_steps
 from experiments.runtime.yaml_files import read_yaml
-from launch import sweep
+from launch import backend, sweep, tpu
 from tests.programs import AWKWARD, TINY_CARTPOLE, launch, summary, wait_for
 
 # The real command takes minutes. This one borrows the packages of the tests' own environment.
@@ -20,6 +22,15 @@ INSTALL = (
 )
 TPU = ["--backend=tpu", "--tpu_name=pod", "--tpu_zone=here", f"--tpu_install={INSTALL}"]
 TPU += ["--experiment=dqn_cartpole"]
+# A Python that only surveys. In place of training it prints its flags, and waits for $POD/../go.
+STUB = f"""#!/bin/bash
+if [ "$2" = launch.survey ]; then
+    [ "$3" != --begin ] || {{ mkdir -p "$4" && cp sweep.json "$4"; }}
+    exec {shlex.quote(sys.executable)} -m launch.survey "${{@: -1}}"
+fi
+echo "$@"
+timeout 60 sh -c 'until [ -e "$POD/../go" ]; do sleep 0.05; done'
+"""
 
 
 @pytest.fixture
@@ -28,7 +39,7 @@ def bucket(tmp_path, monkeypatch):
     for folder in ("bin", "pod/0", "pod/1", "buckets/lab"):
         (tmp_path / folder).mkdir(parents=True)
     programs = {
-        "gcloud": f'exec "{sys.executable}" "{Path(__file__).with_name("gcloud.py")}" "$@"',
+        "gcloud": f'exec "{sys.executable}" -S "{Path(__file__).with_name("gcloud.py")}" "$@"',
         "gcsfuse": 'shift $(($# - 2)); rm -d "$2"; ln -s "$POD/../buckets/$1" "$2"',
     }
     for name, script in programs.items():
@@ -41,19 +52,45 @@ def bucket(tmp_path, monkeypatch):
     return tmp_path / "buckets/lab"
 
 
-def test_each_worker_runs_a_point_in_a_bucket_with_its_values_unchanged(
+@pytest.fixture
+def stubbed(bucket, tmp_path):
+    """The flags of a sweep whose points train nothing."""
+    (tmp_path / "python").write_text(STUB)
+    install = 'install -D "$POD/../python" venv/bin/python'
+    return [*TPU, f"--tpu_install={install}", "--workdir=gs://lab/sweep"]
+
+
+def test_a_worker_runs_the_shipped_code_in_a_bucket_with_its_values_unchanged(
     bucket, cartpole_run, tmp_path, capsys
 ):
     (tmp_path / AWKWARD).symlink_to(cartpole_run)
-    flags = [*TPU, f"--workdir=gs://lab/{AWKWARD}", "--grid=seed=0,1", "--"]
-    sweep.main([*flags, *TINY_CARTPOLE, "--total_steps=40", f"--init_from={tmp_path / AWKWARD}"])
-    assert capsys.readouterr().out.endswith("2 finished\n")
-    runs = [bucket / AWKWARD / f"seed={seed}" for seed in range(2)]
-    assert {read_yaml(run / "config.yaml")["init_from"] for run in runs} == {
-        str(tmp_path / AWKWARD)
-    }
+    flags = [*TPU, f"--workdir=gs://lab/{AWKWARD}", "--", *TINY_CARTPOLE, "--total_steps=40"]
+    sweep.main([*flags, "--eval_episodes=0", f"--init_from={tmp_path / AWKWARD}"])
+    assert capsys.readouterr().out.endswith("1 finished\n")
+    assert read_yaml(bucket / AWKWARD / "run/config.yaml")["init_from"] == str(tmp_path / AWKWARD)
     # Python writes these where it has imported the code from.
-    assert len(list(tmp_path.glob("pod/*/qdeck/*/experiments/recipes/dqn/__pycache__"))) == 2
+    assert list(tmp_path.glob("pod/0/qdeck/*/experiments/recipes/dqn/__pycache__"))
+
+
+def test_each_worker_gets_a_point_and_one_that_is_lost_does_not_hide_the_status(
+    stubbed, bucket, tmp_path, capsys
+):
+    (tmp_path / "go").touch()
+    with pytest.raises(SystemExit, match="Not every point has finished"):
+        sweep.main([*stubbed, "--grid=seed=0,1"])
+    for seed in range(2):
+        start, flags, end = (bucket / f"sweep/seed={seed}/log.txt").read_text().splitlines()
+        assert (start, end) == (
+            f"Started on worker {seed}. Workers in this run: 1",
+            "Exit status 0",
+        )
+        assert f"--seed={seed}" in flags
+    assert "Not every worker" not in capsys.readouterr().out
+    shutil.rmtree(tmp_path / "pod/1/qdeck")
+    sweep.main([*stubbed, "--status"])
+    first, *_, last = capsys.readouterr().out.splitlines()
+    assert first.startswith("Not every worker answered")
+    assert last == "2 waiting"
 
 
 @pytest.mark.slow
@@ -69,6 +106,58 @@ def test_a_pod_runs_one_point_as_one_run_that_ctrl_c_saves(bucket):
     assert f"Saved at step {step:,}." in (run / "log.txt").read_text()
     sweep.main([*flags, f"--total_steps={step + 40}"])
     assert (summary(run)["steps"], summary(run)["processes"]) == (step + 40, 2)
+
+
+def test_a_private_pod_with_two_networks_has_one_process_for_each_worker(
+    stubbed, bucket, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("NETWORKS", "2")
+    monkeypatch.setenv("ROUTE", "--tunnel-through-iap")
+    (tmp_path / "go").touch()
+    with pytest.raises(InputError, match="Connection timed out"):
+        sweep.main(stubbed)
+    assert "add --tpu_connect=iap" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="Not every point has finished"):
+        sweep.main([*stubbed, "--tpu_mode=pod", "--tpu_connect=iap"])
+    logs = {log.name: log.read_text() for log in bucket.glob("sweep/run/log*")}
+    assert logs.keys() == {"log.txt", "log-1.txt"}
+    assert "--coordinator=127.0.0.1:9471 --num_processes=2 --process_id=1\n" in logs["log-1.txt"]
+
+
+def test_a_point_on_another_worker_is_seen_running_and_its_log_is_synced(
+    stubbed, bucket, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("ROUTE", "--internal-ip")
+    monkeypatch.setattr(tpu, "_SYNC_SECONDS", 0.05)
+    uploaded = tmp_path / "uploaded"
+    (tmp_path / "bin/sync").write_text('#!/bin/sh\ncat "$1" >> "$POD/../uploaded"\n')
+    (tmp_path / "bin/sync").chmod(0o755)
+    uploaded.touch()
+    flags, seen = [*stubbed, "--tpu_connect=internal", "--grid=seed=0,1"], []
+
+    def on_worker_1(points, slots, start, stop):
+        (process,) = start(points[1], 1)
+        wait_for(lambda: "--seed=1" in uploaded.read_text(), process)
+        sweep.main([*flags, "--status"])
+        seen.extend(capsys.readouterr().out.splitlines()[-3:])
+        (tmp_path / "go").touch()
+        return process.wait()
+
+    monkeypatch.setattr(backend, "work_through", on_worker_1)
+    with pytest.raises(SystemExit, match="Not every point has finished"):
+        sweep.main(flags)
+    assert seen == ["seed=0  waiting", "seed=1  running", "1 waiting, 1 running"]
+    assert capsys.readouterr().out.endswith("2 waiting\n")
+
+
+def test_the_default_install_leaves_the_vms_own_python_only_to_fetch_uv(tmp_path):
+    # This pip installs a uv that prints its arguments.
+    python3 = 'python3() { [ "$2" = pip ] && install -D /bin/echo tools/bin/uv; }'
+    script = f"{python3}; {tpu.TpuConfig().tpu_install}"
+    said = subprocess.check_output(["bash", "-c", script], cwd=tmp_path, text=True)
+    make, install = map(str.split, said.splitlines())
+    assert {"venv", "--managed-python", "--python=3.11"} <= set(make)
+    assert {"--python=venv/bin/python", "constraints.txt", ".[tpu]"} <= set(install)
 
 
 def test_a_dry_run_calls_nothing_and_a_relative_folder_is_refused(capsys, monkeypatch):
