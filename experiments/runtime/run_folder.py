@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +13,14 @@ from typing import Any
 import filelock
 
 from agents.settings import InputError
-from experiments.runtime import config
-from experiments.runtime.versions import FORMAT_VERSION
+from experiments.runtime import checked_files, config, stored_config
+from experiments.runtime.checked_files import Damaged, write_atomically
+from experiments.runtime.versions import refuse_later
 from experiments.runtime.yaml_files import read_yaml
 
 _ENTRIES = ("checkpoints", "metrics.jsonl", "summary.json", "tensorboard")
+
+_log = logging.getLogger(__name__)
 
 
 def local(path: str | os.PathLike[str]) -> Path:
@@ -44,14 +48,21 @@ def saved_steps(run: Path) -> list[int]:
     return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Leaves the old file or the new one, whenever the process dies."""
-    draft = path.with_name(f".{path.name}.tmp")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+def refuse_later_format(run: Path) -> None:
+    """Refuses a run that a later qdeck has written to, whichever of its files says so."""
+    if (settings := run / "config.yaml").is_file():
+        refuse_later(settings, stored_config.version(settings))
+    names = ("summary.json", "run.json", "inputs.json", "interface.json")
+    for path in (*(run / name for name in names), *run.glob("checkpoints/*/progress.json")):
+        with contextlib.suppress(Damaged):
+            checked_files.read_json(path)
+
+
+def check_config(path: Path) -> None:
+    """Refuses a `--config` that is a run's own `config.yaml`, if that is damaged."""
+    is_from_run = checked_files.spare_of(path).exists() or saved_steps(path.parent)
+    if path.name == "config.yaml" and is_from_run:
+        RunFolder(path.parent).stored_values()
 
 
 class RunFolder:
@@ -64,13 +75,22 @@ class RunFolder:
 
     def description(self) -> dict[str, Any]:
         """What `begin` was told about the run. A folder of format 1 has nothing."""
-        return json.loads(self._description.read_bytes()) if self._description.exists() else {}
+        refuse_later_format(self.path)
+        return self._read_if_written(self._description)
 
     def stored_values(self) -> dict[str, Any]:
-        """The settings in `config.yaml`."""
+        """The settings in `config.yaml`. Raises `Damaged` if it is not as the run wrote it."""
+        refuse_later_format(self.path)
+        # In a folder that no run has written to, the file is the user's own.
+        signs = (checked_files.spare_of(self._config), *(self.path / name for name in _ENTRIES))
+        if any(path.exists() for path in signs):
+            return stored_config.read(self._config)
         values = read_yaml(self._config) if self._config.is_file() else {}
         if not {"experiment", "preset"} <= values.keys():
-            raise InputError(f"{self.path} is no run folder: it has no config.yaml from a run.")
+            remedy = " Choose another --workdir or --run." if self._config.exists() else ""
+            raise InputError(
+                f"{self.path} is no run folder: it has no config.yaml from a run.{remedy}"
+            )
         return values
 
     def stored_recipe(
@@ -88,7 +108,7 @@ class RunFolder:
 
     def as_begun(self, recipe: config.Recipe, forms: Sequence[dict[str, Any]]) -> config.Recipe:
         """`recipe` with whichever of `forms`, a few settings each, the run here began with."""
-        values = read_yaml(self._config) if forms and self._config.is_file() else {}
+        values = self.stored_values() if forms and self._config.is_file() else {}
         for form in forms:
             if form.items() <= values.items():
                 return dataclasses.replace(recipe, settings=recipe.settings.replace(**form))
@@ -97,14 +117,17 @@ class RunFolder:
     def check(self, recipe: config.Recipe) -> None:
         """Refuses a folder that holds anything that `recipe` would overwrite."""
         remedy = "Choose another --workdir"
-        if not self._config.exists():
+        if not checked_files.was_written(self._config):
             if taken := [entry for entry in _ENTRIES if (self.path / entry).exists()]:
-                raise InputError(f"{self.path} holds {taken[0]} but no config.yaml. {remedy}.")
+                raise InputError(
+                    f"{self.path} holds {taken[0]} but no config.yaml. "
+                    + stored_config.remedy(self._config)
+                )
             return
-        if "imported" in self.summary():
+        if "imported" in self.readable_summary():
             use = f", and add --init_from={self.path}" * ("init_from" in recipe.flat())
             raise InputError(f"{self.path} holds an imported policy. {remedy}{use}.")
-        values = read_yaml(self._config)
+        values = self.stored_values()
         if values.get("experiment") != recipe.experiment:
             raise InputError(f"{self._config} is not from a run of {recipe.experiment}. {remedy}.")
         resume = f"{remedy}, or resume that run with --config={self._config}."
@@ -128,7 +151,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a run with other settings: {'; '.join(differences)}.\n{resume}"
             )
-        began_with = json.loads(self._inputs.read_bytes()) if self._inputs.exists() else {}
+        began_with = self._read_if_written(self._inputs)
         for name, digest in recipe.settings.inputs().items():
             if began_with.get(name, digest) != digest:
                 raise InputError(
@@ -169,28 +192,41 @@ class RunFolder:
         self, recipe: config.Recipe, inputs: dict[str, str], description: Mapping[str, Any] = {}
     ) -> None:
         """Records the settings. Only a finished run has a summary."""
+        if self._summary.exists() and not self.readable_summary():
+            _log.warning(f"{self._summary} is damaged. The run writes it again when it finishes.")
         self._summary.unlink(missing_ok=True)
-        if description:
-            stored = {"format_version": FORMAT_VERSION, **description}
-            write_atomically(self._description, json.dumps(stored, indent=2) + "\n")
-        write_atomically(self._config, recipe.to_yaml())
-        if inputs:
-            write_atomically(self._inputs, json.dumps(inputs))
+        stored_config.write(self._config, recipe.to_yaml())
+        for path, values in ((self._description, description), (self._inputs, inputs)):
+            if values:
+                checked_files.write_with_spare(path, checked_files.to_json(values))
 
     def finish(self, summary: dict[str, Any]) -> None:
-        summary = {"format_version": FORMAT_VERSION, **summary}
-        write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
+        write_atomically(self._summary, checked_files.to_json(summary))
 
     def finished_steps(self) -> int:
-        """The length of the finished run here, or 0."""
-        return self.summary().get("steps", 0)
+        """The length of the finished run here, or 0. A run whose summary is damaged can resume."""
+        return self.readable_summary().get("steps", 0)
 
     def summary(self) -> dict[str, Any]:
-        """Empty unless the run has finished."""
-        try:
-            summary = json.loads(self._summary.read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        """Empty unless the run has finished. Raises `Damaged` if it is not as it was written."""
+        refuse_later_format(self.path)
+        if not self._summary.exists():
             return {}
-        return (
-            summary if isinstance(summary, dict) and isinstance(summary.get("steps"), int) else {}
-        )
+        remedy = "Run the run's command again, which writes it anew."
+        try:
+            summary = checked_files.read_json(self._summary)
+        except Damaged as damage:
+            raise Damaged(self._summary, damage.problem, remedy) from None
+        if not isinstance(summary.get("steps"), int):
+            raise Damaged(self._summary, "has no steps", remedy)
+        return summary
+
+    def readable_summary(self) -> dict[str, Any]:
+        """The summary, or nothing if it is damaged."""
+        try:
+            return self.summary()
+        except Damaged:
+            return {}
+
+    def _read_if_written(self, path: Path) -> dict[str, Any]:
+        return checked_files.read_with_spare(path) if checked_files.was_written(path) else {}

@@ -1,13 +1,12 @@
 """A sweep's folder: `sweep.json`, and a run folder with a `log.txt` for each point."""
 
-import json
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from agents.settings import InputError
-from experiments.runtime.run_folder import RunFolder, saved_steps, write_atomically
-from experiments.runtime.versions import FORMAT_VERSION
+from experiments.runtime.checked_files import Damaged, read_json, to_json, write_atomically
+from experiments.runtime.run_folder import RunFolder, saved_steps
 
 FILE, LOG = "sweep.json", "log.txt"
 # A launcher ends the log with this line.
@@ -42,26 +41,30 @@ class Sweep(NamedTuple):
     def write(self, root: Path) -> None:
         root.mkdir(parents=True, exist_ok=True)
         points = [point._asdict() for point in self.points]
-        stored = {"format_version": FORMAT_VERSION, "experiment": self.experiment, "points": points}
-        write_atomically(root / FILE, json.dumps(stored, indent=2) + "\n")
+        write_atomically(root / FILE, to_json({"experiment": self.experiment, "points": points}))
 
 
 def read(root: Path) -> Sweep:
     if not (root / FILE).exists():
         raise InputError(f"{root} holds no sweep: it has no {FILE}.")
+    remedy = "Run the sweep's command again, which writes it anew."
     try:
-        stored = json.loads((root / FILE).read_bytes())
-        if (version := stored["format_version"]) != FORMAT_VERSION:
-            raise ValueError(f"it has format {version}, and this qdeck reads {FORMAT_VERSION}")
+        stored = read_json(root / FILE)
         return Sweep(stored["experiment"], [Point(**point) for point in stored["points"]])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{root / FILE} cannot be read: {error}.") from error
+    except Damaged as damage:
+        raise Damaged(root / FILE, damage.problem, remedy) from None
+    except (KeyError, TypeError) as error:
+        raise Damaged(root / FILE, "does not list the sweep's points", remedy) from error
 
 
 def status(root: Path, point: Point) -> Status:
     folder = RunFolder(root / point.name)
-    if folder.finished_steps() >= point.steps:
-        score = folder.summary().get("eval_return")
+    try:
+        summary = folder.summary()
+    except InputError as error:
+        return Status("failed", str(error))
+    if summary.get("steps", 0) >= point.steps:
+        score = summary.get("eval_return")
         return Status("finished", "" if score is None else f"evaluation {score:.4g}")
     saved = f"saved at step {max([0, *saved_steps(folder.path)]):,} of {point.steps:,}"
     if folder.in_use():

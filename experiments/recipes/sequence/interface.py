@@ -9,8 +9,8 @@ from typing import Any
 from agents import specs
 from agents.settings import InputError
 from envs.sentences import SentenceEncoder
-from experiments.runtime import extras
-from experiments.runtime.run_folder import write_atomically
+from experiments.runtime import checked_files, extras
+from experiments.runtime.run_folder import saved_steps
 from experiments.runtime.versions import FORMAT_VERSION
 
 _FILE = "interface.json"
@@ -46,15 +46,23 @@ class Interface:
         return json.loads(json.dumps({"format_version": FORMAT_VERSION, **vars(self), **fields}))
 
     def write(self, run: Path) -> None:
-        write_atomically(run / _FILE, json.dumps(self.to_json(), indent=2) + "\n")
+        checked_files.write_with_spare(run / _FILE, checked_files.to_json(self.to_json()))
 
     def check_same(self, run: Path) -> None:
         """Refuses a run that began with other data, or with another sentence encoder."""
-        if not (run / _FILE).exists():
+        if not checked_files.was_written(run / _FILE):
+            if saved_steps(run):
+                logging.getLogger(__name__).warning(
+                    f"{run / _FILE} is missing, so nothing shows that the data are those that the "
+                    "run began with. It is written again."
+                )
             return
         there, here = read(run).to_json(), self.to_json()
         for each in (there, here):
             each["sentence_encoder"] = (each["sentence_encoder"] or {}).get("sha256")
+        if isinstance(known := there["origin"].get("env"), dict) and "env" in here["origin"]:
+            # A game's setting that is newer than the run says nothing of its data.
+            here["origin"]["env"] = {name: here["origin"]["env"].get(name) for name in known}
         for part in ("sentence_encoder", "origin", "observation", "action"):
             if there[part] != here[part]:
                 raise InputError(
@@ -64,7 +72,7 @@ class Interface:
 
     def check_continues(self, run: Path) -> None:
         """Refuses to start from a policy that learned from another sentence encoder."""
-        if not (run / _FILE).exists():
+        if not checked_files.was_written(run / _FILE):
             return
         there = read(run)
         encoders = [each.sentence_encoder or {} for each in (there, self)]
@@ -111,15 +119,14 @@ def describe_encoder(encoder: SentenceEncoder) -> dict[str, str]:
 
 
 def read(run: Path) -> Interface:
+    stored = checked_files.read_with_spare(run / _FILE)
     try:
-        stored = json.loads((run / _FILE).read_bytes())
-        if (version := stored.pop("format_version")) != FORMAT_VERSION:
-            raise ValueError(f"it has format {version}, and this qdeck reads {FORMAT_VERSION}")
+        del stored["format_version"]
         for part in ("observation", "action"):
             stored[part] = dict(map(_field, stored[part]))
         return Interface(**stored)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{run / _FILE} cannot be read: {error}.") from error
+        raise checked_files.Damaged(run / _FILE, f"describes no policy ({error!r})") from error
 
 
 def _field(stored: dict[str, Any]) -> tuple[str, Any]:

@@ -1,7 +1,6 @@
 """Episodes that a run records for itself, kept in its folder as `episodes/<chunk>.npz`."""
 
 import logging
-import zipfile
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from agents.settings import InputError
 from agents.types import Steps
-from experiments.runtime import hosts
+from experiments.runtime import archives, hosts
+from experiments.runtime.checked_files import CHANGED, Damaged
 from experiments.runtime.outputs import drafted
-from experiments.runtime.versions import FORMAT_VERSION
+from experiments.runtime.versions import FORMAT_VERSION, refuse_later
 
 
 class Recording:
@@ -24,12 +23,7 @@ class Recording:
         return len(self._files)
 
     def __getitem__(self, chunk: int) -> list[Steps]:
-        path = self._files[chunk]
-        try:
-            with np.load(path) as file:
-                stored = dict(file)
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-            raise InputError(f"{path} is damaged. Delete it, and it is recorded again.") from error
+        stored = _read(self._files[chunk])
 
         def part(name: str, time: slice) -> dict[str, np.ndarray]:
             own = (key for key in stored if key.startswith(f"{name}/"))
@@ -66,7 +60,26 @@ def _write(path: Path, episodes: list[Steps]) -> None:
         for name in getattr(episodes[0], part)
     }
     mask, lengths = np.concatenate([e.mask for e in episodes]), [len(e.mask) for e in episodes]
+    columns = {"format_version": FORMAT_VERSION, "lengths": lengths, "mask": mask, **columns}
     with drafted(path) as draft:
-        np.savez_compressed(
-            draft, format_version=FORMAT_VERSION, lengths=lengths, mask=mask, **columns
-        )
+        np.savez_compressed(draft, **columns, checksum=_checksum(columns))
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    remedy = "Delete it, and it is recorded again."
+    try:
+        stored = archives.read(path)
+        version = int(stored["format_version"])
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # zipfile has no one type for a damaged file.
+        raise Damaged(path, "does not open", remedy) from error
+    refuse_later(path, version)
+    if version != 1 and int(stored.pop("checksum", -1)) != _checksum(stored):
+        raise Damaged(path, CHANGED, remedy)
+    return stored
+
+
+def _checksum(columns: dict[str, Any]) -> int:
+    """Of the entries' names. A zip archive has a CRC of each entry, and none of their list."""
+    return zlib.crc32("\n".join(sorted(columns)).encode())

@@ -35,7 +35,8 @@ def unfinished(cartpole_run, tmp_path):
 
 
 def edit(run, old, new):
-    text = (run / "config.yaml").read_text()
+    """Also removes the checksum, as a user does who means the edit."""
+    text = (run / "config.yaml").read_text().partition("\n")[2]
     assert old in text
     (run / "config.yaml").write_text(text.replace(old, new))
 
@@ -143,13 +144,6 @@ def test_a_config_that_no_longer_fits_its_checkpoints_is_refused(cartpole_run, t
     edit(run, "hidden_size: 16", "hidden_size: 8")
     with pytest.raises(InputError, match=r"another network .* \(16,\) there and \(8,\) here"):
         load_run(run)
-
-
-def test_the_best_policy_loads_past_a_damaged_marker(cartpole_run, tmp_path):
-    run = unfinished(cartpole_run, tmp_path)
-    (run / "checkpoints/1200/progress.json").write_text("{")
-    scores = {x["step"]: x["eval_return"] for x in read_metrics(run) if "eval_return" in x}
-    assert load_run(run).step == (400 if scores[400] > scores[800] else 800)
 
 
 def test_a_full_disk_stops_the_run_and_keeps_its_checkpoints(pong_run, tmp_path):

@@ -18,10 +18,11 @@ class ReplayFrames:
     def read(self, rows):
         assert len(rows) <= 3
         self.rows_read += rows
-        return {"rows": np.array(rows)[:, None]}
+        return {"rows.a/b": np.array(rows)[:, None], "rows.mask": np.array(rows) % 2 == 0}
 
     def write(self, rows, values):
-        self.written |= dict(zip(rows, values["rows"][:, 0], strict=True))
+        assert values["rows.mask"].tolist() == [row % 2 == 0 for row in rows]
+        self.written |= dict(zip(rows, values["rows.a/b"][:, 0], strict=True))
 
 
 @pytest.mark.parametrize("seed", range(3))
