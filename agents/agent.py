@@ -1,18 +1,22 @@
 """What an agent is: a frozen config, and pure functions of an explicit state.
 
-The functions are compiled with `jax.jit`, and must not change the agent object.
+The functions are compiled with `jax.jit`, and must not change the agent object. A run makes its
+agent several times, so making one must have no side effect either.
 """
 
 import abc
-from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from agents.replay.memory import Memory
-from agents.types import Report, Tree
+from agents.types import Context, Report, TimeStep, Tree
 
 
-class _Learner(abc.ABC):
+class BaseAgent(abc.ABC):
+    """What `Agent` and `RecurrentAgent` share."""
+
     @abc.abstractmethod
     def init(self, key: Array, observation: Tree) -> Tree:
         """The state of a new agent, for observations like the batch `observation`.
@@ -32,6 +36,13 @@ class _Learner(abc.ABC):
         """Scalars to log besides those of `update`, such as the value of a schedule."""
         return {}
 
+    def reward(self, observation: Tree, action: Array, step: TimeStep) -> Array:
+        """What the memory stores as the reward for `action` at `observation`, which led to `step`.
+
+        It is [envs], or [envs, cumulants]. Scores are always the environment's own.
+        """
+        return step.reward
+
     def tasks(self) -> dict[str, dict[str, Tree]]:
         """For a policy that takes further inputs, such as a goal: the values to evaluate it on.
 
@@ -41,7 +52,7 @@ class _Learner(abc.ABC):
         return {}
 
 
-class Agent(_Learner):
+class Agent(BaseAgent):
     """An agent whose action depends on the current observation alone."""
 
     @abc.abstractmethod
@@ -56,25 +67,12 @@ class Agent(_Learner):
     def policy(self, params: Tree, observation: Tree) -> Array | dict[str, Array]:
         """Acts during evaluation and in an exported file.
 
-        Returns the actions [batch], or a dictionary of outputs with the key `action`.
+        Returns the actions [batch], or a dictionary of outputs with the key `action`. An output
+        named `q_values` is what `Run.q_values` gives.
         """
 
 
-class Context(NamedTuple):
-    """What a recurrent agent knows besides the observation. Every array is [batch, ...].
-
-    Attributes:
-        carry: The recurrent state from the step before, or `initial_carry` where `first` is true.
-        first: An episode begins with this observation.
-        reward: For the action before.
-    """
-
-    carry: Tree
-    first: Array
-    reward: Array
-
-
-class RecurrentAgent(_Learner):
+class RecurrentAgent(BaseAgent):
     """An agent that carries a state from each step of an episode to the next."""
 
     @abc.abstractmethod
@@ -90,3 +88,17 @@ class RecurrentAgent(_Learner):
     @abc.abstractmethod
     def policy(self, params: Tree, observation: Tree, context: Context) -> tuple[Tree, Tree]:
         """As `Agent.policy`, and it also returns the next carry."""
+
+    def context(self, carry: Tree, first: Tree, action: Tree, reward: Tree) -> Context:
+        """The `Context` of a step, with everything from before reset where `first` is true."""
+
+        def reset(new: Tree, old: Tree) -> Array:
+            return jnp.where(jnp.expand_dims(first, range(1, jnp.ndim(old))), new, old)
+
+        carry = jax.tree.map(reset, self.initial_carry(first.shape[0]), carry)
+        return Context(carry, first, reset(0, action), reset(0, reward))
+
+
+def outputs(chosen: Array | dict[str, Array]) -> dict[str, Array]:
+    """What `policy` chose, as a dictionary."""
+    return chosen if isinstance(chosen, dict) else {"action": chosen}

@@ -41,7 +41,7 @@ class Integers:
     dtype: str = "int32"
 
 
-_KINDS = {kind.__name__: kind for kind in (Array, Image, Integers)}
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Array, Image, Integers)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,18 +93,22 @@ def action_mask(observation: Tree) -> jax.Array | None:
 def mask_illegal(values: jax.Array, observation: Tree) -> jax.Array:
     """Q-values or logits [batch, actions], with −1e9 for each action that is not legal."""
     mask = action_mask(observation)
-    return values if mask is None else jnp.where(mask, values, ILLEGAL)
+    if mask is None:
+        return values
+    if mask.shape != values.shape:
+        raise InputError(
+            f"The network gives {list(values.shape)}, and the action mask is {list(mask.shape)}. "
+            "Give the last layer env.num_actions outputs."
+        )
+    return jnp.where(mask, values, ILLEGAL)
 
 
-def epsilon_greedy(key: jax.Array, greedy: Tree, epsilon: Tree, legal: jax.Array) -> jax.Array:
-    """`greedy` actions [batch], each replaced with probability `epsilon` by a random legal one.
-
-    `legal` is a mask, [batch, actions].
-    """
-    uniform = jax.random.uniform(key, (2, len(legal)))
-    rank = (uniform[1] * legal.sum(axis=1)).astype(jnp.int32)
-    random = (jnp.cumsum(legal, axis=1) > rank[:, None]).argmax(axis=1)
-    return jnp.where(uniform[0] < epsilon, random, greedy).astype(jnp.int32)
+def random_action(uniform: jax.Array, actions: int | jax.Array) -> jax.Array:
+    """Uniform numbers [batch] as actions. `actions` is their count, or a mask of the legal ones."""
+    if isinstance(actions, int):
+        return (uniform * actions).astype(jnp.int32)
+    rank = (uniform * actions.sum(axis=1)).astype(jnp.int32)
+    return (jnp.cumsum(actions, axis=1) > rank[:, None]).argmax(axis=1).astype(jnp.int32)
 
 
 def as_vector(spec: Array | Image | Integers, x: Tree) -> jax.Array:

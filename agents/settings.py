@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,31 @@ T = TypeVar("T")
 MAX_COUNT = 2**31 - 2**20
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TYPES = {
+    "bool": bool,
+    "int": int,
+    "float": float,
+    "str": str,
+    "tuple[int, ...]": tuple[int, ...],
+    "tuple[float, ...]": tuple[float, ...],
+}
+# What other codebases call these settings.
+_SYNONYMS = {
+    "learning_rate": "lr step_size",
+    "discount": "gamma",
+    "replay_capacity": "buffer_size replay_size replay_buffer_size memory_size",
+    "total_steps": "total_timesteps timesteps num_steps steps",
+    "env": "env_id env_name game",
+    "num_envs": "n_envs",
+    "update_period": "train_freq train_frequency",
+    "target_period": "target_update_interval target_network_frequency target_update_period",
+    "learning_starts": "min_replay_history",
+    "max_gradient_norm": "max_grad_norm",
+    "epsilon_start": "start_e exploration_initial_eps",
+    "epsilon_end": "end_e exploration_final_eps",
+    "workdir": "logdir log_dir output_dir",
+    "colour": "color rgb",
+}
 _BOUNDS = {
     "at least": operator.ge,
     "above": operator.gt,
@@ -40,35 +65,126 @@ def setting(
     choices: Sequence[str] = (),
     when_true: float | None = None,
     numbers: Literal["row", "counts", "rows"] | None = None,
+    whole_run: bool = False,
+    formerly: str = "",
 ) -> T:
-    """Declares a field of a `Config`.
+    """Declares a field of a `Config`: a bool, an int, a float, a str, or a tuple of numbers.
 
-    A number with `when_true` can also be used as a switch. Text with `numbers` holds a row of
-    them, as "1,-1", a row of whole ones, or rows, as "1,0;0,1". `matrix` reads it.
+    Args:
+        default: The value unless a preset, a file or a flag gives another.
+        help: What `--help` says.
+        at_least, above, at_most, below: Bounds for a number.
+        choices: The values that a str may have.
+        when_true: Lets a number be used as a switch, which then means this.
+        numbers: For a str that holds a row of numbers, as "1,-1", a row of whole ones, or rows,
+            as "1,0;0,1". `matrix` reads it.
+        whole_run: For a count of steps. The agent is given `total_steps` in place of 0.
+        formerly: An earlier name, which flags and stored runs may still use.
     """
     if type(default) is int and at_most is None:
         at_most = MAX_COUNT
-    bounds = dict(zip(_BOUNDS, (at_least, above, at_most, below), strict=True))
-    metadata = {"help": help, "bounds": bounds, "choices": choices, "when_true": when_true}
-    return dataclasses.field(default=default, metadata=metadata | {"numbers": numbers})
+    metadata = {
+        "help": help,
+        "bounds": dict(zip(_BOUNDS, (at_least, above, at_most, below), strict=True)),
+        "choices": choices,
+        "when_true": when_true,
+        "numbers": numbers,
+        "whole_run": whole_run,
+        "formerly": formerly,
+    }
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+class _Notes:
+    """What a config notes about its own use. Slots keep that out of `vars` and of copies."""
+
+    __slots__ = ("_given", "_read")
+    _given: frozenset[str]
+    _read: set[str]
+
+    def __new__(cls, *_: Any, **values: Any) -> Self:
+        self = super().__new__(cls)
+        object.__setattr__(self, "_given", frozenset(values))
+        object.__setattr__(self, "_read", set())
+        return self
+
+    def __getattribute__(self, name: str) -> Any:
+        object.__getattribute__(self, "_read").add(name)
+        return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(_Notes):
     """Settings that convert and check their values when they are made."""
+
+    # The heading in `--help` of the fields that a class declares.
+    topic: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _parse(field, getattr(self, field.name)))
         self.check()
+        if len(self._given) == len(vars(self)):
+            mark_given(self, changed(self))
+        self._read.clear()
 
     def check(self) -> None:
         """Raises `InputError` for settings that are each valid but cannot combine."""
 
 
+def changed(config: Config) -> list[str]:
+    """The settings that are not at their declared defaults."""
+    fields = dataclasses.fields(config)
+    return [field.name for field in fields if vars(config)[field.name] != field.default]
+
+
+def given(config: Config) -> list[str]:
+    """The settings that someone chose: those passed to make `config`, or a copy's `changed`."""
+    return [name for name in vars(config) if name in config._given]
+
+
+def mark_given(config: Config, names: Iterable[str]) -> None:
+    object.__setattr__(config, "_given", frozenset(names))
+
+
+def unread(config: Config) -> list[str]:
+    """The settings that no code has read from `config`, and that so have had no effect."""
+    return [name for name in vars(config) if name not in config._read]
+
+
+def refuse_unread(config: Config, group: type[Config], part: str) -> None:
+    """Refuses chosen settings of `group` that a user's own `part`, such as a network, ignores."""
+    ignored = {*given(config)} & {*changed(config)} & {*unread(config)}
+    if names := [field.name for field in dataclasses.fields(group) if field.name in ignored]:
+        raise InputError(
+            f"{names[0]}={vars(config)[names[0]]} would be ignored: it is a setting of the "
+            f"built-in {part}, and this agent has its own. Leave it out, or have your {part} use "
+            f"config.{names[0]}."
+        )
+
+
+def declared(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    """What `setting` was told about a field, and its "type". A plain field has the defaults."""
+    # With `from __future__ import annotations`, a type is text.
+    kind = _TYPES.get(field.type) if isinstance(field.type, str) else field.type
+    if kind not in _TYPES.values():
+        raise InputError(
+            f"The setting {field.name} is declared as {field.type}. Make it one of "
+            f"{', '.join(_TYPES)}. For anything else, use a str with choices."
+        )
+    plain: Any = setting(0.0, "")
+    return {**plain.metadata, **field.metadata, "type": kind}
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence with the known names nearest to a mistyped one."""
     by_lower = {candidate.lower(): candidate for candidate in known}
+    for ours, theirs in _SYNONYMS.items():
+        if ours in by_lower and name.lower() in theirs.split():
+            return f"Did you mean {ours}?"
     nearest = difflib.get_close_matches(name.lower(), by_lower, cutoff=0.5)
     if nearest:
         return f"Did you mean {' or '.join(by_lower[match] for match in nearest)}?"
@@ -77,10 +193,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def choose(flag: str, value: object, choices: Iterable[str]) -> str:
     """The choice that `value` spells, whatever its case."""
+    plain = {each.lower().replace("-", "_"): each for each in choices}
     name = str(value).strip().lower().replace("-", "_")
-    if name not in choices:
-        raise InputError(f"--{flag} cannot be {value!r}. {suggest(name, choices)}")
-    return name
+    if name not in plain:
+        raise InputError(f"--{flag} cannot be {value!r}. {suggest(name, plain.values())}")
+    return plain[name]
 
 
 def matrix(text: str) -> np.ndarray:
@@ -93,23 +210,27 @@ def counts(text: str) -> list[int]:
 
 
 def _parse(field: dataclasses.Field[Any], value: object) -> Any:
-    text = str(value).strip()
-    if field.metadata["numbers"]:
+    text, about = str(value).strip(), declared(field)
+    if about["numbers"]:
         return _parse_rows(field, _spelled(value))
-    if isinstance(value, list):
-        raise InputError(f"{field.name} needs a single value, not the list {value}.")
-    if field.metadata["choices"]:
-        return choose(field.name, value, field.metadata["choices"])
-    if field.type is str:
+    if about["type"] in (tuple[int, ...], tuple[float, ...]):
+        check_commas(f"--{field.name}", _spelled(value))
+        words = re.findall(r"[^][\s,()]+", _spelled(value))
+        return tuple(_parse_number(field, each, about["type"] == tuple[int, ...]) for each in words)
+    if isinstance(value, list) or value is None:
+        raise InputError(f"{field.name} needs a single value, not {value}.")
+    if about["choices"]:
+        return choose(field.name, value, about["choices"])
+    if about["type"] is str:
         return str(value)
     truth = _TRUTH.get(text.lower())
-    if field.type is bool:
+    if about["type"] is bool:
         if truth is None and text not in ("0", "1"):
             raise InputError(f"--{field.name} must be true or false, not {value!r}.")
         return truth or text == "1"
-    if truth is not None and field.metadata["when_true"] is not None:
-        return truth * field.metadata["when_true"]
-    return _parse_number(field, text, whole=field.type is int)
+    if truth is not None and about["when_true"] is not None:
+        return about["when_true"] if truth else about["type"](0)
+    return _parse_number(field, text, whole=about["type"] is int)
 
 
 def _spelled(value: Any) -> str:
@@ -167,7 +288,7 @@ def _parse_number(field: dataclasses.Field[Any], text: str, whole: bool) -> floa
         raise InputError(f"--{field.name} must be a whole number, as 32 or 1e6, not {text!r}.")
     if not math.isfinite(number):
         raise InputError(f"--{field.name} must be a finite number, as 0.5 or 1e-4, not {text!r}.")
-    for relation, bound in field.metadata["bounds"].items():
+    for relation, bound in field.metadata.get("bounds", {}).items():
         if bound is not None and not _BOUNDS[relation](number, bound):
             raise InputError(f"--{field.name} must be {relation} {bound}, not {text}.")
     return int(number) if whole else number

@@ -1,7 +1,7 @@
 """The few types that agents, environments and loops share."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 
@@ -67,6 +67,22 @@ class Network(NamedTuple):
     observe: Callable[..., Tree] | None = None
 
 
+class Context(NamedTuple):
+    """What a recurrent agent knows besides the observation. Every array is [batch, ...].
+
+    Attributes:
+        carry: The recurrent state from the step before, or the initial one where `first` is true.
+        first: An episode begins with this observation.
+        action: The action that was played before, or 0 where `first` is true.
+        reward: The environment's reward for that action, or 0.
+    """
+
+    carry: Tree
+    first: Tree
+    action: Tree
+    reward: Tree
+
+
 class Decision(NamedTuple):
     """Actions [envs], with the greedy action's value [envs] if the agent learns from it."""
 
@@ -75,19 +91,7 @@ class Decision(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What an update says of itself: scalars to log, and the size of each example's error."""
+    """Scalars that an update logs, and for a prioritised replay each example's error, [batch]."""
 
     metrics: dict[str, jax.Array]
-    errors: jax.Array
-
-
-class Agent(Protocol):
-    """An agent that learns as it plays. Its state has the fields `params` and `updates`."""
-
-    def init(self, key: jax.Array, observation: Tree) -> Tree: ...
-
-    def act(self, state: Tree, key: jax.Array, observation: Tree, step: Tree) -> Decision: ...
-
-    def update(
-        self, state: Tree, key: jax.Array, batch: Tree, step: Tree = 0
-    ) -> tuple[Tree, Report]: ...
+    errors: Tree = None

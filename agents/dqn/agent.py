@@ -1,94 +1,18 @@
 """DQN (Mnih et al., 2015) and PQN (Gallici et al., 2024), as pure functions of their state."""
 
-import functools
-from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
-
-import chex
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from agents import parallel
-from agents.dqn import losses, schedules
-from agents.dqn.config import DQNConfig, PQNConfig, QConfig
-from agents.dqn.heads import make_head
-from agents.replay import Target, Transition
-from agents.types import Decision, Network, Report, Tree
-
-C = TypeVar("C", bound=QConfig)
+from agents import observations, schedules
+from agents.dqn import losses
+from agents.dqn.base import QAgent, State
+from agents.dqn.config import DQNConfig, PQNConfig
+from agents.replay import Replay, Rollouts, Target, Transition
+from agents.types import Decision, Report, Tree
 
 
-class State(NamedTuple):
-    """An agent's state. PQN has no `target_params`."""
-
-    params: Tree
-    target_params: Tree
-    optimizer: Tree
-    updates: Array
-
-
-class _QAgent(Generic[C]):
-    def __init__(
-        self, config: C, network: Network | tuple[Callable, Callable], axis_name: str | None = None
-    ) -> None:
-        """`network` maps observations to [batch, actions], or to [batch, actions, atoms].
-
-        Under `jax.pmap` or `jax.shard_map`, `axis_name` is the axis that shares a batch.
-        """
-        self.config = config
-        self._shared = functools.partial(parallel.mean, axis_name=axis_name)
-        self._network = Network(*network)
-        self._head = make_head(config)
-        self._optimizer = schedules.descent_direction(config)
-
-    def init(self, key: Array, observation: Tree) -> State:
-        """A new agent for observations like the batch `observation`."""
-        params = self._network.init(key, observation)
-        return State(params, None, self._optimizer.init(params), jnp.zeros((), jnp.int32))
-
-    def q_values(self, params: Tree, observation: Tree, key: Array | None = None) -> Array:
-        """Each action's value, [batch, actions]. Without `key`, noisy layers use their means."""
-        return self._head.value(self._outputs(params, observation, key))
-
-    def _outputs(self, params: Tree, observation: Tree, key: Array | None) -> Array:
-        noise = (key,) if self.config.noisy else ()
-        outputs = self._network.apply(params, observation, *noise)
-        outputs = outputs[..., None] if outputs.ndim == 2 else outputs
-        chex.assert_shape(outputs, (None, None, self.config.atoms))
-        return outputs
-
-    def _explore(self, key: Array, q: Tree, step: Tree) -> tuple[Array, Array]:
-        """Which environments act at random, and their actions, for values shaped like `q`."""
-        envs, actions = q.shape
-        uniform = jax.random.uniform(key, (2, envs))
-        random = (uniform[1] * actions).astype(jnp.int32)
-        return uniform[0] < schedules.epsilon(self.config, step), random
-
-    def _descend(
-        self, state: State, key: Array, batch: Tree, atoms: Array, masses: Array, step: Tree
-    ) -> tuple[State, Report]:
-        """Moves the batch's actions towards targets of `masses` at `atoms`, [batch, m]."""
-
-        def loss_of(params: Tree) -> tuple[Array, Report]:
-            outputs = self._outputs(params, batch.observation, key)
-            taken = outputs[jnp.arange(len(outputs)), batch.action]
-            each, errors = jax.vmap(self._head.loss)(taken, atoms, masses)
-            loss, q = self._shared((jnp.mean(batch.weight * each), self._head.value(taken).mean()))
-            return loss, Report({"loss": loss, "q": q}, errors)
-
-        gradients, report = jax.grad(loss_of, has_aux=True)(state.params)
-        direction, optimizer = self._optimizer.update(self._shared(gradients), state.optimizer)
-        rate = schedules.learning_rate(self.config, step, state.updates)
-        params = optax.apply_updates(state.params, optax.tree.scale(-rate, direction))
-        if self._network.observe:
-            observed = self._network.observe(params, batch.observation)
-            params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
-        return State(params, state.target_params, optimizer, state.updates + 1), report
-
-
-class DQN(_QAgent[DQNConfig]):
+class DQN(QAgent[DQNConfig]):
     """Learns from a replay's `Transition`s, against a target network.
 
     >>> import numpy as np
@@ -103,6 +27,23 @@ class DQN(_QAgent[DQNConfig]):
     (1, (3,))
     """
 
+    _BATCH_SETTINGS = ("discount", "n_step", "prioritized")
+
+    def memory(self) -> Replay:
+        """The replay that the config describes."""
+        config = self.config
+        return Replay(
+            capacity=config.replay_capacity,
+            batch_size=config.batch_size,
+            discount=config.discount,
+            n_step=config.n_step,
+            priority_exponent=config.prioritized,
+            importance_exponent=config.importance_exponent if config.prioritized else 1.0,
+            anneal_steps=config.anneal_steps,
+            learning_starts=config.learning_starts,
+            update_period=config.update_period,
+        )
+
     def init(self, key: Array, observation: Tree) -> State:
         state = super().init(key, observation)
         return state._replace(target_params=jax.tree.map(jnp.copy, state.params))
@@ -111,7 +52,7 @@ class DQN(_QAgent[DQNConfig]):
         """ε-greedy actions for a batch of observations, `step` steps into the run."""
         key, noise = jax.random.split(key)
         shape = jax.eval_shape(self.q_values, state.params, observation)
-        explores, random = self._explore(key, shape, step)
+        explores, random = self._explore(key, shape, observation, step)
         greedy = jax.lax.cond(
             explores.all(),
             lambda: random,
@@ -130,9 +71,8 @@ class DQN(_QAgent[DQNConfig]):
         state, report = self._descend(
             state, key, batch, *self._target(state, target_key, batch), step
         )
-        period = self.config.update_period
-        due = state.updates * period % self.config.target_period < period
-        target = jax.lax.cond(due, lambda: state.params, lambda: state.target_params)
+        periods = self.config.target_period, self.config.update_period
+        target = schedules.sync_target(state.params, state.target_params, state.updates, *periods)
         return state._replace(target_params=target), report
 
     def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
@@ -142,7 +82,7 @@ class DQN(_QAgent[DQNConfig]):
         if config.double:
             q_t = self.q_values(state.params, batch.next_observation, keys[1])
         else:
-            q_t = self._head.value(outputs_t)
+            q_t = observations.mask_illegal(self._head.value(outputs_t), batch.next_observation)
 
         if config.munchausen:
             temperature = config.munchausen_temperature
@@ -158,14 +98,28 @@ class DQN(_QAgent[DQNConfig]):
         return reward[:, None] + batch.discount[:, None] * atoms, masses
 
 
-class PQN(_QAgent[PQNConfig]):
+class PQN(QAgent[PQNConfig]):
     """Regresses on the Q(λ) `Target`s of `Rollouts`. It needs a normalised network."""
+
+    _BATCH_SETTINGS = ("discount", "td_lambda")
+
+    def memory(self) -> Rollouts:
+        """The rollouts that the config describes."""
+        config = self.config
+        return Rollouts(
+            length=config.rollout_length,
+            epochs=config.epochs,
+            batch_size=config.batch_size,
+            discount=config.discount,
+            lambda_=config.td_lambda,
+            overlap=config.overlap,
+        )
 
     def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
         """ε-greedy actions, `step` steps into the run, and the greedy values that targets use."""
         key, noise = jax.random.split(key)
         q = self.q_values(state.params, observation, noise)
-        explores, random = self._explore(key, q, step)
+        explores, random = self._explore(key, q, observation, step)
         return Decision(jnp.where(explores, random, q.argmax(axis=1)), q.max(axis=1))
 
     def update(

@@ -1,18 +1,27 @@
 """The settings of the Q-learning agents. Every count is in steps, summed over environments."""
 
 import dataclasses
+from typing import ClassVar
 
 from agents.settings import Config, InputError, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QConfig(Config):
-    """What DQN and PQN share."""
+class NetworkConfig(Config):
+    topic: ClassVar[str] = "The built-in network of DQN and PQN"
 
     network: str = setting(
         "nature",
-        "The layers before the hidden one. Only mlp takes observations that are no images.",
-        choices=("nature", "compact", "data_efficient", "impala", "mlp"),
+        "The layers before the hidden one. All but mlp need an image, and small takes any size.",
+        choices=("nature", "compact", "data_efficient", "impala", "small", "mlp"),
+    )
+    pad_convolutions: bool = setting(
+        False, "Pad the convolutions of nature and data_efficient, as Dopamine does."
+    )
+    initializer: str = setting(
+        "fan_in",
+        "Of the weights. fan_in is LeCun's, or He's if the network is normalised.",
+        choices=("fan_in", "xavier"),
     )
     hidden_size: int = setting(512, "Units in a hidden layer.", at_least=1, at_most=16_384)
     normalization: str = setting(
@@ -31,18 +40,15 @@ class QConfig(Config):
         when_true=0.5,
     )
 
-    discount: float = setting(0.99, "Discount for each step.", at_least=0, at_most=1)
-    batch_size: int = setting(32, "Examples in an update.", at_least=1, at_most=65_536)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerConfig(Config):
+    topic: ClassVar[str] = "The built-in optimiser of DQN and PQN"
+
     optimizer: str = setting("adam", "rmsprop is centred.", choices=("adam", "radam", "rmsprop"))
     learning_rate: float = setting(1e-4, "The optimiser's step size.", above=0)
     learning_rate_end: float = setting(
         1.0, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
-    )
-    anneal_steps: int = setting(
-        0,
-        "Steps over which the learning rate falls and the importance exponent rises. "
-        "0 is the whole run.",
-        at_least=0,
     )
     warmup_updates: int = setting(0, "Updates over which the learning rate rises.", at_least=0)
     optimizer_decay: float = setting(
@@ -50,12 +56,35 @@ class QConfig(Config):
     )
     optimizer_epsilon: float = setting(1e-8, "Added to the optimiser's denominator.", above=0)
     max_gradient_norm: float = setting(0.0, "Clip gradients to this norm; 0 never.", at_least=0)
-    huber: bool = setting(False, "Use the Huber loss in place of the squared one.")
 
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LossConfig(Config):
+    topic: ClassVar[str] = "The built-in loss of DQN and PQN"
+
+    huber: bool = setting(False, "Use the Huber loss in place of the squared one.")
+    loss_scale: float = setting(1.0, "Multiplies the loss, before gradients are clipped.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
+    topic: ClassVar[str] = "DQN and PQN"
+
+    discount: float = setting(0.99, "Discount for each step.", at_least=0, at_most=1)
+    batch_size: int = setting(32, "Examples in an update.", at_least=1, at_most=65_536)
+    anneal_steps: int = setting(
+        0,
+        "Steps over which the learning rate falls and the importance exponent rises. "
+        "0 is the whole run.",
+        at_least=0,
+        whole_run=True,
+    )
     epsilon_start: float = setting(1.0, "First chance of a random action.", at_least=0, at_most=1)
     epsilon_end: float = setting(0.01, "Last chance of a random action.", at_least=0, at_most=1)
     epsilon_hold: int = setting(0, "Steps before that chance starts to fall.", at_least=0)
-    epsilon_steps: int = setting(1_000_000, "Steps over which it falls.", at_least=1)
+    epsilon_steps: int = setting(
+        1_000_000, "Steps over which it falls. 0 is a tenth of --anneal_steps.", at_least=0
+    )
 
     @property
     def atoms(self) -> int:
@@ -66,6 +95,8 @@ class QConfig(Config):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNConfig(QConfig):
     """Learning from a replay, against a target network. The defaults are CleanRL's recipe."""
+
+    topic: ClassVar[str] = "DQN only"
 
     replay_capacity: int = setting(1_000_000, "Steps that the replay holds.", at_least=1)
     learning_starts: int = setting(80_000, "Steps before the first update.", at_least=0)
@@ -133,6 +164,8 @@ class DQNConfig(QConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PQNConfig(QConfig):
     """Learning from each rollout as it ends, with no replay and no target network."""
+
+    topic: ClassVar[str] = "PQN only"
 
     rollout_length: int = setting(
         32, "Steps of each environment in a rollout.", at_least=1, at_most=10_000

@@ -26,17 +26,23 @@ class Head(abc.ABC):
         return (atoms * masses).sum(axis=-1)
 
     @abc.abstractmethod
-    def loss(self, outputs: Array, atoms: Array, masses: Array) -> tuple[Array, Array]:
-        """The loss of `outputs` [n] against a target [m], and the error that sets its priority."""
+    def loss(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        """The loss of `outputs` [n] against a target [m]."""
+
+    def error(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        """What sets the example's priority."""
+        return self.loss(outputs, atoms, masses)
 
 
 @dataclasses.dataclass(frozen=True)
 class Scalar(Head):
-    huber: bool
+    config: QConfig
 
-    def loss(self, outputs: Array, atoms: Array, masses: Array) -> tuple[Array, Array]:
-        error = (atoms * masses).sum() - outputs[0]
-        return losses.td_loss(error, self.huber), jnp.abs(error)
+    def loss(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        return losses.td_loss((atoms * masses).sum() - outputs[0], self.config.huber)
+
+    def error(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        return jnp.abs((atoms * masses).sum() - outputs[0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,15 +54,16 @@ class Categorical(Head):
         support = jnp.linspace(self.min_value, self.max_value, outputs.shape[-1])
         return jnp.broadcast_to(support, outputs.shape), jax.nn.softmax(outputs)
 
-    def loss(self, outputs: Array, atoms: Array, masses: Array) -> tuple[Array, Array]:
-        loss = losses.categorical_loss(outputs, self.distribution(outputs)[0], atoms, masses)
-        return loss, loss
+    def loss(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        return losses.categorical_loss(outputs, self.distribution(outputs)[0], atoms, masses)
 
 
 class Quantile(Head):
-    def loss(self, outputs: Array, atoms: Array, masses: Array) -> tuple[Array, Array]:
-        loss = losses.quantile_loss(outputs, atoms, masses)
-        return loss, loss / len(outputs)
+    def loss(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        return losses.quantile_loss(outputs, atoms, masses)
+
+    def error(self, outputs: Array, atoms: Array, masses: Array) -> Array:
+        return self.loss(outputs, atoms, masses) / len(outputs)
 
 
 def make_head(config: QConfig) -> Head:
@@ -64,4 +71,4 @@ def make_head(config: QConfig) -> Head:
         return Categorical(config.min_value, config.max_value)
     if isinstance(config, DQNConfig) and config.quantile:
         return Quantile()
-    return Scalar(config.huber)
+    return Scalar(config)

@@ -1,6 +1,6 @@
-"""The Q-networks, in Flax. Images are stacks [batch, frames, height, width] of 0 to 255."""
+"""The Q-networks, in Flax."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from agents import specs
 from agents.dqn.config import QConfig
-from agents.networks import convolution, images, layers
+from agents.networks import compute, convolution, images, layers
+from agents.observations import EnvSpec, Image, as_vector
 from agents.settings import InputError
 from agents.types import Network, Tree
 
@@ -17,101 +19,147 @@ from agents.types import Network, Tree
 _CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "data_efficient": ((32, 5, 5), (64, 5, 5)),
+    "small": ((16, 3, 1),),
 }
 _IMPALA_FEATURES = (16, 32, 32)
+# The shortest side that leaves a network a feature map.
+SMALLEST_IMAGE = {"nature": 36, "data_efficient": 25, "compact": 12}
+
+
+class BuiltInNetwork(Network):
+    """One that obeys the network's settings."""
 
 
 def make_network(
-    config: QConfig, num_actions: int, *, cpu_kernels: bool = False, bfloat16: bool = False
+    config: QConfig,
+    num_actions: int | EnvSpec,
+    *,
+    cpu_kernels: bool | None = None,
+    bfloat16: bool | None = None,
 ) -> Network:
     """The network that `config` describes. Its outputs are [batch, actions, atoms].
 
-    The two options change how it is computed, and leave its parameters as they are.
+    The two options change how it is computed, and leave its parameters as they are. In a run they
+    follow its flags, and anywhere else they are off.
 
     Args:
         config: A `DQNConfig` or a `PQNConfig`.
-        num_actions: How many actions there are.
+        num_actions: An `EnvSpec`, for a network that takes any observation. With a number,
+            observations are vectors, or images [batch, frames, height, width] of 0 to 255.
         cpu_kernels: Convolve in the way that is fastest on a CPU.
-        bfloat16: Compute in bfloat16. Parameters and outputs stay float32.
+        bfloat16: Compute in bfloat16. The parameters and the last layer stay float32.
     """
+    cpu_kernels = compute.current().cpu_kernels if cpu_kernels is None else cpu_kernels
+    bfloat16 = compute.current().bfloat16 if bfloat16 is None else bfloat16
+    env = num_actions if isinstance(num_actions, EnvSpec) else None
     module = _QNetwork(
         config,
-        num_actions,
+        env or EnvSpec(observation=None, num_actions=num_actions),  # type: ignore[arg-type]
         convolution.matmul_conv if cpu_kernels else convolution.xla_conv,
         jnp.bfloat16 if bfloat16 else jnp.float32,
     )
 
-    def apply(params: Tree, observation: Array, key: Array | None = None) -> Tree:
+    def apply(params: Tree, observation: Tree, key: Array | None = None) -> Tree:
         return module.apply(params, observation, rngs={} if key is None else {"noise": key})
 
-    def observe(params: Tree, observation: Array) -> Tree:
+    def observe(params: Tree, observation: Tree) -> Tree:
         return params | module.apply(params, observation, mutable="statistics")[1]
 
-    return Network(module.init, apply, observe if config.subtract_background else None)
+    return BuiltInNetwork(module.init, apply, observe if config.subtract_background else None)
 
 
 class _QNetwork(nn.Module):
-    """The layers' names are part of the checkpoint format."""
+    """The layers' names are part of the checkpoint format.
+
+    Each image has a torso of its own. All other entries of an observation share a dense layer.
+    """
 
     config: QConfig
-    num_actions: int
+    env: EnvSpec
     convolve: Callable[[Array, Array, int], Array]
     dtype: Any
 
     @nn.compact
-    def __call__(self, observation: Array) -> Array:
-        config = self.config
-        background = None
-        if config.subtract_background:
-            background = layers.Background(name="background")(observation)
-
-        if config.network == "mlp":
-            x = observation if background is None else observation - background
-            x = x.reshape(x.shape[0], -1) / (255 if observation.ndim == 4 else 1)
-            x = self._activate(self._dense(config.hidden_size, "input")(x), "input")
-        elif observation.ndim != 4:
+    def __call__(self, observation: Tree) -> Array:
+        config, features, vectors = self.config, [], []
+        for prefix, spec, x in self._entries(observation):
+            is_image = isinstance(spec, Image)
+            x = images.channels_first(spec, x) if is_image else as_vector(spec, x)
+            background = None
+            if config.subtract_background:
+                shaped = x.reshape(-1, *spec.shape) if isinstance(spec, specs.Array) else x
+                background = layers.Background(name=f"{prefix}background")(shaped)
+            if is_image and config.network != "mlp":
+                features.append(self._torso(x, background, prefix))
+            else:
+                x = x if background is None else x - background.reshape(1, *x.shape[1:])
+                vectors.append(x.reshape(x.shape[0], -1) / (255 if is_image else 1))
+        if config.network != "mlp" and not features:
             raise InputError(f"--network={config.network} needs images. Use --network=mlp.")
-        elif config.network == "compact":
-            x = self._compact(observation, background)
-        else:
-            torso = self._impala if config.network == "impala" else self._convolutions
-            x = torso(*jax.tree.map(lambda x: x.transpose(0, 2, 3, 1), (observation, background)))
-            x = x.reshape(x.shape[0], -1)
+        if vectors:
+            x = self._dense(config.hidden_size, "input")(jnp.concatenate(vectors, axis=1))
+            features.append(self._activate(x, "input"))
 
-        outputs = self._stream(x, self.num_actions, "")
+        x = jnp.concatenate(features, axis=1)
+        outputs = self._stream(x, self.env.num_actions, "")
         if config.dueling:
             outputs += self._stream(x, 1, "value_") - outputs.mean(axis=1, keepdims=True)
         return outputs
 
     @nn.nowrap
-    def _convolutions(self, x: Array, background: Array | None) -> Array:
-        for index, shape in enumerate(_CONVOLUTIONS[self.config.network]):
-            conv = self._conv(f"conv{index}", *shape)
-            x = self._activate(conv(x) if index else conv(x, 1 / 255, background), f"conv{index}")
-        return x
+    def _entries(self, observation: Tree) -> list[tuple[str, Any, Array]]:
+        """The prefix of each entry's layers, its spec and its value."""
+        spec = self.env.observation
+        if isinstance(spec, Mapping):
+            return [(f"{key}_", spec[key], observation[key]) for key in sorted(spec)]
+        if isinstance(observation, Mapping):
+            raise InputError("For a dictionary of observations, call make_network(config, env).")
+        shape = observation.shape[1:]
+        guess = Image(shape, channels_first=True) if len(shape) == 3 else specs.Array(shape)
+        return [("", spec or guess, observation)]
 
     @nn.nowrap
-    def _compact(self, x: Array, background: Array | None) -> Array:
+    def _torso(self, x: Array, background: Array | None, prefix: str) -> Array:
+        """Of images [batch, channels, height, width]."""
+        name = self.config.network
+        padded = name == "small" or (name in _CONVOLUTIONS and self.config.pad_convolutions)
+        if not padded and min(x.shape[2:]) < SMALLEST_IMAGE.get(name, 1):
+            raise InputError(
+                f"--network={name} needs images of {SMALLEST_IMAGE[name]} pixels a side or more, "
+                f"and these are {x.shape[2]} × {x.shape[3]}. Use --network=small."
+            )
+        if name == "compact":
+            return self._compact(x, background, prefix)
+        x, background = jax.tree.map(lambda x: x.transpose(0, 2, 3, 1), (x, background))
+        if name == "impala":
+            return self._impala(x, background, prefix).reshape(x.shape[0], -1)
+        for index, shape in enumerate(_CONVOLUTIONS[name]):
+            conv = self._conv(layer := f"{prefix}conv{index}", *shape, padded)
+            x = self._activate(conv(x) if index else conv(x, 1 / 255, background), layer)
+        return x.reshape(x.shape[0], -1)
+
+    @nn.nowrap
+    def _compact(self, x: Array, background: Array | None, prefix: str) -> Array:
         """Convolutions of 4 × 4 and 3 × 3 that do not overlap, and so are matrix products."""
-        n = x.shape[0]
+        n, first, second = x.shape[0], f"{prefix}conv0", f"{prefix}conv1"
         patches, offset = jax.tree.map(images.nested_patches, (x, background))
-        x = self._activate(self._conv("conv0", 16, 1, 1)(patches, 1 / 255, offset), "conv0")
-        x = self._dense(32, "conv1")(x.reshape(-1, 9 * 16))
-        return self._activate(x.reshape(n, -1, 32), "conv1").reshape(n, -1)
+        x = self._activate(self._conv(first, 16, 1, 1)(patches, 1 / 255, offset), first)
+        x = self._dense(32, second)(x.reshape(-1, 9 * 16))
+        return self._activate(x.reshape(n, -1, 32), second).reshape(n, -1)
 
     @nn.nowrap
-    def _impala(self, x: Array, background: Array | None) -> Array:
+    def _impala(self, x: Array, background: Array | None, prefix: str) -> Array:
         """The large network of Espeholt et al. (2018), without its LSTM."""
         for stage, features in enumerate(_IMPALA_FEATURES):
-            conv = self._conv(f"conv{stage}", features, 3, 1, padding=1)
+            conv = self._conv(f"{prefix}conv{stage}", features, 3, 1, padded=True)
             x = conv(x) if stage else conv(x, 1 / 255, background)
             x = nn.max_pool(x, (3, 3), strides=(2, 2), padding="SAME")
             for block in "ab":
                 y = x
-                for name in (f"conv{stage}{block}0", f"conv{stage}{block}1"):
-                    y = self._conv(name, features, 3, 1, padding=1)(self._activate(y, name))
+                for name in (f"{prefix}conv{stage}{block}0", f"{prefix}conv{stage}{block}1"):
+                    y = self._conv(name, features, 3, 1, padded=True)(self._activate(y, name))
                 x += y
-        return self._activate(x, "torso")
+        return self._activate(x, f"{prefix}torso")
 
     @nn.nowrap
     def _stream(self, x: Array, actions: int, prefix: str) -> Array:
@@ -120,8 +168,9 @@ class _QNetwork(nn.Module):
         x = self._activate(wide(x), hidden)
         # Normalised features are large, and Q-values should start near 0.
         gain = 1.0 if config.normalization == "none" else 0.01
-        x = self._dense(actions * config.atoms, output, config.noisy, gain)(x)
-        return x.reshape(x.shape[0], actions, config.atoms).astype(jnp.float32)
+        # In bfloat16, the values of close actions would tie.
+        x = self._dense(actions * config.atoms, output, config.noisy, gain, dtype=jnp.float32)(x)
+        return x.reshape(x.shape[0], actions, config.atoms)
 
     @nn.nowrap
     def _activate(self, x: Array, name: str) -> Array:
@@ -132,23 +181,32 @@ class _QNetwork(nn.Module):
         return nn.relu(x)
 
     @nn.nowrap
-    def _conv(self, name: str, features: int, size: int, stride: int, padding: int = 0) -> Any:
+    def _conv(self, name: str, features: int, size: int, stride: int, padded: bool = False) -> Any:
         init = self._initializer()
         return layers.Conv(
-            features, size, stride, self.convolve, init, self.dtype, padding, name=name
+            features, size, stride, self.convolve, init, self.dtype, padded, name=name
         )
 
     @nn.nowrap
     def _dense(
-        self, features: int, name: str, noise: float = 0.0, gain: float = 1.0, wide: bool = False
+        self,
+        features: int,
+        name: str,
+        noise: float = 0.0,
+        gain: float = 1.0,
+        wide: bool = False,
+        dtype: Any = None,
     ) -> Any:
+        dtype = dtype or self.dtype
         if noise:
-            return layers.NoisyDense(features, noise, self.dtype, name=name)
+            return layers.NoisyDense(features, noise, dtype, name=name)
         layer: Any = layers.WideDense if wide else nn.Dense
-        return layer(features, kernel_init=self._initializer(gain), dtype=self.dtype, name=name)
+        return layer(features, kernel_init=self._initializer(gain), dtype=dtype, name=name)
 
     @nn.nowrap
     def _initializer(self, gain: float = 1.0) -> Callable[..., Array]:
         """LeCun's, as in CleanRL's DQN, or He's for a normalised network, as in PQN."""
+        if self.config.initializer == "xavier":
+            return nn.initializers.variance_scaling(gain, "fan_avg", "uniform")
         variance = gain * (1 if self.config.normalization == "none" else 2)
         return nn.initializers.variance_scaling(variance, "fan_in", "truncated_normal")

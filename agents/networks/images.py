@@ -4,8 +4,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from agents.observations import Image
+
 # The weight of a batch in the running mean of observations, and the examples read from it.
 _BACKGROUND_RATE, _BACKGROUND_EXAMPLES = 1 / 400, 8
+
+
+def channels_first(spec: Image, images: Array) -> Array:
+    """[batch, channels, height, width], however `spec` has them."""
+    if len(spec.shape) == 2:
+        return images[:, None]
+    return images if spec.channels_first else images.transpose(0, 3, 1, 2)
 
 
 def follow_background(mean: Array, count: Array, observation: Array) -> Array:

@@ -37,7 +37,7 @@ class Conv(nn.Module):
     convolve: Callable[[Array, Array, int], Array]
     kernel_init: Callable[..., Array]
     dtype: Any
-    padding: int = 0
+    padded: bool = False
 
     @nn.compact
     def __call__(self, images: Array, scale: float = 1.0, offset: Array | None = None) -> Array:
@@ -48,10 +48,12 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(self.dtype)
 
         def convolve(x: Array) -> Array:
-            if self.padding:
-                margin = (self.padding, self.padding)
+            if self.padded:
+                margins = jax.lax.padtype_to_pads(
+                    x.shape[1:3], shape[:2], [self.stride] * 2, "SAME"
+                )
                 # TFLite cannot pad uint8.
-                x = jnp.pad(x.astype(self.dtype), ((0, 0), margin, margin, (0, 0)))
+                x = jnp.pad(x.astype(self.dtype), ((0, 0), *margins, (0, 0)))
             return self.convolve(x, kernel, self.stride)
 
         bias = bias[None, None, None]

@@ -1,6 +1,7 @@
 """Memories of recent experience, as pure functions, that store each frame once."""
 
+from agents.replay.memory import Memory
 from agents.replay.replay import Replay, Transition
-from agents.replay.rollouts import Rollouts, Target
+from agents.replay.rollouts import Rollouts, Target, Trajectories, Trajectory
 
-__all__ = ["Replay", "Rollouts", "Target", "Transition"]
+__all__ = ["Memory", "Replay", "Rollouts", "Target", "Trajectories", "Trajectory", "Transition"]

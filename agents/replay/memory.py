@@ -1,11 +1,14 @@
 """What the training loop asks of a memory."""
 
 import abc
-from typing import Self
+import dataclasses
+from typing import ClassVar, Self
 
+import jax
 from jax import Array
 
 from agents.observations import EnvSpec
+from agents.replay import ring as rings
 from agents.settings import InputError
 from agents.types import TimeStep, Tree
 
@@ -17,8 +20,9 @@ class Memory(abc.ABC):
     and then `batch` for each update that has become due.
     """
 
-    # For messages: the settings that decide its size, and the wait before the first update.
-    size_setting = wait_setting = ""
+    # For messages: the usual names of the settings of its size and its wait before an update.
+    size_setting: ClassVar[str] = ""
+    wait_setting: ClassVar[str] = ""
 
     def for_env(self, env: EnvSpec, processes: int = 1) -> Self:
         """This memory as one of `processes` keeps it. Each has an equal share of the environments.
@@ -30,16 +34,16 @@ class Memory(abc.ABC):
         return self
 
     @abc.abstractmethod
-    def init(self, step: TimeStep, decision: Tree = None) -> Tree:
-        """An empty memory for time steps like `step` and decisions like `decision`."""
+    def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> Tree:
+        """An empty memory for time steps, decisions and recurrent states like these."""
 
     @abc.abstractmethod
     def add(self, state: Tree, step: TimeStep) -> Tree:
         """Stores a time step."""
 
     @abc.abstractmethod
-    def record(self, state: Tree, decision: Tree) -> Tree:
-        """Stores what the agent decided at the newest time step."""
+    def record(self, state: Tree, decision: Tree, carry: Tree = None) -> Tree:
+        """Stores what the agent decided at the newest time step, and its carry before that."""
 
     @abc.abstractmethod
     def updates_due(self, rows: int, num_envs: int) -> int:
@@ -49,9 +53,51 @@ class Memory(abc.ABC):
     def batch(self, state: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Tree]:
         """The batch for the run's `update`-th update, and indices for `reprioritize` or None.
 
-        `key` is the same throughout a run. Every array of the batch has the batch axis first.
+        Every array of the batch has the batch axis first.
         """
+
+    def batch_key(self, run_key: Array, update: Tree) -> Array:
+        """The key that the loop gives `batch`. By default each update has a new one."""
+        return jax.random.fold_in(run_key, update)
 
     def reprioritize(self, state: Tree, index: Array, errors: Array) -> Tree:
         """Takes the `Report.errors` of the examples that `batch` gave indices for."""
         return state
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RingMemory(Memory):
+    """A memory whose state has a `ring`. It holds each frame once, and so do its checkpoints.
+
+    Attributes:
+        batch_size: Examples in a batch.
+        frame_stack: Frames along an observation's first axis; 1 if it is no stack.
+        frame_channels: Entries of that axis for each frame: 3 for colour.
+    """
+
+    batch_size: int
+    frame_stack: int = 1
+    frame_channels: int = 1
+
+    @property
+    def stack(self) -> rings.Stack:
+        return rings.Stack(self.frame_stack, self.frame_channels)
+
+    def for_env(self, env: EnvSpec, processes: int = 1) -> Self:
+        if self.batch_size % processes:
+            raise InputError(f"A batch of {self.batch_size} cannot be split {processes} ways.")
+        channels = env.observation.shape[0] // env.frame_stack if env.frame_stack > 1 else 1
+        return dataclasses.replace(
+            self,
+            batch_size=self.batch_size // processes,
+            frame_stack=env.frame_stack,
+            frame_channels=channels,
+        )
+
+    def add(self, state: Tree, step: TimeStep) -> Tree:
+        """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""
+        return state._replace(ring=rings.add(state.ring, step, self.stack))
+
+    def record(self, state: Tree, decision: Tree, carry: Tree = None) -> Tree:
+        """Stores what was decided at the newest time step."""
+        return state._replace(ring=rings.record(state.ring, decision, carry))

@@ -1,14 +1,17 @@
 """Experience replay with n-step returns, uniform or prioritised (Schaul et al., 2016)."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
+from agents import schedules
+from agents.observations import EnvSpec
+from agents.replay import origin, sum_tree
 from agents.replay import ring as rings
-from agents.replay import sum_tree
-from agents.types import Decision, TimeStep, Tree
+from agents.replay.memory import RingMemory
+from agents.types import TimeStep, Tree
 
 # Errors are held within these, so that every transition can be drawn and no sum overflows.
 _SMALLEST_ERROR, _LARGEST_ERROR = 1e-6, 1e6
@@ -38,35 +41,59 @@ class ReplayState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Replay:
+class Replay(RingMemory):
     """Call `add` with each time step, then `record` with the decision made on it.
 
     Attributes:
         capacity: Steps to keep, summed over environments.
-        batch_size: Transitions in a sample.
         discount: γ.
         n_step: Rewards in a return. Fewer are summed when a reset step comes sooner.
-        frame_stack: Frames along an observation's first axis; 1 if it is no stack.
         priority_exponent: α. 0 samples uniformly.
+        importance_exponent: The β of `batch`. It rises to 1 over `anneal_steps`.
+        learning_starts: Steps before the first update.
+        update_period: Steps for each update.
+        extras: Keep each whole decision. A batch is then a pair: transitions, and their decisions.
     """
 
+    size_setting: ClassVar[str] = "replay_capacity"
+    wait_setting: ClassVar[str] = "learning_starts"
+
     capacity: int
-    batch_size: int
     discount: float
     n_step: int = 1
-    frame_stack: int = 1
     priority_exponent: float = 0.0
+    importance_exponent: float = 1.0
+    anneal_steps: int = 0
+    learning_starts: int = 0
+    update_period: int = 1
+    extras: bool = False
 
-    def init(self, step: TimeStep) -> ReplayState:
-        """An empty replay for time steps like `step`."""
+    def for_env(self, env: EnvSpec, processes: int = 1) -> Self:
+        share = super().for_env(env, processes)
+        return dataclasses.replace(share, capacity=-(-self.capacity // processes))
+
+    def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> ReplayState:
+        """An empty replay for time steps like `step`. With `extras`, it needs a `decision` too."""
         envs = len(step.first)
         rows = -(-self.capacity // envs) + self.n_step + self.frame_stack - 1
-        ring = rings.empty(step, rows, self.frame_stack)
+        ring = rings.empty(step, rows, self.stack, decision=decision if self.extras else None)
         return ReplayState(ring, sum_tree.empty(rows * envs), jnp.ones(()))
+
+    def updates_due(self, rows: int, num_envs: int) -> int:
+        if rows <= self.n_step:
+            return 0
+        return max(0, rows * num_envs - self.learning_starts) // self.update_period
+
+    def batch(
+        self, state: ReplayState, key: jax.Array, update: Tree, step: Tree
+    ) -> tuple[Tree, Tree]:
+        exponent = schedules.linear(self.importance_exponent, 1.0, self.anneal_steps, step)
+        batch, index = self.sample(state, key, exponent)
+        return batch, index if self.priority_exponent else None
 
     def add(self, state: ReplayState, step: TimeStep) -> ReplayState:
         """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""
-        ring = rings.add(state.ring, step, self.frame_stack)
+        ring = rings.add(state.ring, step, self.stack)
         completed = ring.count - 1 - self.n_step
         # The oldest frame in this row's stack has just been overwritten.
         expired = ring.count - 2 + self.frame_stack
@@ -78,13 +105,9 @@ class Replay:
         priorities = sum_tree.put(state.priorities, index.ravel(), priority)
         return ReplayState(ring, priorities, state.max_priority)
 
-    def record(self, state: ReplayState, decision: Decision) -> ReplayState:
-        """Stores the actions taken at the newest time step."""
-        return state._replace(ring=rings.record(state.ring, decision))
-
     def sample(
         self, state: ReplayState, key: jax.Array, importance_exponent: Tree = 1.0
-    ) -> tuple[Transition, jax.Array]:
+    ) -> tuple[Tree, jax.Array]:
         """A batch, and its indices for `reprioritize`.
 
         Weights are priority^-β, scaled so that the largest in the batch is 1.
@@ -98,15 +121,18 @@ class Replay:
         before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
         priority, rewards = sum_tree.get(state.priorities, index), ring.reward[ahead]
         batch = Transition(
-            observation=rings.observations(ring, row, env, self.frame_stack),
+            observation=rings.observations(ring, row, env, self.stack),
             action=ring.action[row, env],
             reward=jnp.sum(jnp.expand_dims(counts * before, range(2, rewards.ndim)) * rewards, 1),
             discount=discounts[:, -1],
-            next_observation=rings.observations(ring, row + counts.sum(1), env, self.frame_stack),
+            next_observation=rings.observations(ring, row + counts.sum(1), env, self.stack),
             # Only a replay with no transition in it gives a priority of 0.
             weight=jnp.where(priority > 0, (priority.min() / priority) ** importance_exponent, 0),
         )
-        return batch, index
+        batch = origin.marked(
+            batch, discount=self.discount, n_step=self.n_step, prioritized=self.priority_exponent
+        )
+        return (batch, rings.take(ring, ring.decision, row, env)) if self.extras else batch, index
 
     def reprioritize(self, state: ReplayState, index: jax.Array, errors: jax.Array) -> ReplayState:
         """Gives sampled transitions the priority |error|^α, kept finite and positive."""

@@ -9,13 +9,23 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from agents.types import Decision, TimeStep, Tree
+from agents.types import TimeStep, Tree
+
+
+class Stack(NamedTuple):
+    """An observation's first axis holds `frames` frames of `channels` entries, oldest first."""
+
+    frames: int = 1
+    channels: int = 1
 
 
 class Ring(NamedTuple):
-    """`age` counts the frames before this one in its game, up to what a stack needs."""
+    """`age` counts the frames before this one in its game, up to what a stack needs.
 
-    frame: jax.Array
+    `frame` is a dictionary if observations are. What a memory does not keep is None.
+    """
+
+    frame: Tree
     age: jax.Array
     reward: jax.Array
     discount: jax.Array
@@ -23,6 +33,8 @@ class Ring(NamedTuple):
     action: jax.Array
     value: jax.Array | None
     count: jax.Array  # type: ignore[assignment]  # It hides tuple.count.
+    decision: Tree = None
+    carry: Tree = None
 
     @property
     def rows(self) -> int:
@@ -33,17 +45,29 @@ class Ring(NamedTuple):
         return self.first.shape[1]
 
 
-def newest_frame(step: TimeStep, stack: int) -> TimeStep:
-    """Drops the frames that earlier steps have shown. With a `stack` of 1 there are none."""
-    return step._replace(observation=step.observation[:, -1:]) if stack > 1 else step
+def newest_frame(step: TimeStep, stack: Stack) -> TimeStep:
+    """Drops the frames that earlier steps have shown."""
+    if stack.frames == 1:
+        return step
+    return step._replace(observation=step.observation[:, -stack.channels :])
 
 
-def empty(step: TimeStep, rows: int, stack: int, values: bool = False) -> Ring:
+def empty(
+    step: TimeStep,
+    rows: int,
+    stack: Stack,
+    values: bool = False,
+    decision: Tree = None,
+    carry: Tree = None,
+) -> Ring:
     """A ring for time steps like `step`. An environment's reward may be a vector."""
-    frame = _frame(step, stack)
-    shape = (rows, len(frame))
+
+    def rows_of(tree: Tree) -> Tree:
+        return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), jnp.result_type(x.dtype)), tree)
+
+    shape = (rows, len(step.first))
     return Ring(
-        frame=jnp.zeros((rows, *frame.shape), frame.dtype),
+        frame=rows_of(_frame(step, stack)),
         age=jnp.zeros(shape, jnp.uint8),
         reward=jnp.zeros((rows, *jnp.shape(step.reward))),
         discount=jnp.zeros(shape),
@@ -51,13 +75,15 @@ def empty(step: TimeStep, rows: int, stack: int, values: bool = False) -> Ring:
         action=jnp.zeros(shape, jnp.int32),
         value=jnp.zeros(shape) if values else None,
         count=jnp.zeros((), jnp.int32),
+        decision=rows_of(decision),
+        carry=rows_of(carry),
     )
 
 
-def add(ring: Ring, step: TimeStep, stack: int) -> Ring:
+def add(ring: Ring, step: TimeStep, stack: Stack) -> Ring:
     """Appends a row. Donate `ring` to `jit`, or the whole of it is copied."""
     row = ring.count % ring.rows
-    age = jnp.where(step.new_game, 0, jnp.minimum(ring.age[row - 1] + 1, stack - 1))
+    age = jnp.where(step.new_game, 0, jnp.minimum(ring.age[row - 1] + 1, stack.frames - 1))
     return ring._replace(
         frame=_put(ring.frame, row, _frame(step, stack)),
         age=_put(ring.age, row, age),
@@ -68,29 +94,44 @@ def add(ring: Ring, step: TimeStep, stack: int) -> Ring:
     )
 
 
-def record(ring: Ring, decision: Decision) -> Ring:
-    """Notes what was decided at the newest row."""
+def record(ring: Ring, decision: Tree, carry: Tree = None) -> Ring:
+    """Notes what was decided at the newest row, and with which recurrent state."""
     row = (ring.count - 1) % ring.rows
-    value = None if ring.value is None else _put(ring.value, row, decision.value)
-    return ring._replace(action=_put(ring.action, row, decision.action), value=value)
+    return ring._replace(
+        action=_put(ring.action, row, decision.action),
+        value=_put(ring.value, row, getattr(decision, "value", None)),
+        decision=_put(ring.decision, row, decision),
+        carry=_put(ring.carry, row, carry),
+    )
 
 
-def observations(ring: Ring, row: jax.Array, env: jax.Array, stack: int) -> jax.Array:
+def take(ring: Ring, tree: Tree, row: jax.Array, env: jax.Array) -> Tree:
+    """From a field of `ring`."""
+    return jax.tree.map(lambda x: x[row % ring.rows, env], tree)
+
+
+def observations(ring: Ring, row: jax.Array, env: jax.Array, stack: Stack) -> Tree:
     """What environments `env` [batch] showed at `row` [batch]. A game's first frame repeats."""
-    if stack == 1:
-        return ring.frame[row % ring.rows, env]
-    back = jnp.minimum(jnp.arange(stack)[None, ::-1], ring.age[row % ring.rows, env][:, None])
-    return ring.frame[(row[:, None] - back) % ring.rows, env[:, None]]
+    if stack.frames == 1:
+        return take(ring, ring.frame, row, env)
+    age = ring.age[row % ring.rows, env]
+    back = jnp.minimum(jnp.arange(stack.frames)[None, ::-1], age[:, None])
+    frames = take(ring, ring.frame, row[:, None] - back, env[:, None])
+    return frames.reshape(len(row), -1, *frames.shape[3:]) if stack.channels > 1 else frames
 
 
-def newest_observations(ring: Ring, stack: int) -> jax.Array:
+def newest_observations(ring: Ring, stack: Stack) -> Tree:
     """What every environment shows now."""
     return observations(ring, jnp.full(ring.envs, ring.count - 1), jnp.arange(ring.envs), stack)
 
 
-def _frame(step: TimeStep, stack: int) -> jax.Array:
-    return step.observation[:, -1] if stack > 1 else step.observation
+def _frame(step: TimeStep, stack: Stack) -> Tree:
+    newest = newest_frame(step, stack).observation
+    return newest[:, 0] if stack.frames > 1 and stack.channels == 1 else newest
 
 
-def _put(array: jax.Array, row: jax.Array, value: Tree) -> jax.Array:
-    return jax.lax.dynamic_update_index_in_dim(array, jnp.asarray(value, array.dtype), row, 0)
+def _put(tree: Tree, row: jax.Array, values: Tree) -> Tree:
+    def put(array: jax.Array, value: Tree) -> jax.Array:
+        return jax.lax.dynamic_update_index_in_dim(array, jnp.asarray(value, array.dtype), row, 0)
+
+    return None if tree is None else jax.tree.map(put, tree, values)

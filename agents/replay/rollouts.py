@@ -1,14 +1,19 @@
-"""The latest rollout, served as shuffled minibatches with Q(λ) targets."""
+"""The latest rollout, served in minibatches: of shuffled steps, or of whole trajectories."""
 
+import abc
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import chex
 import jax
 import jax.numpy as jnp
 
+from agents.observations import EnvSpec
+from agents.replay import origin
 from agents.replay import ring as rings
-from agents.types import Decision, TimeStep, Tree
+from agents.replay.memory import RingMemory
+from agents.settings import InputError
+from agents.types import TimeStep, Tree
 
 
 class Target(NamedTuple):
@@ -18,6 +23,28 @@ class Target(NamedTuple):
     action: Tree
     value: Tree
     weight: Tree = 1.0
+
+
+class Trajectory(NamedTuple):
+    """Runs of consecutive steps, [batch, length + 1, ...]. The last is there to bootstrap from.
+
+    Attributes:
+        observation: What the agent saw.
+        decision: What `act` returned for it.
+        reward: That came with the observation, and so for the action before.
+        discount: 0 where the return ends with that reward, otherwise 1. It has no γ in it.
+        first: A reset step: no transition leads here, and a recurrent state starts afresh.
+        previous_action: 0 where `first` is true.
+        carry: What a recurrent agent was given at the first of the steps, [batch, ...].
+    """
+
+    observation: Tree
+    decision: Tree
+    reward: Tree
+    discount: Tree
+    first: Tree
+    previous_action: Tree
+    carry: Tree
 
 
 class RolloutState(NamedTuple):
@@ -50,47 +77,93 @@ def q_lambda_returns(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Rollouts:
-    """Call `add` with each time step, then `record` with the decision made on it.
-
-    Rollout `i` can be sampled once `(i + 1) * length + 1` steps are recorded, since its last target
-    needs the value after it, and until the next one can.
+class _Epochs(RingMemory):
+    """Rollout `i` can be sampled once `(i + 1) * length + 1` steps are recorded, since its last
+    target needs the step after it, and until the next one can.
 
     Attributes:
         length: Steps of each environment in a rollout.
         epochs: Passes over a rollout.
-        batch_size: Steps in a minibatch. It must divide a rollout.
-        discount: γ.
-        lambda_: λ.
-        frame_stack: Frames along an observation's first axis; 1 if it is no stack.
+        overlap: Spread a rollout's updates over the steps of the next, so that no core waits.
     """
+
+    size_setting: ClassVar[str] = "rollout_length"
+    wait_setting: ClassVar[str] = "rollout_length"
 
     length: int
     epochs: int
-    batch_size: int
-    discount: float
-    lambda_: float
-    frame_stack: int = 1
+    overlap: bool = False
 
-    def init(self, step: TimeStep) -> RolloutState:
-        """An empty memory for time steps like `step`."""
-        rows = 2 * self.length + self.frame_stack
-        return RolloutState(rings.empty(step, rows, self.frame_stack, values=True))
+    @abc.abstractmethod
+    def _examples(self, num_envs: int) -> int:
+        """In one rollout."""
 
-    def add(self, state: RolloutState, step: TimeStep) -> RolloutState:
-        return RolloutState(rings.add(state.ring, step, self.frame_stack))
+    def for_env(self, env: EnvSpec, processes: int = 1) -> Self:
+        if (examples := self._examples(env.num_envs)) % self.batch_size:
+            raise InputError(
+                f"The batch size, {self.batch_size}, must divide the {examples} examples of a "
+                f"rollout of {self.length} steps with --num_envs={env.num_envs}."
+            )
+        return super().for_env(env, processes)
 
-    def record(self, state: RolloutState, decision: Decision) -> RolloutState:
-        """Stores the actions taken at the newest time step, and the greedy values there."""
-        return RolloutState(rings.record(state.ring, decision))
+    def updates_due(self, rows: int, num_envs: int) -> int:
+        per_rollout = self.epochs * self._examples(num_envs) // self.batch_size
+        if self.overlap:
+            return max(0, rows - self.length) * per_rollout // self.length
+        return max(0, rows - 1) // self.length * per_rollout
 
-    def sample(self, state: RolloutState, key: jax.Array, update: Tree) -> Target:
-        """The minibatch for the run's `update`-th update. Pass the same `key` throughout a run."""
-        ring = state.ring
-        assert ring.value is not None
-        size = self.length * ring.envs
+    def batch_key(self, run_key: jax.Array, update: Tree) -> jax.Array:
+        """The minibatches of an epoch share one shuffle."""
+        return run_key
+
+    def _minibatch(
+        self, ring: rings.Ring, key: jax.Array, update: Tree
+    ) -> tuple[jax.Array, jax.Array]:
+        """The rollout's rows, [length + 1], and which of its examples to take, [batch]."""
+        size = self._examples(ring.envs)
         epoch, minibatch = jnp.divmod(update, size // self.batch_size)
         rows = (epoch // self.epochs * self.length + jnp.arange(self.length + 1)) % ring.rows
+        order = _shuffled(jax.random.fold_in(key, epoch), size)
+        return rows, order.reshape(-1, self.batch_size)[minibatch]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rollouts(_Epochs):
+    """Shuffled steps with λ-returns. Each decision needs a `value`, which they bootstrap from.
+
+    With a greedy Q-value those are Q(λ)'s targets. With a state's value they are TD(λ)'s, and the
+    target minus that value is the generalised advantage estimate.
+
+    Attributes:
+        discount: γ.
+        lambda_: λ.
+        extras: Keep each whole decision. A batch is then a pair: targets, and their decisions.
+    """
+
+    discount: float
+    lambda_: float
+    extras: bool = False
+
+    def _examples(self, num_envs: int) -> int:
+        return self.length * num_envs
+
+    def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> RolloutState:
+        """An empty memory for time steps like `step`. With `extras`, it needs a `decision` too."""
+        if decision is not None and getattr(decision, "value", None) is None:
+            raise InputError("Rollouts computes returns from values. Have `act` return a `value`.")
+        rows, kept = 2 * self.length + self.frame_stack, decision if self.extras else None
+        return RolloutState(rings.empty(step, rows, self.stack, values=True, decision=kept))
+
+    def batch(
+        self, state: RolloutState, key: jax.Array, update: Tree, step: Tree
+    ) -> tuple[Tree, None]:
+        return self.sample(state, key, update), None
+
+    def sample(self, state: RolloutState, key: jax.Array, update: Tree) -> Tree:
+        """The `Target`s of the run's `update`-th update. Pass the same `key` throughout a run."""
+        ring = state.ring
+        assert ring.value is not None
+        rows, examples = self._minibatch(ring, key, update)
         after = rows[1:]
         returns = q_lambda_returns(
             ring.reward[after],
@@ -99,14 +172,48 @@ class Rollouts:
             ring.value[rows],
             self.lambda_,
         )
-        order = _shuffled(jax.random.fold_in(key, epoch), size)
-        time, env = jnp.divmod(order.reshape(-1, self.batch_size)[minibatch], ring.envs)
-        return Target(
-            observation=rings.observations(ring, rows[time], env, self.frame_stack),
+        time, env = jnp.divmod(examples, ring.envs)
+        batch = Target(
+            observation=rings.observations(ring, rows[time], env, self.stack),
             action=ring.action[rows[time], env],
             value=returns[time, env],
             weight=1.0 - ring.first[after[time], env],
         )
+        batch = origin.marked(batch, discount=self.discount, td_lambda=self.lambda_)
+        return (batch, rings.take(ring, ring.decision, rows[time], env)) if self.extras else batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trajectories(_Epochs):
+    """Each environment's rollout whole and in order. `batch_size` counts environments."""
+
+    def _examples(self, num_envs: int) -> int:
+        return num_envs
+
+    def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> RolloutState:
+        rows = 2 * self.length + self.frame_stack + 1
+        return RolloutState(rings.empty(step, rows, self.stack, decision=decision, carry=carry))
+
+    def batch(
+        self, state: RolloutState, key: jax.Array, update: Tree, step: Tree
+    ) -> tuple[Trajectory, None]:
+        ring = state.ring
+        rows, env = self._minibatch(ring, key, update)
+        at = rows[None], env[:, None]
+        seen = jax.vmap(
+            lambda e: rings.observations(ring, rows, jnp.full_like(rows, e), self.stack)
+        )
+        previous = rings.take(ring, ring.action, rows[None] - 1, env[:, None])
+        batch = Trajectory(
+            observation=seen(env),
+            decision=rings.take(ring, ring.decision, *at),
+            reward=ring.reward[at],
+            discount=ring.discount[at],
+            first=ring.first[at],
+            previous_action=jnp.where(ring.first[at], 0, previous),
+            carry=rings.take(ring, ring.carry, rows[0], env),
+        )
+        return batch, None
 
 
 def _shuffled(key: jax.Array, size: int) -> jax.Array:

@@ -1,12 +1,15 @@
 """The settings of the sequence policy. The defaults are RT-1's."""
 
 import dataclasses
+from typing import ClassVar
 
 from agents.settings import Config, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SequenceConfig(Config):
+    topic: ClassVar[str] = "The network"
+
     window: int = setting(6, "Frames that an action depends on.", at_least=1, at_most=256)
     bins: int = setting(256, "Values of an action's token.", at_least=2, at_most=65_536)
     rounding: str = setting(

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
+from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
 from agents.replay import Target, Transition
 
 KEY = jax.random.key(0)
@@ -96,9 +96,13 @@ def test_exploration_follows_its_schedule(kind, config, step, epsilon):
 
 def test_the_learning_rate_warms_up_by_updates_and_anneals_by_steps():
     config = DQNConfig(learning_rate=1, learning_rate_end=0.2, anneal_steps=100, warmup_updates=3)
-    rates = [schedules.learning_rate(config, *at) for at in ((0, 0), (50, 9), (500, 9))]
-    assert rates == pytest.approx([0.25, 0.6, 0.2])
-    assert schedules.importance_exponent(config, 50) == pytest.approx(0.7)
+    agent, state = tabular(config, [[0, 2], [4, 8]])
+    for step, updates, rate in ((0, 0, 0.25), (50, 9, 0.6), (500, 9, 0.2)):
+        later = state._replace(updates=updates)
+        assert agent.metrics(later, step)["learning_rate"] == pytest.approx(rate)
+        # Adam's first step has the size of the rate.
+        moved = agent.update(later, KEY, MOVE, step)[0].params[0, 1] - 2
+        assert moved == pytest.approx(rate, rel=1e-4)
 
 
 @pytest.mark.parametrize(

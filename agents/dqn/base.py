@@ -1,0 +1,246 @@
+"""What DQN and PQN share: a network of Q-values, ε-greedy actions, and a step down a loss."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from agents import observations, parallel, schedules, settings
+from agents.agent import Agent
+from agents.dqn.config import LossConfig, NetworkConfig, OptimizerConfig, QConfig
+from agents.dqn.heads import make_head
+from agents.dqn.networks import BuiltInNetwork
+from agents.networks.modules import AnyNetwork, as_network
+from agents.replay import origin
+from agents.settings import InputError
+from agents.types import Report, Tree
+
+C = TypeVar("C", bound=QConfig)
+
+
+class State(NamedTuple):
+    """An agent's state. PQN has no `target_params`."""
+
+    params: Tree
+    target_params: Tree
+    optimizer: Tree
+    updates: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class LossInputs:
+    """What a loss is given. Gradients flow through `params` and what the network made of them.
+
+    Attributes:
+        params: The online network's.
+        batch: The memory's `Transition`s, or for PQN its `Target`s.
+        q_values: Of every action at `batch.observation`, legal or not, [batch, actions].
+        q: Of the action that was taken, [batch].
+        target: The value that `q` should have, [batch]. It is the mean of a distributional one.
+        key: A random key.
+        step: How far the run is.
+    """
+
+    params: Tree
+    batch: Tree
+    q_values: Array
+    q: Array
+    target: Array
+    key: Array
+    step: Tree
+    _default_loss: Callable[[], Array] = dataclasses.field(repr=False)
+
+    @property
+    def default_loss(self) -> Array:
+        """The built-in loss of each example, [batch]: squared, Huber, categorical or quantile."""
+        return self._default_loss()
+
+
+# Gives each example's loss [batch], alone or with a dictionary of scalars to log.
+Loss = Callable[[LossInputs], Array | tuple[Array, dict[str, Array]]]
+
+
+class QAgent(Agent, Generic[C]):
+    # The settings that decide what a batch holds.
+    _BATCH_SETTINGS: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        config: C,
+        network: AnyNetwork,
+        axis_name: str | None = None,
+        *,
+        optimizer: optax.GradientTransformation | None = None,
+        loss: Loss | None = None,
+    ) -> None:
+        """A setting of the built-in network, optimiser or loss is refused if yours ignores it.
+
+        Args:
+            config: The settings.
+            network: A Flax module or an (init, apply) pair, from observations to [batch, actions],
+                or to [batch, actions, atoms].
+            axis_name: Under `jax.pmap` or `jax.shard_map`, the axis that shares a batch.
+            optimizer: Any of optax's, in place of the one that `config` describes.
+            loss: From `LossInputs` to each example's loss, or to that and metrics. The agent
+                applies the batch's weights. Priorities follow the built-in error.
+        """
+        self.config = config
+        self._shared = functools.partial(parallel.mean, axis_name=axis_name)
+        self._network, self._is_module = as_network(network), isinstance(network, nn.Module)
+        self._head = make_head(config)
+        self._has_own_optimizer = optimizer is not None
+        self._optimizer = optimizer or _descent_direction(config)
+        self._loss: Loss = loss or (lambda inputs: inputs.default_loss)
+
+    def init(self, key: Array, observation: Tree) -> State:
+        """A new agent for observations like the batch `observation`."""
+        params = self._network.init(key, observation)
+        if not isinstance(self._network, BuiltInNetwork):
+            if observation is not None:
+                jax.eval_shape(self._outputs, params, observation, key)
+            settings.refuse_unread(self.config, NetworkConfig, "network")
+        if self._has_own_optimizer:
+            settings.refuse_unread(self.config, OptimizerConfig, "optimizer")
+        return State(params, None, self._optimizer.init(params), jnp.zeros((), jnp.int32))
+
+    def q_values(self, params: Tree, observation: Tree, key: Array | None = None) -> Array:
+        """Each action's value, [batch, actions], with −1e9 for an illegal one.
+
+        Without `key`, noisy layers use their means.
+        """
+        values = self._head.value(self._outputs(params, observation, key))
+        return observations.mask_illegal(values, observation)
+
+    def policy(self, params: Tree, observation: Tree) -> dict[str, Array]:
+        q = self.q_values(params, observation)
+        return {"q_values": q, "action": q.argmax(axis=1)}
+
+    def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
+        if self._has_own_optimizer:
+            return {"epsilon": self.epsilon(step)}
+        rate = self._learning_rate(step, state.updates)
+        return {"epsilon": self.epsilon(step), "learning_rate": rate}
+
+    def epsilon(self, step: Tree) -> Array:
+        """The chance of a random action."""
+        config = self.config
+        if not (steps := config.epsilon_steps or -(-config.anneal_steps // 10)):
+            raise InputError("epsilon_steps=0 means a tenth of anneal_steps. Set one of them.")
+        late = step - config.epsilon_hold
+        return schedules.linear(config.epsilon_start, config.epsilon_end, steps, late)
+
+    def _learning_rate(self, step: Tree, updates: Tree) -> Array:
+        config = self.config
+        if config.learning_rate_end != 1 and not config.anneal_steps:
+            raise InputError(
+                "learning_rate_end would be ignored: outside a run, anneal_steps=0 has no length "
+                "to anneal over. Set anneal_steps."
+            )
+        falling = config.learning_rate, config.learning_rate_end, config.anneal_steps
+        return schedules.learning_rate(*falling, step, config.warmup_updates, updates)
+
+    def _outputs(self, params: Tree, observation: Tree, key: Array | None) -> Array:
+        noise = (key,) if self._is_module or self.config.noisy else ()
+        outputs, atoms = self._network.apply(params, observation, *noise), self.config.atoms
+        shape = getattr(outputs, "shape", None)
+        examples = jax.tree.leaves(observation)[0].shape[0]
+        fits = shape and len(shape) > 1 and shape[0] == examples and (shape[2:] or (1,)) == (atoms,)
+        if not fits:
+            wanted = f"[batch, actions, {atoms}]" if atoms > 1 else "[batch, actions]"
+            found = f"a {type(outputs).__name__}" if shape is None else list(shape)
+            raise InputError(
+                f"The network must give {wanted}, and for a batch of {examples} it gives {found}."
+            )
+        return outputs[..., None] if outputs.ndim == 2 else outputs
+
+    def _explore(self, key: Array, q: Tree, observation: Tree, step: Tree) -> tuple[Array, Array]:
+        """Which environments act at random, and their actions, for values shaped like `q`."""
+        envs, actions = q.shape
+        uniform, legal = jax.random.uniform(key, (2, envs)), observations.action_mask(observation)
+        random = observations.random_action(uniform[1], actions if legal is None else legal)
+        return uniform[0] < self.epsilon(step), random
+
+    def _descend(
+        self, state: State, key: Array, batch: Tree, atoms: Array, masses: Array, step: Tree
+    ) -> tuple[State, Report]:
+        """Moves the batch's actions towards targets of `masses` at `atoms`, [batch, m]."""
+        self._check_origin(batch)
+        head, config = self._head, self.config
+
+        def loss_of(params: Tree) -> tuple[Array, Report]:
+            outputs = self._outputs(params, batch.observation, key)
+            taken = outputs[jnp.arange(len(outputs)), batch.action]
+            inputs = LossInputs(
+                params=params,
+                batch=batch,
+                q_values=head.value(outputs),
+                q=head.value(taken),
+                target=(atoms * masses).sum(axis=1),
+                key=jax.random.fold_in(key, 1),
+                step=step,
+                _default_loss=lambda: config.loss_scale * jax.vmap(head.loss)(taken, atoms, masses),
+            )
+            each, metrics = _checked_loss(self._loss(inputs), len(outputs))
+            own = {"loss": jnp.mean(batch.weight * each), "q": inputs.q.mean()}
+            metrics = self._shared(own | jax.tree.map(jnp.mean, metrics))
+            return metrics["loss"], Report(metrics, jax.vmap(head.error)(taken, atoms, masses))
+
+        gradients, report = jax.grad(loss_of, has_aux=True)(state.params)
+        settings.refuse_unread(config, LossConfig, "loss")
+        change, optimizer = self._optimizer.update(
+            self._shared(gradients), state.optimizer, state.params
+        )
+        if not self._has_own_optimizer:
+            change = optax.tree.scale(-self._learning_rate(step, state.updates), change)
+        params = optax.apply_updates(state.params, change)
+        if self._network.observe:
+            observed = self._network.observe(params, batch.observation)
+            params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
+        return State(params, state.target_params, optimizer, state.updates + 1), report
+
+    def _check_origin(self, batch: Tree) -> None:
+        """These settings act through the memory, so a batch from another would override them."""
+        made_with, remedy = origin.made_with(batch), "Sample from agent.memory()."
+        for name in sorted({*self._BATCH_SETTINGS} & {*settings.changed(self.config)}):
+            value = vars(self.config)[name]
+            if name not in settings.given(self.config):
+                continue
+            if made_with.get(name, value) != value:
+                raise InputError(
+                    f"The config has {name}={value}, and this batch is from a memory with "
+                    f"{made_with[name]}. {remedy}"
+                )
+            if name not in made_with and name in settings.unread(self.config):
+                message = f"{name}={value} does not change a batch that was made by hand. {remedy}"
+                warnings.warn(message, stacklevel=4)
+
+
+def _checked_loss(result: Tree, examples: int) -> tuple[Array, dict[str, Array]]:
+    each, metrics = result if isinstance(result, tuple) else (result, {})
+    if jnp.shape(each) != (examples,):
+        raise InputError(
+            f"The loss must give one value for each example, [{examples}], and it gives "
+            f"{list(jnp.shape(each))}. Do not take the mean: the agent weights the examples first."
+        )
+    if taken := sorted({"loss", "q"} & metrics.keys()):
+        raise InputError(f"The agent logs {taken[0]!r} itself. Give your metric another name.")
+    return each, metrics
+
+
+def _descent_direction(config: QConfig) -> optax.GradientTransformation:
+    """The built-in optimiser without its learning rate, which follows steps and not updates."""
+    decay, eps = config.optimizer_decay, config.optimizer_epsilon
+    scale = {
+        "adam": optax.scale_by_adam(b2=decay, eps=eps),
+        "radam": optax.scale_by_radam(b2=decay, eps=eps),
+        "rmsprop": optax.scale_by_stddev(decay, eps),
+    }[config.optimizer]
+    norm = config.max_gradient_norm
+    return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), scale)

@@ -1,0 +1,28 @@
+"""What changes as a run goes on, for every agent: rates, exploration and the target network."""
+
+import jax
+import optax
+from jax import Array
+
+from agents.types import Tree
+
+
+def linear(start: float, end: float, steps: int, step: Tree) -> Array:
+    """Moves from `start` to `end` over `steps`, and then stays. With 0 steps it never moves."""
+    return optax.linear_schedule(start, end, steps)(step)
+
+
+def learning_rate(
+    peak: float, end: float, anneal_steps: int, step: Tree, warmup: int = 0, updates: Tree = 0
+) -> Array:
+    """Falls to the fraction `end` of `peak` by steps, and rises over the first `warmup` updates.
+
+    >>> float(learning_rate(2.0, end=0.5, anneal_steps=100, step=50, warmup=3, updates=1))
+    0.75
+    """
+    return peak * linear(0.0, 1.0, warmup + 1, updates + 1) * linear(1.0, end, anneal_steps, step)
+
+
+def sync_target(params: Tree, target: Tree, updates: Array, every: int, each: int = 1) -> Tree:
+    """`params` once in `every` steps and otherwise `target`, if an update stands for `each`."""
+    return jax.lax.cond(updates * each % every < each, lambda: params, lambda: target)
