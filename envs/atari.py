@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from agents.settings import InputError, setting
 from agents.types import TimeStep, Tree
 from envs import arguments, atari_games, envpool_specs, names
 from envs.pool import PoolConfig
-
-CUMULANTS = ("points won", "points lost", "lives lost")
 
 _FRAME_SKIP, _FRAME_STACK, _FRAME_SIZE = 4, 4, 84
 # EnvPool's options that a flag stands for.
@@ -38,6 +36,8 @@ class AtariConfig(PoolConfig):
 
     In colour each frame has three channels, so the first axis is 3 * `frame_stack` long.
     """
+
+    topic: ClassVar[str] = "Atari games"
 
     env: str = setting("Breakout", "The game: Pong, ms_pacman, ALE/Qbert-v5, ...")
     sticky_actions: float = setting(
@@ -187,16 +187,6 @@ class AtariConfig(PoolConfig):
     @property
     def _frame_skip(self) -> int:
         return arguments.parse(self.env_args).get("frame_skip", _FRAME_SKIP)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AtariCumulantsConfig(AtariConfig):
-    """A game whose `reward` is [envs, 3]: the `CUMULANTS`, which every game has."""
-
-    def shape(self, step: TimeStep) -> TimeStep:
-        step = super().shape(step)
-        won, lost = np.maximum(step.reward, 0), np.maximum(-step.reward, 0)
-        return step._replace(reward=np.stack([won, lost, step.life_lost], axis=1))
 
 
 def _no_game(name: str) -> str:

@@ -7,7 +7,7 @@ from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from envs.gymnasium_config import GymnasiumConfig
 
-__all__ = ["AtariConfig", "EnvPoolConfig", "GymnasiumConfig", "find"]
+FAMILIES = (EnvPoolConfig, GymnasiumConfig, AtariConfig)
 
 
 def find(name: str) -> EnvConfig:
@@ -16,9 +16,13 @@ def find(name: str) -> EnvConfig:
     >>> find("ms_pacman").name, find("acrobot").name, find("gymnasium:maze.py:Maze-v0").module
     ('MsPacman', 'Acrobot-v1', 'maze.py')
     """
+    return family(name)(env=str(name).strip())
+
+
+def family(name: str) -> type[EnvPoolConfig | GymnasiumConfig | AtariConfig]:
     name = str(name).strip()
     if name.lower().startswith(names.GYMNASIUM):
-        return GymnasiumConfig(env=name)
+        return GymnasiumConfig
     if name.lower().startswith("gymnax:"):
         raise InputError(
             f"--env={name}: gymnax environments are not supported. Name an EnvPool id, as "
@@ -27,5 +31,5 @@ def find(name: str) -> EnvConfig:
     # Blackjack is an Atari game, and Blackjack-v1 is the card game of toy text.
     is_task = names.has_version(name) and names.envpool_id(name)
     if atari_games.find_game(name) and not is_task:
-        return AtariConfig(env=name)
-    return EnvPoolConfig(env=name)
+        return AtariConfig
+    return EnvPoolConfig

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -53,6 +53,8 @@ class EnvConfig(Config, abc.ABC):
     Making a config, `name`, `module` and `protocol` import no code of the user's, so they are safe
     on settings that come from a run folder. Everything else may import `module`.
     """
+
+    topic: ClassVar[str] = "The environment"
 
     max_episode_steps: int
 

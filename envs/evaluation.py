@@ -45,8 +45,8 @@ class Remembers(Protocol):
 class Observes(Protocol):
     """A policy that needs more than the observation, such as `first` or the last reward."""
 
-    def observe(self, step: TimeStep) -> None:
-        """Called before each call of the policy, with the time step of the same games."""
+    def observe(self, step: TimeStep, action: np.ndarray) -> None:
+        """Called before the policy, with its time step and the actions that led there."""
 
 
 def evaluate(
@@ -96,12 +96,12 @@ def _play(
     if isinstance(policy, Remembers):
         policy.begin(len(seeds))
     observe = policy.observe if isinstance(policy, Observes) else None
-    step = pool.reset()
+    step, action = pool.reset(), np.zeros(len(seeds), np.int32)
     while len(playing):
         if on_screen and playing[0] == 0:
             on_screen(pool.render())
         if observe:
-            observe(step)
+            observe(step, action)
         action = np.array(policy(step.observation))
         for index, game in enumerate(playing):
             if epsilon and rng[game].random() < epsilon:
@@ -121,7 +121,8 @@ def _play(
             pool.keep(~ended)
             if isinstance(policy, Remembers):
                 policy.keep(~ended)
-            playing, step = playing[~ended], jax.tree.map(operator.itemgetter(~ended), step)
+            left = jax.tree.map(operator.itemgetter(~ended), (playing, step, action))
+            playing, step, action = left
     return [results[game] for game in range(len(seeds))]
 
 

@@ -19,11 +19,11 @@ import numpy as np
 
 from agents.settings import Config, InputError, setting
 from agents.types import Decision
-from envs.pool import Pool, training_seeds
-from experiments.recipes.dqn import presets
-from experiments.recipes.dqn.backend import BackendConfig
-from experiments.recipes.dqn.settings import PlayConfig, QSettings
-from experiments.recipes.dqn.task import QLearning
+from envs.pool import training_seeds
+from experiments.recipes.dqn import presets, programs
+from experiments.recipes.online.backend import BackendConfig
+from experiments.recipes.online.settings import OnlineSettings, PlayConfig
+from experiments.recipes.online.task import OnlineTask
 from experiments.recipes.sequence import timed
 from experiments.runtime import devices, entry, flags, run_folder
 from experiments.runtime.stopwatch import Stopwatch
@@ -101,15 +101,15 @@ def _race(contestants: dict[str, Contestant], options: _Options, first_steps: in
         )
 
 
-def _qdeck(settings: QSettings) -> Contestant:
-    task, envs = QLearning(settings, Stopwatch()), settings.play.num_envs
+def _qdeck(settings: OnlineSettings) -> Contestant:
+    task, envs = OnlineTask(settings, programs.make_agent, Stopwatch()), settings.play.num_envs
     task.allocate()
     task.start()
     # Playing a million steps would take minutes. Speed does not depend on what the frames show.
     step, decision = settings.env.blank_step(envs), Decision(jnp.zeros(envs, jnp.int32))
     while task.step < settings.flat()["learning_starts"]:
-        task.frames.add(step)
-        task.frames.record(decision)
+        task.buffer.add(step)
+        task.buffer.record(decision)
 
     def run(steps: int) -> float:
         first, start = task.step, time.perf_counter()
@@ -122,9 +122,9 @@ def _qdeck(settings: QSettings) -> Contestant:
     return run
 
 
-def _emulator(settings: QSettings) -> Contestant:
+def _emulator(settings: OnlineSettings) -> Contestant:
     envs, actions = settings.play.num_envs, len(settings.env.action_meanings())
-    pool, rng = Pool(settings.env, training_seeds(0, envs)), np.random.default_rng(0)
+    pool, rng = settings.env.make(training_seeds(0, envs)), np.random.default_rng(0)
     pool.reset()
 
     def run(steps: int) -> float:
@@ -137,7 +137,7 @@ def _emulator(settings: QSettings) -> Contestant:
 
 
 @contextlib.contextmanager
-def _peer(python: str, settings: QSettings) -> Iterator[dict[str, Contestant]]:
+def _peer(python: str, settings: OnlineSettings) -> Iterator[dict[str, Contestant]]:
     script = Path(__file__).with_name("benchmark_peer.py")
     work = json.dumps(settings.flat() | {"epsilon": _EPSILON})
     command = [str(run_folder.local(python)), "-I", str(script), work]

@@ -1,11 +1,9 @@
 """Trains an agent of the DQN family, or PQN, on CartPole."""
 
-from experiments.recipes.dqn import presets
-from experiments.recipes.dqn.task import QLearning
-from experiments.runtime import entry, program
+from experiments.recipes.dqn import programs
 
-PROGRAM = program.Training("dqn_cartpole", presets.CARTPOLE, QLearning)
+PROGRAM = programs.CARTPOLE
 main = PROGRAM.main
 
 if __name__ == "__main__":
-    entry.run(main)
+    main()

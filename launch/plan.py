@@ -1,20 +1,19 @@
 """A grid as points that have been checked, each with its flags and its folder's name."""
 
 import hashlib
-import importlib
-import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from agents.settings import InputError, suggest
+from agents.settings import InputError
+from experiments.recipes import catalog
+from experiments.runtime.program import Program
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.sweeps import Point, Sweep
 from experiments.runtime.yaml_files import flag_name
 from launch import grid
 
-_PROGRAMS = ("dqn_atari", "dqn_cartpole", "option_keyboard", "sequence_policy")
 # The launcher gives these, or they would run nothing.
 _RESERVED = ("workdir", "show_config", "cluster", "coordinator", "num_processes", "process_id")
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
@@ -33,7 +32,6 @@ def make(experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 
     for name in sorted((named(fixed) | axes.keys()) & set(_RESERVED)):
         hint = "Give it before the --." if name == "workdir" else "Leave it out."
         raise InputError(f"--{name} is no flag for a sweep's points. {hint}")
-    experiment = re.sub(r"^experiments[./]|\.py$", "", experiment.strip())
     program, points = _program(experiment), {}
     for values in grid.combinations(axes):
         try:
@@ -46,11 +44,13 @@ def make(experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 
         chosen = {recipe.settings.preset_flag: recipe.preset}
         chosen |= {name: value for name, value in recipe.settings.flat().items() if name in given}
         chosen |= {
-            k: v for k in ("profile", "trace", "num_devices") if (v := getattr(invocation, k))
+            k: v
+            for k in ("profile", "trace", "num_devices", "deterministic")
+            if (v := getattr(invocation, k))
         }
         name = _folder_name({axis: chosen.get(axis, text) for axis, text in sorted(values.items())})
         points[name] = Point(name, _flags(chosen), recipe.settings.schedule().total_steps)
-    return Sweep(experiment, list(points.values()))
+    return Sweep(program.name, list(points.values()))
 
 
 def check_folders(sweep: Sweep, root: Path) -> None:
@@ -67,25 +67,19 @@ def check_folders(sweep: Sweep, root: Path) -> None:
         except InputError:
             continue  # It is new, or damaged. That is for its own run to find.
         try:
-            request.within(folder)
+            program.within(folder, request)
         except InputError as error:
             cause = str(error).splitlines()[0].removesuffix(" Choose another --workdir.")
             raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
 
 
-def _program(experiment: str) -> Any:
-    """The experiment's `Training`. Here it only reads flags: other processes do the work."""
+def _program(experiment: str) -> Program:
+    """Here it only reads flags: other processes do the work."""
     import jax
 
     # Some settings are checked with arrays, and the points need all of the GPU's memory.
     jax.config.update("jax_platforms", "cpu")
-    module = f"experiments.{experiment}"
-    found = experiment.isidentifier() and importlib.util.find_spec(module)
-    if not (found and (program := getattr(importlib.import_module(module), "PROGRAM", None))):
-        raise InputError(
-            f"--experiment={experiment} is no training program. {suggest(experiment, _PROGRAMS)}"
-        )
-    return program
+    return catalog.find(experiment)
 
 
 def _flags(values: dict[str, Any]) -> list[str]:

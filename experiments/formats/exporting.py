@@ -1,5 +1,6 @@
 """Writes a model, runs the file in its real runtime, and keeps it only if it agrees with JAX."""
 
+import dataclasses
 import importlib
 import os
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from agents.observations import ILLEGAL
 from agents.settings import InputError, choose
+from experiments.formats import argmax
 from experiments.formats.model import AgentsPolicy, Model, Runner
 from experiments.runtime import extras, run_folder
 from experiments.runtime.outputs import drafted
@@ -52,7 +55,10 @@ def export(
     module = importlib.import_module(f"experiments.formats.{name}")
     # An accelerator's matrix products are less precise than the tolerance.
     with jax.default_device(jax.local_devices(backend="cpu")[0]), drafted(path, True) as draft:
-        module.write(model, draft, **({"opset": opset} if opset else {}))
+        plain = dataclasses.replace(model, function=argmax.spelled_out(model.function))
+        module.write(
+            plain if format == "tflite" else model, draft, **({"opset": opset} if opset else {})
+        )
         return _compare(model, module.load(draft), tolerance)
 
 
@@ -92,14 +98,15 @@ def _compare(model: Model, runner: Runner, tolerance: float) -> float:
             problem = f"has the shape {have.shape}, and JAX's has {want.shape}"
         elif not np.issubdtype(want.dtype, np.floating):
             share = np.mean(want != have)
-            problem = f"differs from JAX's in {share:.0%} of cases" * (
-                float(share) > _DIFFERENT_CHOICES
-            )
+            agrees = float(share) <= _DIFFERENT_CHOICES
+            problem = "" if agrees else f"differs from JAX's in {share:.0%} of cases"
         else:
             difference = float(np.abs(want - have).max())
             largest = max(largest, difference)
-            agrees = difference <= tolerance * max(1, float(np.abs(want).max()))
-            problem = f"differs from JAX's by {difference:.1e}, above --tolerance" * (not agrees)
+            # The mark of an illegal action is no measure of the values' size.
+            scale = float(np.abs(want[want != ILLEGAL]).max(initial=1))
+            agrees = difference <= tolerance * scale
+            problem = "" if agrees else f"differs from JAX's by {difference:.1e}, above --tolerance"
         if problem:
             raise InputError(f"The exported {name} {problem}. Nothing was written.")
     return largest

@@ -5,9 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from agents.types import Tree
 
@@ -51,9 +49,3 @@ class AgentsPolicy(Model):
 
     That starts as zeros. The step that `get_train_step` gives is the metadata's.
     """
-
-
-def argmax(q: Array) -> Array:
-    """Of [batch, actions]. TFLite cannot convert JAX's own for a batch of unknown size."""
-    actions = np.arange(q.shape[1], dtype=np.int32)[None]
-    return jnp.where(q == q.max(axis=1, keepdims=True), actions, q.shape[1] - 1).min(axis=1)

@@ -64,7 +64,9 @@ def organise(results: Sequence[Result]) -> list[Section]:
         if run.state not in ("finished", "unfinished") or not run.experiment:
             continue
         methods = protocols.setdefault(json.dumps(run.protocol, sort_keys=True), {})
-        runs = methods.setdefault(json.dumps([run.experiment, run.preset, run.changes]), [])
+        runs = methods.setdefault(
+            json.dumps([run.experiment, run.preset, run.changes], sort_keys=True), []
+        )
         if twins := [other for other in runs if (other.game, other.seed) == (run.game, run.seed)]:
             run.state, run.note = "left out", f"It has the settings and seed of {twins[0].name}."
         else:

@@ -8,17 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
-from experiments import dqn_atari, dqn_cartpole, option_keyboard, sequence_policy
-from experiments.runtime import config, entry, run_folder, sweeps
+from experiments.runtime import descriptions, entry, run_folder, sweeps
 from experiments.runtime.metrics import read_metrics
 
 # Each kind of score, by its key in a line of metrics.
 KINDS = {"evaluation": "eval_return", "training": "train_return"}
 
-_PRESETS = {
-    module.PROGRAM.experiment: module.PROGRAM.presets
-    for module in (dqn_atari, dqn_cartpole, option_keyboard, sequence_policy)
-}
 # Runs that differ only in these are repeats of one method.
 _INCIDENTAL = ("seed", "env", "log_every", "checkpoint_every", "keep_checkpoints", "replay_on")
 
@@ -28,7 +23,10 @@ class Result:
     """One run. `state` is finished, unfinished, damaged or left out, and `note` says why.
 
     Attributes:
-        changes: The settings that differ from its preset's, besides incidental ones.
+        changes: The settings that differ from its preset's, besides incidental ones, and
+            those in which its preset or its code differs from that of other runs.
+        values: All its settings, and its experiment file's digest as "code".
+        defaults: The declared default of each setting, which a run from before it existed had.
         protocol: What its scores depend on, besides the game and the policy.
         scores: Its last score of each kind, if it has finished.
     """
@@ -41,6 +39,8 @@ class Result:
     game: str = ""
     seed: int | None = None
     changes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
     lines: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     scores: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -61,7 +61,24 @@ def collect(paths: Sequence[str]) -> list[Result]:
             raise InputError(f"{path} holds no run and no sweep.")
         for folder in folders:
             found.setdefault(folder.resolve(), folder)
-    return [_read(folder) for folder in found.values()]
+    results = [_read(folder) for folder in found.values()]
+    for key in {(run.experiment, run.preset) for run in results if run.experiment}:
+        _tell_apart([run for run in results if (run.experiment, run.preset) == key])
+    return results
+
+
+def _tell_apart(runs: list[Result]) -> None:
+    """A preset, or a user's file, may have changed between these runs of it."""
+    defaults = {name: value for run in runs for name, value in run.defaults.items()}
+    names = sorted({name for run in runs for name in run.values} - {*_INCIDENTAL})
+    for name in names:
+        values = [run.values.get(name, defaults.get(name)) for run in runs]
+        unchanged = [x for x, run in zip(values, runs, strict=True) if name not in run.changes]
+        usual = {repr(value) for value in unchanged if value is not None}
+        # Also where one run's change is another's preset, so that the two are pooled.
+        if len(usual) > 1 or any(repr(run.changes.get(name)) in usual for run in runs):
+            for run, value in zip(runs, values, strict=True):
+                run.changes |= {} if value is None else {name: value}
 
 
 def _find(path: Path) -> Iterator[Path]:
@@ -95,19 +112,22 @@ def _read(path: Path) -> Result:
 
 
 def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
-    recipe, summary = folder.stored_recipe(_PRESETS), folder.summary()
-    values, lines = recipe.settings.flat(), read_metrics(folder.path)
-    usual = config.form_for(_PRESETS[recipe.experiment][recipe.preset], values).flat()
+    values, summary, lines = folder.stored_values(), folder.summary(), read_metrics(folder.path)
+    experiment, preset = str(values.pop("experiment")), str(values.pop("preset"))
+    description = descriptions.read(folder)
+    usual = description["preset_values"]
     if not all(_is_number(line[key]) for line in lines for key in ("step", "wall_seconds")):
         raise InputError("A line of metrics.jsonl has no step or no time.")
-    protocol = dict(summary.get("protocol") or _planned_protocol(recipe.settings))
-    game = str(protocol.pop("env", None) or values.get("task", recipe.preset))
-    changes = {k: v for k, v in values.items() if v != usual[k] and k not in _INCIDENTAL}
+    protocol = dict(summary.get("protocol") or description.get("protocol", {}))
+    game = str(protocol.pop("env", None) or values.get("task", preset))
+    changes = {k: v for k, v in values.items() if v != usual.get(k, v) and k not in _INCIDENTAL}
     changes |= {"task": values["task"]} if "task" in values else {}
     # Each process samples from a replay of its own, so their number is part of the method.
     changes |= {"processes": count} if (count := summary.get("processes", 1)) > 1 else {}
-    result = Result(name, "finished", "", recipe.experiment, recipe.preset, game, values["seed"])
+    result = Result(name, "finished", "", experiment, preset, game, values["seed"])
     result.changes, result.protocol, result.lines = changes, protocol, lines
+    code = {"code": digest[:8]} if (digest := description.get("file_sha256")) else {}
+    result.values, result.defaults = values | code, description.get("default_values", {})
     if "imported" in summary:
         result.state, result.note = "left out", "It holds an imported policy, and has no scores."
     elif not (folder.path / "summary.json").exists():
@@ -124,13 +144,6 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
         }
         result.others = {k: v for k, v in summary.get("results", {}).items() if _is_number(v)}
     return result
-
-
-def _planned_protocol(settings: Any) -> dict[str, Any]:
-    """Of a run that has no summary yet, where its settings tell."""
-    if hasattr(settings, "env") and hasattr(settings, "play"):
-        return settings.env.protocol() | {"epsilon": settings.play.eval_epsilon}
-    return {}
 
 
 def _is_number(value: Any) -> bool:

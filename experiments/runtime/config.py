@@ -1,9 +1,10 @@
 """A run's settings, as sections in code and as one flat mapping in flags and YAML files."""
 
+import abc
 import dataclasses
 import io
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from ruamel.yaml import YAML
@@ -15,6 +16,8 @@ from experiments.runtime.versions import FORMAT_VERSION
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseRunConfig(Config):
     """What every run can set. Every count is in steps, summed over environments."""
+
+    topic: ClassVar[str] = "The run"
 
     seed: int = setting(0, "Decides every random choice of the run.", at_least=0)
     log_every: int = setting(10_000, "Steps between lines of metrics.", at_least=1)
@@ -28,9 +31,18 @@ class BaseRunConfig(Config):
 class RunConfig(BaseRunConfig):
     """What the loop needs to know."""
 
+    topic: ClassVar[str] = "The run"
+
     total_steps: int = setting(10_000_000, "Steps to train for. Raise it to go on.", at_least=1)
     eval_every: int = setting(250_000, "Steps between evaluations; 0 only at the end.", at_least=0)
     init_from: str = setting("", "A run folder whose best policy gives the first parameters.")
+    init_partial: bool = setting(
+        False, "Let --init_from load only the layers that fit, and list the others."
+    )
+
+    def check(self) -> None:
+        if self.init_partial and not self.init_from:
+            raise InputError("--init_partial needs a run to load from. Add --init_from=DIR.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,17 +82,34 @@ class Settings:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def flat(self) -> dict[str, Any]:
-        sections = map(dataclasses.asdict, self.sections().values())
-        return {name: value for section in sections for name, value in section.items()}
+        return {k: v for section in self.sections().values() for k, v in vars(section).items()}
+
+    def declared(self, option: str) -> dict[str, Any]:
+        """For each setting that was declared with `option`, such as "formerly", its value."""
+        fields = (field for each in self.sections().values() for field in dataclasses.fields(each))
+        return {field.name: value for field in fields if (value := field.metadata.get(option))}
+
+    def renamed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`values`, with today's name for any that has an earlier one."""
+        names = {
+            old: new for new, old in self.declared("formerly").items() if old not in self.flat()
+        }
+        for old, new in names.items():
+            if old in values and new in values:
+                raise InputError(f"{old} is the earlier name of {new}. Give only one of them.")
+        return {names.get(name, name): value for name, value in values.items()}
 
     def replace(self, **values: Any) -> Self:
         """These settings with some changed, by the names of their flags."""
-        for name in values.keys() - self.flat().keys():
-            raise InputError(f"There is no setting {name!r}. {suggest(name, self.flat())}")
+        values = self.renamed(values)
+        if unknown := sorted(values.keys() - self.flat().keys()):
+            raise InputError(
+                f"There is no setting {unknown[0]!r}. {suggest(unknown[0], self.flat())}"
+            )
         sections: dict[str, Any] = {}
         for name, section in self.sections().items():
             own = {key: value for key, value in values.items() if key in vars(section)}
-            sections[name] = dataclasses.replace(section, **own)
+            sections[name] = dataclasses.replace(section, **own) if own else section
         settings = type(self)(**sections)
         settings.check()
         return settings
@@ -94,50 +123,55 @@ class Settings:
 S = TypeVar("S", bound=Settings)
 
 
+class Forms(abc.ABC, Generic[S]):
+    """A preset whose settings depend on the value of one of them, `flag`."""
+
+    flag: str
+
+    @abc.abstractmethod
+    def examples(self) -> list[S]:
+        """A form with each kind of section that the preset can have. The first is the default."""
+
+    @abc.abstractmethod
+    def form(self, values: Mapping[str, Any]) -> S: ...
+
+    def usual(self, values: Mapping[str, Any]) -> S:
+        """What a default folder's name compares `values` with."""
+        return self.form(values)
+
+    def alternatives(self, name: str) -> str:
+        """In words, the values of `flag` that have the setting `name`."""
+        return "one of " + ", ".join(
+            s.flat()[self.flag] for s in self.examples() if name in s.flat()
+        )
+
+
 @dataclasses.dataclass(frozen=True)
-class Variants(Generic[S]):
-    """A preset that has a form for each value of one setting. The first is the default."""
+class Variants(Forms[S]):
+    """A form for each value of `flag`."""
 
     flag: str
     forms: Mapping[str, S]
 
+    def examples(self) -> list[S]:
+        return list(self.forms.values())
 
-@dataclasses.dataclass(frozen=True)
-class ByLength(Generic[S]):
-    """A preset that has another form for a run that begins with `long_from` steps or more."""
-
-    short: S
-    long: S
-    long_from: int
+    def form(self, values: Mapping[str, Any]) -> S:
+        name = values.get(self.flag, next(iter(self.forms)))
+        return self.forms[choose(self.flag, name, self.forms)]
 
 
-Preset: TypeAlias = S | Variants[S] | ByLength[S]
+Preset: TypeAlias = S | Forms[S]
 Presets = Mapping[str, Preset[S]]
 
 
 def forms(preset: Preset[S]) -> list[S]:
-    if isinstance(preset, ByLength):
-        return [preset.short, preset.long]
-    return list(preset.forms.values()) if isinstance(preset, Variants) else [preset]
+    return preset.examples() if isinstance(preset, Forms) else [preset]
 
 
 def form_for(preset: Preset[S], values: Mapping[str, Any]) -> S:
     """The form of a preset that `values` choose."""
-    if isinstance(preset, Variants) and preset.flag in values:
-        return preset.forms[choose(preset.flag, values[preset.flag], preset.forms)]
-    if isinstance(preset, ByLength) and "total_steps" in values:
-        is_long = RunConfig(total_steps=values["total_steps"]).total_steps >= preset.long_from
-        return preset.long if is_long else preset.short
-    return forms(preset)[0]
-
-
-def by_length(preset: Preset[S], given: Container[str] = ()) -> list[dict[str, Any]]:
-    """What the short form and the long one set differently, besides what is `given`."""
-    if not isinstance(preset, ByLength):
-        return []
-    both = [form.flat() for form in forms(preset)]
-    names = [name for name in both[0] if both[0][name] != both[1][name] and name not in given]
-    return [{name: values[name] for name in names} for values in both]
+    return preset.form(values) if isinstance(preset, Forms) else preset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,22 +199,26 @@ def resolve(experiment: str, presets: Presets[S], values: Mapping[str, Any]) -> 
     """Applies `values` to the preset that they name, or else to the first."""
     values = dict(values)
     if (owner := values.pop("experiment", experiment)) != experiment:
-        raise InputError(f"These settings are for experiments.{owner}, not {experiment}.")
+        raise InputError(f"These settings are for the experiment {owner}, not {experiment}.")
     flag = preset_flag(presets)
     preset = choose(flag, values.pop("preset", next(iter(presets))), presets)
     chosen = presets[preset]
     base = form_for(chosen, values)
-    if isinstance(chosen, Variants):
-        _refuse_foreign(values, chosen.flag, base.flat()[chosen.flag], chosen.forms)
-    _refuse_foreign(values, flag, preset, {k: form_for(p, values) for k, p in presets.items()})
+    for name in sorted(values.keys() - base.flat().keys()):
+        if isinstance(chosen, Forms) and _any_has(name, chosen.examples()):
+            value = values.get(chosen.flag, base.flat()[chosen.flag])
+            raise _foreign(name, chosen.flag, value, chosen.alternatives(name))
+        if others := [key for key, other in presets.items() if _any_has(name, forms(other))]:
+            raise _foreign(name, flag, preset, f"one of {', '.join(others)}")
     return Recipe(experiment, preset, base.replace(**values))
 
 
-def _refuse_foreign(names: Iterable[str], flag: str, value: str, choices: Mapping[str, S]) -> None:
-    """Refuses a setting that belongs to other values of `flag`."""
-    for name in sorted(set(names) - choices[value].flat().keys()):
-        if others := [other for other, settings in choices.items() if name in settings.flat()]:
-            raise InputError(
-                f"--{name} has no meaning for --{flag}={value}. "
-                f"Leave it out, or set --{flag} to one of {', '.join(others)}."
-            )
+def _any_has(name: str, examples: Iterable[Settings]) -> bool:
+    return any(name in settings.flat() for settings in examples)
+
+
+def _foreign(name: str, flag: str, value: str, alternatives: str) -> InputError:
+    return InputError(
+        f"--{name} has no meaning for --{flag}={value}. "
+        f"Leave it out, or set --{flag} to {alternatives}."
+    )

@@ -1,34 +1,70 @@
 """The devices that a run uses, and their memory."""
 
+import contextlib
+import contextvars
 import ctypes
+import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from agents.settings import InputError
+from agents.types import Tree
+
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# See openxla.org/xla/determinism.
+_DETERMINISTIC = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+
+_EACH: contextvars.ContextVar[int | None] = contextvars.ContextVar("devices", default=None)
 
 
-_each: int | None = None
+@contextlib.contextmanager
+def limited(count: int) -> Iterator[None]:
+    """Within this, each process uses its first `count` devices."""
+    token = _EACH.set(count)
+    try:
+        yield
+    finally:
+        _EACH.reset(token)
 
 
-def use(count: int) -> None:
-    """Limits each process to its first `count` devices."""
-    global _each
-    _each = count
+def make_deterministic() -> None:
+    """Has XLA use only GPU kernels that repeat their results, chosen without timing them."""
+    before = os.environ.get("XLA_FLAGS", "")
+    if _DETERMINISTIC in before:
+        return
+    # XLA reads the variable once, when JAX first uses a device. JAX has no public way to ask.
+    from jax._src.xla_bridge import backends_are_initialized
+
+    if backends_are_initialized() and jax.default_backend() == "gpu":
+        raise InputError(
+            "--deterministic must be set before JAX first uses the GPU. Start Python again with "
+            f"XLA_FLAGS='{_DETERMINISTIC}'."
+        )
+    os.environ["XLA_FLAGS"] = f"{before} {_DETERMINISTIC}".strip()
+
+
+def cores() -> int:
+    """Those that this process may run on. XLA splits its sums over as many threads."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def here() -> list[jax.Device]:
     """This process's. They are GPUs or TPU cores if JAX has any."""
-    return jax.local_devices()[:_each]
+    return jax.local_devices()[: _EACH.get()]
 
 
 def everywhere() -> list[jax.Device]:
     """Those of all processes, in the processes' order."""
-    return [d for each in range(jax.process_count()) for d in jax.local_devices(each)[:_each]]
+    return [
+        d for each in range(jax.process_count()) for d in jax.local_devices(each)[: _EACH.get()]
+    ]
 
 
 def first(platform: str | None = None) -> NamedSharding:
@@ -51,9 +87,24 @@ def free_bytes(sharding: NamedSharding) -> int:
     device = sharding.mesh.devices.flat[0]
     if device.platform == "cpu":
         used = psutil.Process().memory_info().rss
-        return min([psutil.virtual_memory().available, *(limit - used for limit in _limits())])
+        limits = _limits()
+        if (jobs := int(os.environ.get("QDECK_JOBS_ON_HOST", "1"))) > 1:
+            limits = [limit // jobs for limit in (*limits, psutil.virtual_memory().total)]
+        return min([psutil.virtual_memory().available, *(limit - used for limit in limits)])
     statistics = device.memory_stats()
     return statistics["bytes_limit"] - statistics["bytes_in_use"]
+
+
+def size(shapes: Tree) -> int:
+    """The bytes of a tree of arrays, or of their shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def check_fits(what: str, needed: int, place: NamedSharding, remedy: str) -> None:
+    if needed > (free := free_bytes(place)):
+        raise InputError(
+            f"{what} would take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. {remedy}"
+        )
 
 
 def keep_freed_memory() -> None:

@@ -9,34 +9,51 @@ from tqdm import tqdm
 _SECONDS_BETWEEN_LINES = 10
 
 
+def status(step: int, total: int, speed: float | None, recent: dict[str, float]) -> str:
+    """`speed` is in steps/s while learning. Until there is one, no time can be foretold.
+
+    >>> status(400, 1000, 5.0, {"train_return": 21.5, "loss": 0.0312})
+    '5 steps/s, return 21.5, loss 0.0312, 02:00 left'
+    >>> status(400, 1000, None, {})
+    'warming up'
+    """
+    parts = [f"{speed:,.0f} steps/s" if speed else "warming up"]
+    if "train_return" in recent:
+        parts.append(f"return {recent['train_return']:.3g}")
+    if "loss" in recent:
+        parts.append(f"loss {recent['loss']:.3g}")
+    if speed:
+        parts.append(f"{tqdm.format_interval(max(total - step, 0) / speed)} left")
+    return ", ".join(parts)
+
+
 class Display:
     def __init__(self, step: int, total: int) -> None:
-        self._total, self._shown, self._recent = total, (step, time.monotonic()), ""
+        self._total, self._shown = total, time.monotonic()
+        self._recent: dict[str, float] = {}
         self._bar = tqdm(
             initial=step,
             total=total,
-            unit=" steps",
             unit_scale=True,
-            smoothing=0.05,
+            bar_format="{l_bar}{bar}| {n_fmt} of {total_fmt} steps{postfix}",
             dynamic_ncols=True,
             disable=not sys.stderr.isatty(),
         )
 
-    def move_to(self, step: int) -> None:
+    def move_to(self, step: int, speed: float | None) -> None:
+        waited = time.monotonic() - self._shown
+        if waited < (_SECONDS_BETWEEN_LINES if self._bar.disable else 0.1) and step < self._total:
+            return
+        self._shown, text = time.monotonic(), status(step, self._total, speed, self._recent)
         if not self._bar.disable:
-            self._bar.update(min(step, self._total) - self._bar.n)
-        elif (seconds := time.monotonic() - self._shown[1]) >= _SECONDS_BETWEEN_LINES:
-            rate = (step - self._shown[0]) / seconds
-            left = tqdm.format_interval(max(self._total - step, 0) / rate)
-            parts = (f"step {step:,} of {self._total:,}", f"{rate:,.0f} steps/s", self._recent)
-            self.say(", ".join(filter(None, (*parts, f"{left} left"))))
-            self._shown = step, time.monotonic()
+            self._bar.n = min(step, self._total)
+            self._bar.set_postfix_str(text)
+        elif step < self._total:
+            self.say(f"step {step:,} of {self._total:,}, {text}")
 
     def show(self, line: dict[str, Any]) -> None:
         """Takes note of a line of metrics."""
-        if "train_return" in line:
-            self._recent = f"return {line['train_return']:.1f}"
-            self._bar.set_postfix_str(self._recent, refresh=False)
+        self._recent = line
         for name, value in line.get("results", {}).items():
             self.say(f"{name}: {value:.3g}")
         if "eval_return" in line:

@@ -1,8 +1,12 @@
 """What every command does around its own work."""
 
 import logging
+import site
 import sys
+import sysconfig
+import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
@@ -33,6 +37,8 @@ def run(main: Callable[[Sequence[str]], object]) -> None:
     try:
         main(sys.argv[1:])
     except EXPECTED as error:
+        if isinstance(error, OSError) and is_from_users_code(error):
+            raise
         sys.exit(f"Error: {explain(error)}")
     except KeyboardInterrupt:
         sys.exit(130)
@@ -43,6 +49,15 @@ def explain(error: Exception) -> str:
         return str(error)
     subject = f"{error.filename}: " if error.filename else ""
     return f"{subject}{error.strerror or error}."
+
+
+def is_from_users_code(error: Exception) -> bool:
+    """Whether it passed through a file that belongs neither to qdeck nor to a library."""
+    root = Path(__file__).parents[2]
+    known = [root / package for package in ("agents", "envs", "experiments", "launch")]
+    known += [Path(sysconfig.get_path("stdlib")), *map(Path, site.getsitepackages())]
+    files = (Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
+    return any(file.is_file() and not any(map(file.is_relative_to, known)) for file in files)
 
 
 def _report_unraisable(event: Any) -> None:

@@ -1,12 +1,14 @@
 """absl flags, derived from the declarations of settings."""
 
 import dataclasses
+import inspect
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
 
+from agents import settings
 from agents.settings import Config, InputError, suggest
 
 C = TypeVar("C", bound=Config)
@@ -28,16 +30,20 @@ def parse(
     declared = flags.FlagValues()
     for name, text in repeated.items():
         flags.DEFINE_multi_string(name, None, text, declared)
+    topics, renamed = {"": list(repeated)}, {}
     for config in configs:
         for field in dataclasses.fields(config):
             if field.name not in declared:
-                declared[field.name] = _flag(field, getattr(config, field.name))
+                declared[field.name] = _flag(field, vars(config)[field.name])
+                topics.setdefault(_topic(type(config), field.name), []).append(field.name)
+                renamed[field.metadata.get("formerly")] = field.name
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
-        print(usage.strip(), *(_help(declared[name]) for name in declared), sep="\n\n")
+        groups = (_help(topic, [declared[x] for x in names]) for topic, names in topics.items())
+        print(usage.strip(), *filter(None, groups), sep="\n\n")
         sys.exit(0)
     try:
         argv = declared.read_flags_from_files(list(argv))
-        _, *unused = declared(["", *_normalized(argv, declared)])
+        _, *unused = declared(["", *_normalized(argv, declared, renamed)])
     except flags.UnrecognizedFlagError as error:
         name = error.flagname
         raise InputError(f"There is no flag --{name}. {suggest(name, declared)}") from error
@@ -67,29 +73,46 @@ def take(given: dict[str, Any], config: Config) -> dict[str, Any]:
 
 
 def _flag(field: dataclasses.Field[Any], default: object) -> flags.Flag:
-    choices = field.metadata["choices"]
+    about = settings.declared(field)
+    choices = f" One of {', '.join(about['choices'])}." if about["choices"] else ""
     return flags.Flag(
         flags.ArgumentParser(),
         flags.ArgumentSerializer(),
         field.name,
-        str(default),
-        field.metadata["help"] + (f" One of {', '.join(choices)}." if choices else ""),
-        boolean=field.type is bool or field.metadata["when_true"] is not None,
+        ",".join(map(str, default)) if isinstance(default, tuple) else str(default),
+        about["help"] + choices,
+        boolean=about["type"] is bool or about["when_true"] is not None,
     )
 
 
-def _help(flag: flags.Flag) -> str:
-    name = f"--{'[no]' * flag.boolean}{flag.name}" + (f"={flag.default}" if flag.default else "")
-    return f"{name}\n{flags.text_wrap(flag.help or '', indent='    ')}"
+def _topic(kind: type[Config], name: str) -> str:
+    """That of the class that first declares `name`. A user's own needs none."""
+    owner = next(c for c in reversed(kind.__mro__) if name in inspect.get_annotations(c))
+    is_built_in = owner.__module__.partition(".")[0] in ("agents", "envs", "experiments", "launch")
+    return vars(owner).get("topic", kind.topic if is_built_in else "This experiment's own")
 
 
-def _normalized(argv: Sequence[str], declared: flags.FlagValues) -> list[str]:
+def _help(topic: str, members: Sequence[flags.Flag]) -> str:
+    lines = [f"{topic}:"] if topic and members else []
+    for flag in members:
+        name = f"--[no]{flag.name}" if flag.boolean else f"--{flag.name}"
+        lines.append(f"  {name}={flag.default}" if flag.default else f"  {name}")
+        lines.append(flags.text_wrap(flag.help or "", indent="      "))
+    return "\n".join(lines)
+
+
+def _normalized(
+    argv: Sequence[str], declared: flags.FlagValues, renamed: Mapping[Any, str]
+) -> list[str]:
     """Also accepts `--total-steps`, and `--sticky_actions 0.25` for a flag that is a switch."""
     result: list[str] = []
     for argument in argv:
         if argument.startswith("--"):
             name, equals, value = argument[2:].partition("=")
-            result.append(f"--{name.replace('-', '_')}{equals}{value}")
+            name = name.replace("-", "_")
+            if name and name not in declared:
+                name = renamed.get(name, name)
+            result.append(f"--{name}{equals}{value}")
         elif result and result[-1].startswith("--") and result[-1][2:] in declared:
             result[-1] += f"={argument}"
         else:

@@ -12,7 +12,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
@@ -29,6 +29,8 @@ _SILENT_SECONDS = 30
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClusterConfig(Config):
+    topic: ClassVar[str] = "Several processes"
+
     cluster: bool = setting(
         False, "Join the other processes of this Slurm job, MPI job or TPU pod in one run."
     )

@@ -3,16 +3,15 @@
 import importlib.metadata
 import logging
 import math
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-import psutil
+import jax
 
 from agents.settings import InputError
-from experiments.runtime import arrays, devices, figures, hosts
+from experiments.runtime import devices, figures, hosts, resuming, starting
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
@@ -32,6 +31,7 @@ _PACKAGES = (
     "optax",
     "orbax-checkpoint",
     "envpool",
+    "gymnasium",
     "numpy",
 )
 
@@ -42,7 +42,14 @@ class Loop:
     """What happens at a step depends on the step alone, so a resumed run repeats itself exactly."""
 
     def __init__(
-        self, task: Task, recipe: Recipe, folder: RunFolder, stopwatch: Stopwatch, trace: bool
+        self,
+        task: Task,
+        recipe: Recipe,
+        folder: RunFolder,
+        description: dict[str, Any],
+        stopwatch: Stopwatch,
+        trace: bool,
+        began: float,
     ) -> None:
         """Restores the folder's newest checkpoint, if it has one."""
         self._task, self._config, self._folder = task, recipe.settings.schedule(), folder
@@ -57,19 +64,23 @@ class Loop:
         self._progress = self._checkpoints.restore(task)
         if self._config.init_from and not task.step:
             with hosts.together():
-                self._adopt(RunFolder(self._config.init_from))
-        self._began = psutil.Process().create_time() - self._progress.wall_seconds
+                source, partial = self._config.init_from, self._config.init_partial
+                task.adopt(starting.from_run(source, task.policy(), partial))
+        self._began = began - self._progress.wall_seconds
         action = f"Resuming from step {task.step:,}" if task.step else "Starting"
         _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")
-        hosts.once(lambda: folder.begin(recipe, recipe.settings.inputs()))
+        if task.step:
+            hosts.once(lambda: resuming.warn_of_new_length(folder, recipe.settings, task))
+        self._note_cores()
+        hosts.once(lambda: folder.begin(recipe, recipe.settings.inputs(), description))
         task.start()
         self._metrics = self._display = None
         if hosts.is_primary():
             self._metrics = Metrics(folder.path, self._progress.logged)
             self._display = Display(task.step, self._config.total_steps)
 
-    def run(self) -> None:
-        """Trains to the end, or until a signal comes, and saves."""
+    def run(self) -> int:
+        """Trains to the end, or until a signal comes, and saves. Returns that signal, or 0."""
         with self._stop, ExitStack() as opened:
             for each in (self._metrics, self._display, self._trace):
                 if each:
@@ -87,8 +98,9 @@ class Loop:
             print(self._stopwatch.table())
         if self._stop.signal:
             _log.info(f"Saved at step {self._task.step:,}. The same command goes on from there.")
-            sys.exit(128 + self._stop.signal)
-        _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
+        else:
+            _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
+        return self._stop.signal
 
     def _finish(self) -> None:
         if figure := self._progress.evaluation.get("figure"):
@@ -109,15 +121,13 @@ class Loop:
             )
         _log.warning("The run stopped before its first checkpoint, so it starts again.")
 
-    def _adopt(self, source: RunFolder) -> None:
-        source.stored_values()
-        _, policy = Checkpoints(source.path).load_policy()
-        if differences := arrays.shape_differences(policy, self._task.policy()):
-            raise InputError(
-                f"--init_from={source.path} has another network: {differences[0]}. "
-                "Give the game and the network's settings as in its config.yaml."
+    def _note_cores(self) -> None:
+        before, self._progress.cores = self._progress.cores, devices.cores()
+        if before not in (None, self._progress.cores) and jax.default_backend() == "cpu":
+            _log.warning(
+                f"The run was saved on {before} CPU cores, and now has {self._progress.cores}. "
+                "Sums round differently, so it will not end exactly as an unbroken run would."
             )
-        self._task.adopt(policy)
 
     @property
     def _finished(self) -> bool:
@@ -133,7 +143,7 @@ class Loop:
             self._timed(task.advance)
             self._timed(self._stop.poll)
             if self._display:
-                self._display.move_to(task.step)
+                self._display.move_to(task.step, self._speed())
             if (
                 self._finished
                 or self._stop.signal
@@ -203,10 +213,12 @@ class Loop:
         keep = self._config.keep_checkpoints
         self._stopwatch.time("saving", self._checkpoints.save, self._task, self._progress, keep)
 
-    def _clock(self) -> dict[str, Any]:
+    def _speed(self) -> float | None:
         progress = self._progress
-        speed = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
-        return {"wall_seconds": time.time() - self._began, "steps_per_second": speed}
+        return progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
+
+    def _clock(self) -> dict[str, Any]:
+        return {"wall_seconds": time.time() - self._began, "steps_per_second": self._speed()}
 
     def _summary(self) -> dict[str, Any]:
         found = importlib.metadata.distributions

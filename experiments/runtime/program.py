@@ -1,155 +1,188 @@
-"""A training program, from its command line to its loop."""
+"""A training program: from its flags to its loop, and from a run folder back to its policy."""
 
+import abc
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import psutil
 
 from agents.settings import Config, InputError, choose, setting
-from experiments.runtime import config, devices, flags, hosts, run_folder
+from experiments.runtime import config, descriptions, devices, entry, flags, hosts, resuming
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.loop import Loop
+from experiments.runtime.requests import Evaluation, Invocation, Opening, Request
+from experiments.runtime.run_folder import RunFolder, check_config, local
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.task import Task
 from experiments.runtime.yaml_files import read_settings
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Invocation(hosts.ClusterConfig):
-    """Flags that say where and how a run happens. They are not stored."""
+class Outcome(NamedTuple):
+    """`signal` is the number of the one that stopped the run, or 0 if it has finished."""
 
-    config: str = setting("", "A YAML file of settings. It overrides the preset, and flags it.")
-    workdir: str = setting("", "The run's folder. By default a named one under runs/.")
-    show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
-    profile: bool = setting(False, "Time each part of the loop. Parts then no longer overlap.")
-    trace: bool = setting(False, "Write a JAX trace of two seconds' learning to tensorboard/.")
-    num_devices: int = setting(0, "Devices that each process uses; 0 for all.", at_least=0)
+    path: Path
+    signal: int = 0
 
 
-class Request(NamedTuple):
-    """A command line, understood.
+class Program(abc.ABC):
+    """What the commands need of an experiment. They know nothing else about it.
 
     Attributes:
-        given: The settings that it or its --config chose.
-        by_length: What a short and a long run would set besides. An extended run keeps its own.
+        name: What its run folders call it.
+        presets: Its settings to start from.
+        source: The user's file that defines it, if there is one.
+        own_settings: Those that this file sets. A resumed run must have the same values.
+        evaluate_flags: Its own flags for `experiments.evaluate`.
+        export_flags: Its own flags for `experiments.export`.
+        loader: The function that loads its runs in Python.
     """
 
-    recipe: config.Recipe
-    invocation: Invocation
-    given: set[str]
-    by_length: list[dict[str, Any]]
+    source: descriptions.Source | None = None
+    own_settings: frozenset[str] = frozenset()
+    evaluate_flags = export_flags = Config()
+    loader = "experiments.runs.load_run"
 
-    def within(self, folder: run_folder.RunFolder) -> config.Recipe:
-        """The recipe that would run in `folder`. It is refused if that holds another run."""
-        recipe = folder.as_begun(self.recipe, self.by_length)
-        folder.check(recipe)
-        return recipe
+    def __init__(self, name: str, presets: config.Presets[Any]) -> None:
+        self.name, self.presets = name, presets
 
-    def devices_each(self, found: int, processes: int = 1) -> int:
-        """How many of its `found` devices each process uses.
+    @abc.abstractmethod
+    def make_task(self, request: Request, stopwatch: Stopwatch) -> Task: ...
 
-        A count that was typed must divide over all of them. A preset's own takes as many as it can.
-        """
-        settings, wanted = self.recipe.settings, self.invocation.num_devices
-        if wanted > found:
-            raise InputError(f"--num_devices={wanted} is more than the {found} that there are.")
-        counts, each = {name: settings.flat()[name] for name in settings.divided}, wanted or found
-        most = max(n for n in range(1, each + 1) if not any(c % n for c in counts.values()))
-        for name, count in counts.items():
-            if (left := -count % (each * processes)) and (
-                name in self.given or wanted or processes > 1
-            ):
-                fewer = "processes." if processes > 1 else f"with --num_devices={most}."
-                raise InputError(
-                    f"--{name}={count} does not divide over {each * processes} devices. Make it a "
-                    f"multiple, as --{name}={count + left}, or use fewer {fewer}"
-                )
-        return most
+    @abc.abstractmethod
+    def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
+        """Plays a stored policy. `given` holds the text of its `evaluate_flags`."""
 
+    @abc.abstractmethod
+    def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Any:
+        """A stored policy as a `formats.Model`. `given` holds the text of its `export_flags`."""
 
-@dataclasses.dataclass(frozen=True)
-class Training:
-    """`python -m experiments.<experiment>`. The first preset is the default."""
+    def default_preset(self, values: Mapping[str, Any]) -> str:
+        return next(iter(self.presets))
 
-    experiment: str
-    presets: config.Presets[Any]
-    make_task: Callable[[Any, Stopwatch], Task]
+    def describe(self, settings: Any) -> dict[str, Any]:
+        """Further facts for `run.json`."""
+        return {}
 
-    def main(self, argv: Sequence[str]) -> None:
-        """Starts or resumes the run that `argv` describes."""
-        request = self.understand(argv)
-        with hosts.joined(request.invocation):
-            with hosts.together():
-                devices.use(request.devices_each(jax.local_device_count(), hosts.count()))
-            if not hosts.is_primary():
-                logging.getLogger("experiments").setLevel(logging.ERROR)
-            if request.invocation.show_config:
-                _say(f"{request.recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
-            else:
-                self._train(request)
+    def for_preset(self, preset: str) -> "Program":
+        """The program that makes and opens the runs of one of its presets."""
+        return self
+
+    def main(self, argv: Sequence[str] | None = None) -> None:
+        """Starts or resumes the run that `argv` describes: by default, the command line."""
+        if argv is None:
+            entry.run(self.main)
+        elif signal := self.train(self.understand(argv), psutil.Process().create_time()).signal:
+            sys.exit(128 + signal)
 
     def understand(self, argv: Sequence[str]) -> Request:
         """Checks every setting, and does no work."""
         presets, flag = self.presets, config.preset_flag(self.presets)
+        command = self.source.path.name if self.source else f"-m experiments.{self.name}"
         usage = (
-            f"python -m experiments.{self.experiment} [flags]\n\n"
+            f"python {command} [flags]\n\n"
             "Trains, or resumes if the folder holds the same run.\nEach default is that of the "
-            f"first {flag} with the flag. --show_config prints another's."
+            f"first {flag} with the flag. --show_config prints those in force."
         )
         field = setting(next(iter(presets)), "The settings to start from.", choices=tuple(presets))
         choice = dataclasses.make_dataclass(
-            "Choice", [(flag, str, field)], bases=(Config,), frozen=True
+            "Choice",
+            [(flag, str, field)],
+            bases=(Config,),
+            frozen=True,
+            namespace={"topic": Invocation.topic},
         )
         forms = [form for preset in presets.values() for form in config.forms(preset)]
         sections = [section for form in forms for section in form.sections().values()]
-        given = flags.parse(argv, usage, [choice(), *sections, Invocation()])
+        return self.request(flags.parse(argv, usage, [choice(), Invocation(), *sections]))
+
+    def request(self, values: Mapping[str, Any]) -> Request:
+        """The same, from values by the names of their flags."""
+        given, flag = dict(values), config.preset_flag(self.presets)
         invocation = Invocation(**flags.take(given, Invocation()))
+        if invocation.deterministic:
+            devices.make_deterministic()
         if flag in given:
-            given["preset"] = choose(flag, given.pop(flag), presets)
+            given["preset"] = choose(flag, given.pop(flag), self.presets)
         if invocation.config:
             given = _with_file(invocation.config, given, flag)
-        recipe = config.resolve(self.experiment, presets, given)
-        by_length = config.by_length(presets[recipe.preset], given)
-        return Request(recipe, invocation, set(given), by_length)
+        if "preset" not in given:
+            given["preset"] = self.default_preset(given)
+        recipe = config.resolve(self.name, self.presets, given)
+        preset = config.form_for(self.presets[recipe.preset], given)
+        given = {k: v for k, v in preset.renamed(given).items() if k in preset.flat()}
+        return Request(recipe, invocation, given, preset)
 
     def default_path(self, request: Request) -> Path:
-        """It does not depend on the run's length, so that a larger one extends the run."""
-        recipe, preset = request.recipe, self.presets[request.recipe.preset]
-        usual = config.form_for(preset, recipe.flat())
-        if both := config.by_length(preset):
-            # A run's own config.yaml gives them all.
-            own = {name: usual.flat()[name] for name in both[0]}
-            is_usual = not request.by_length[0] and own.items() <= recipe.flat().items()
-            short = both[0] if is_usual else request.by_length[0]
-            recipe = dataclasses.replace(recipe, settings=recipe.settings.replace(**short))
-            usual = config.forms(preset)[0]
-        return run_folder.default_path(recipe, usual)
+        preset = self.presets[request.recipe.preset]
+        usual = preset.usual(request.given) if isinstance(preset, config.Forms) else preset
+        return resuming.default_path(request.recipe, usual, request.given)
 
-    def _train(self, request: Request) -> None:
-        recipe, invocation, *_ = request
-        hosts.check_same(recipe.flat())
+    def within(self, folder: RunFolder, request: Request) -> Request:
+        """The request as it would run in `folder`. It is refused if that holds another run."""
+        chosen = request.given.keys() | self.own_settings
+        return request._replace(recipe=resuming.as_begun(folder, request.recipe, chosen))
+
+    def stored_recipe(self, folder: RunFolder) -> config.Recipe:
+        recipe = resuming.stored_recipe(folder, self.name, self.presets)
+        descriptions.warn_if_changed(folder, self.source)
+        return recipe
+
+    def train(self, request: Request, began: float) -> Outcome:
+        """Trains to the end, or until a signal comes. The run's clock counts from `began`."""
+        with hosts.joined(request.invocation):
+            with hosts.together():
+                count = request.devices_each(jax.local_device_count(), hosts.count())
+            if not hosts.is_primary():
+                logging.getLogger("experiments").setLevel(logging.ERROR)
+            with devices.limited(count):
+                if not request.invocation.show_config:
+                    return self._train(request, began)
+                _say(f"{request.recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
+                return Outcome(Path())
+
+    def _train(self, request: Request, began: float) -> Outcome:
+        invocation = request.invocation
+        hosts.check_same(request.recipe.flat())
         with hosts.together():
-            folder = run_folder.RunFolder(invocation.workdir or self.default_path(request))
-            recipe = request.within(folder)
-        if hosts.once(folder.finished_steps) >= recipe.settings.schedule().total_steps:
-            hint = " A larger --total_steps extends it." * ("total_steps" in recipe.flat())
+            folder = RunFolder(invocation.workdir or self.default_path(request))
+            request = self.within(folder, request)
+            descriptions.warn_if_changed(folder, self.source)
+        recipe, program = request.recipe, self.for_preset(request.recipe.preset)
+        total_steps = recipe.settings.schedule().total_steps
+        if hosts.once(folder.finished_steps) >= total_steps:
+            hint = " A larger --total_steps extends it." if "total_steps" in recipe.flat() else ""
             _say(f"{folder.path} has finished.{hint}")
-            return
+            return Outcome(folder.path)
         # Before the task is made: the other process's replay would be taken for a lack of memory.
         hosts.once(folder.check_unused)
         hosts.once(Checkpoints(folder.path).check_processes)
         devices.keep_freed_memory()
         stopwatch = Stopwatch(invocation.profile)
         with hosts.together():
-            task = self.make_task(recipe.settings, stopwatch)
-        with contextlib.ExitStack() as claim:
-            hosts.once(lambda: claim.enter_context(folder.claim(recipe)))
+            task = program.make_task(request, stopwatch)
+            facts = {
+                "experiment": self.name,
+                "preset_values": request.preset.flat(),
+                "default_values": recipe.settings.defaults().flat(),
+                "first_total_steps": total_steps,
+                "protocol": task.protocol(),
+                **program.describe(recipe.settings),
+            }
+        with contextlib.closing(task), contextlib.ExitStack() as claim:
+            hosts.once(lambda: claim.enter_context(folder.claim()))
             hosts.check_shared(folder.path)
-            Loop(task, recipe, folder, stopwatch, invocation.trace).run()
+            with hosts.together():
+                # Another process may have begun a run here since the first look.
+                self.within(folder, request._replace(given=recipe.settings.flat()))
+            description = hosts.once(lambda: descriptions.describe(folder, self.source, facts))
+            loop = Loop(task, recipe, folder, description, stopwatch, invocation.trace, began)
+            return Outcome(folder.path, loop.run())
 
 
 def _say(text: str) -> None:
@@ -159,9 +192,10 @@ def _say(text: str) -> None:
 
 def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:
     """The settings in a file, under those `given`."""
-    values = read_settings(run_folder.local(path))
-    for name in sorted(values.keys() & vars(Invocation()).keys()):
-        raise InputError(f"{path} sets {name}, which only the command line can: --{name}.")
+    check_config(local(path))
+    values = read_settings(local(path))
+    if names := sorted(values.keys() & vars(Invocation()).keys()):
+        raise InputError(f"{path} sets {names[0]}, which only the command line can: --{names[0]}.")
     if flag in values:
         values["preset"] = values.pop(flag)
     if "experiment" in values and "preset" in given and given["preset"] != values.get("preset"):

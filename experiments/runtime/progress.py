@@ -29,7 +29,6 @@ class Progress:
     segments: list[list[int]] = dataclasses.field(default_factory=list)
     processes: int = dataclasses.field(default_factory=hosts.count)
     cores: int | None = None
-    learning_rate: float | None = None
     format_version: int = FORMAT_VERSION
 
     @property

@@ -1,12 +1,9 @@
 """A run's folder: whose it is, and the files at its top."""
 
 import contextlib
-import dataclasses
-import hashlib
-import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +25,6 @@ def local(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise InputError(f"{path} is not on this machine. Give a local or mounted path.")
     return Path(os.path.expanduser(path))
-
-
-def default_path(recipe: config.Recipe, preset: config.Settings) -> Path:
-    """A name that the same command gives again, and that other settings do not."""
-    values, usual = recipe.settings.flat(), preset.flat()
-    parts = [recipe.experiment, *(values[name] for name in preset.named_by), recipe.preset]
-    parts.append(f"seed{values['seed']}")
-    plain = {"seed", *preset.named_by, *preset.may_change}
-    changed = sorted((k, v) for k, v in values.items() if k not in plain and v != usual[k])
-    if changed:
-        parts.append(hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:6])
-    return Path("runs", "-".join(parts))
 
 
 def saved_steps(run: Path) -> list[int]:
@@ -93,71 +78,20 @@ class RunFolder:
             )
         return values
 
-    def stored_recipe(
-        self, experiments: Mapping[str, config.Presets[config.S]]
-    ) -> config.Recipe[config.S]:
-        """The run's settings, if it is from one of the presets of `experiments`."""
-        values = self.stored_values()
-        experiment, preset = values.pop("experiment"), values.pop("preset")
-        if preset not in experiments.get(experiment, {}):
-            raise InputError(f"{self.path} is from {experiment} ({preset}), which is unknown here.")
-        # A setting that is newer than the run had its default there, whatever the preset says now.
-        settings = config.form_for(experiments[experiment][preset], values).defaults()
-        settings = settings.replace(**values)
-        return config.Recipe(experiment, preset, settings)
-
-    def as_begun(self, recipe: config.Recipe, forms: Sequence[dict[str, Any]]) -> config.Recipe:
-        """`recipe` with whichever of `forms`, a few settings each, the run here began with."""
-        values = self.stored_values() if forms and self._config.is_file() else {}
-        for form in forms:
-            if form.items() <= values.items():
-                return dataclasses.replace(recipe, settings=recipe.settings.replace(**form))
-        return recipe
-
-    def check(self, recipe: config.Recipe) -> None:
-        """Refuses a folder that holds anything that `recipe` would overwrite."""
-        remedy = "Choose another --workdir"
-        if not checked_files.was_written(self._config):
-            if taken := [entry for entry in _ENTRIES if (self.path / entry).exists()]:
-                raise InputError(
-                    f"{self.path} holds {taken[0]} but no config.yaml. "
-                    + stored_config.remedy(self._config)
-                )
-            return
-        if "imported" in self.readable_summary():
-            use = f", and add --init_from={self.path}" * ("init_from" in recipe.flat())
-            raise InputError(f"{self.path} holds an imported policy. {remedy}{use}.")
-        values = self.stored_values()
-        if values.get("experiment") != recipe.experiment:
-            raise InputError(f"{self._config} is not from a run of {recipe.experiment}. {remedy}.")
-        resume = f"{remedy}, or resume that run with --config={self._config}."
-        if values.get("preset") != recipe.preset:
+    def holds_run(self) -> bool:
+        """Whether a run has begun here. A folder with results but no settings is refused."""
+        if checked_files.was_written(self._config):
+            return True
+        if taken := [entry for entry in _ENTRIES if (self.path / entry).exists()]:
             raise InputError(
-                f"{self.path} holds a run of --{recipe.settings.preset_flag}={values.get('preset')}"
-                f", not {recipe.preset}.\n{resume}"
+                f"{self.path} holds {taken[0]} but no config.yaml. "
+                + stored_config.remedy(self._config)
             )
-        # A setting that is newer than the run had its default there.
-        stored, wanted = recipe.settings.defaults().flat() | values, recipe.flat()
-        free = set(recipe.settings.may_change)
-        reached = min(stored.get("total_steps", 0), max([0, *saved_steps(self.path)]))
-        if wanted.get("total_steps", 0) < reached:
-            free.remove("total_steps")
-        differences = [
-            f"{name} is {stored.get(name)} there and {value} here"
-            for name, value in wanted.items()
-            if name not in free and stored.get(name) != value
-        ]
-        if differences:
-            raise InputError(
-                f"{self.path} holds a run with other settings: {'; '.join(differences)}.\n{resume}"
-            )
-        began_with = self._read_if_written(self._inputs)
-        for name, digest in recipe.settings.inputs().items():
-            if began_with.get(name, digest) != digest:
-                raise InputError(
-                    f"--{name}={wanted[name]} has changed since the run in {self.path} began. "
-                    f"{remedy}."
-                )
+        return False
+
+    def inputs(self) -> dict[str, str]:
+        """The digests that `begin` was given."""
+        return self._read_if_written(self._inputs)
 
     def check_unused(self) -> None:
         if self._config.exists():
@@ -172,11 +106,10 @@ class RunFolder:
         return False
 
     @contextlib.contextmanager
-    def claim(self, recipe: config.Recipe) -> Iterator[None]:
+    def claim(self) -> Iterator[None]:
         """Makes the folder this process's alone. The system frees the lock if the process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock():
-            self.check(recipe)
             yield
 
     def _lock(self) -> filelock.AcquireReturnProxy:

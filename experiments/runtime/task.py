@@ -34,6 +34,14 @@ class KeepsFiles(Protocol):
         """Comes first, and may refuse the folder. Nothing is written there before `start`."""
 
 
+@runtime_checkable
+class Anneals(Protocol):
+    """A task whose learning rate may depend on the run's length."""
+
+    def learning_rate(self, total_steps: int) -> float | None:
+        """The present one in a run of that length, or None if it is unknown."""
+
+
 class Task(Protocol):
     """Training, a little at a time. Making one checks its settings and does no long work.
 
@@ -66,6 +74,9 @@ class Task(Protocol):
 
     def wait(self) -> None:
         """Returns when the devices have finished."""
+
+    def close(self) -> None:
+        """Frees what `start` took."""
 
     def metrics(self) -> dict[str, float]:
         """Numbers to log. `train_return` is shown as progress."""

@@ -11,28 +11,27 @@ import numpy as np
 from agents.settings import InputError
 from experiments.runtime.outputs import drafted
 
-# A step is four frames at 60 Hz.
-_FPS = 15
-_OPTIONS: dict[str, dict[str, Any]] = {
-    ".mp4": {"fps": _FPS, "macro_block_size": 2},
-    ".gif": {"duration": 1000 / _FPS, "loop": 0},
-}
-
 
 @contextlib.contextmanager
-def film(path: Path | None, seconds: float = 0) -> Iterator[Callable[[np.ndarray], None] | None]:
+def film(
+    path: Path | None, seconds: float = 0, fps: float = 15
+) -> Iterator[Callable[[np.ndarray], None] | None]:
     """Gives a function to call with each screen. With `seconds`, later screens are left out."""
     if not path:
         yield None
         return
-    if path.suffix.lower() not in _OPTIONS:
-        raise InputError(f"--video must end in {' or '.join(_OPTIONS)}, and {path} does not.")
-    with drafted(path) as draft, imageio.get_writer(draft, **_OPTIONS[path.suffix.lower()]) as out:
+    options: dict[str, dict[str, Any]] = {
+        ".mp4": {"fps": fps, "macro_block_size": 2},
+        ".gif": {"duration": 1000 / fps, "loop": 0},
+    }
+    if path.suffix.lower() not in options:
+        raise InputError(f"--video must end in {' or '.join(options)}, and {path} does not.")
+    with drafted(path) as draft, imageio.get_writer(draft, **options[path.suffix.lower()]) as out:
         screens = 0
 
         def add(screen: np.ndarray) -> None:
             nonlocal screens
-            if not seconds or screens < seconds * _FPS:
+            if not seconds or screens < seconds * fps:
                 out.append_data(screen)
             screens += 1
 

@@ -5,7 +5,7 @@ import pytest
 
 from agents.observations import Image
 from agents.settings import InputError
-from envs.atari import AtariConfig, AtariCumulantsConfig
+from envs.atari import AtariConfig
 
 
 def test_the_defaults_are_described_as_in_the_release():
@@ -41,7 +41,7 @@ def test_the_defaults_are_described_as_in_the_release():
 @pytest.mark.parametrize("stack", [1, 3])
 def test_frames_are_envpools_own_in_any_form(stack):
     values = {"colour": True, "frame_stack": stack, "frame_size": 32, "env_args": "frame_skip=2"}
-    config = AtariCumulantsConfig(**values)
+    config = AtariConfig(**values)
     assert config.spec().observation == Image((3 * stack, 32, 32), channels_first=True)
     assert (config.spec().frame_stack, config.fps) == (stack, 30)
     assert config.protocol().items() >= (values | {"frame_skip": 2}).items()

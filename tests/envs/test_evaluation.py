@@ -67,7 +67,14 @@ def test_a_policy_can_observe_the_steps_of_the_games_that_it_still_plays():
         def __init__(self):
             self.steps = []
 
-        def observe(self, step):
+        def observe(self, step, action):
+            if self.steps:
+                playing = ~(self.steps[-1].game_over | self.steps[-1].time_limit)
+                assert len(action) == len(step.first) <= playing.sum()
+                # A push to the right raises the cart's velocity. No game has ended by step 5.
+                if len(self.steps) < 5:
+                    faster = step.observation[:, 1] > self.steps[-1].observation[:, 1]
+                    np.testing.assert_array_equal(action, faster)
             self.steps.append(step)
 
         def __call__(self, seen):

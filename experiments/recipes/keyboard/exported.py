@@ -8,16 +8,12 @@ import numpy as np
 from agents.keyboard import gpe
 from agents.keyboard.episodes import unroll
 from agents.types import Network, Tree
-from envs.atari import CUMULANTS
 from envs.scavenger import Scavenger
-from experiments.formats.model import Arrays, Model, argmax
-from experiments.recipes.dqn import exported
+from experiments.formats.model import Arrays, Model
 from experiments.recipes.keyboard import parts
-from experiments.recipes.keyboard.atari import AtariStudy
 from experiments.recipes.keyboard.settings import ArenaConfig
 from experiments.recipes.keyboard.stored import Stored
 from experiments.runtime import arrays
-from experiments.runtime.config import Recipe
 from experiments.runtime.versions import FORMAT_VERSION
 
 _EXAMPLES = 32
@@ -49,21 +45,13 @@ def of_part(part: Tree, arena: ArenaConfig, origin: dict[str, Any]) -> Model:
     return Model(phi, params, {"observation": seen}, metadata | _identity(params))
 
 
-def of_atari(recipe: Recipe[AtariStudy], step: int, params: Tree) -> Model:
-    env, keyboard = recipe.settings.env, recipe.settings.keyboard()
-    metadata = exported.describe(env)
-    metadata |= {"cumulants": list(CUMULANTS), "step": step, "config": recipe.flat()}
-    weights = np.asarray(keyboard.policy_weights)
-    return _keyboard(keyboard.network, params, weights, exported.observations(env), metadata)
-
-
 def _keyboard(
     network: Network, params: Tree, weights: np.ndarray, seen: np.ndarray, metadata: dict[str, Any]
 ) -> Model:
     def serve(params: Tree, inputs: Arrays) -> Arrays:
         features = network.apply(params, inputs["observation"])
         values = jax.vmap(gpe)(features, inputs["w"])
-        return {"successor_features": features, "action": argmax(values.max(axis=1))}
+        return {"successor_features": features, "action": values.max(axis=1).argmax(axis=1)}
 
     w = np.random.default_rng(0).normal(size=(len(seen), weights.shape[1])).astype(np.float32)
     metadata = metadata | _identity(params) | {"policy_weights": weights.tolist()}

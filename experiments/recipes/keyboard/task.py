@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from agents.settings import InputError
 from agents.types import Tree
 from experiments.recipes.keyboard.stages import Stages
 from experiments.recipes.keyboard.studies import Study
@@ -45,6 +44,9 @@ class StudyTask:
 
     def wait(self) -> None:
         jax.block_until_ready(self._stages.states)
+
+    def close(self) -> None:
+        """Nor anything freed."""
 
     def metrics(self) -> dict[str, float]:
         return dict(self._stages.logged)
@@ -86,11 +88,9 @@ class StudyTask:
 
     def _check_memory(self) -> None:
         # Learning holds gradients besides the state, and saving holds a copy of it.
-        shapes = jax.tree.leaves(jax.eval_shape(self._stages.first_states))
-        size = 3 * sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
-        size //= self._stages.place.num_devices
-        if size > (free := devices.free_bytes(self._stages.place)):
-            raise InputError(
-                f"The networks would take {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "
-                "Lower --num_seeds, --hidden_sizes or --arena_size."
-            )
+        size, place = (
+            3 * devices.size(jax.eval_shape(self._stages.first_states)),
+            self._stages.place,
+        )
+        remedy = "Lower --num_seeds, --hidden_sizes or --arena_size."
+        devices.check_fits("The networks", size // place.num_devices, place, remedy)

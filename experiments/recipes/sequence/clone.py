@@ -1,6 +1,5 @@
 """`--task=atari`: the games of a trained DQN or PQN, and the clone's own."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -10,14 +9,13 @@ import jax
 import numpy as np
 
 from agents import specs
-from agents.settings import InputError
+from agents.settings import InputError, changed
 from agents.types import Steps
 from envs import evaluation
 from envs.atari import AtariConfig
 from envs.datasets.windows import Episodes
 from envs.pool import Pool, training_seeds
-from experiments.recipes.dqn import stored
-from experiments.recipes.dqn.player import Player
+from experiments.recipes import catalog
 from experiments.recipes.sequence import recordings
 from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.policy import Actor, Policy
@@ -30,14 +28,19 @@ _CHUNK_GAMES = 4
 class CloneSource:
     def __init__(self, config: CloneConfig, seed: int) -> None:
         self._config, self._seed = config, seed
-        self._teacher = teacher = stored.load(config.data)
+        self._teacher: Any = catalog.load(config.data)
+        teacher = self._teacher
         settings = teacher.recipe.settings
+        if teacher.agent.tasks():
+            raise InputError(f"--data={config.data} has a policy for each task. Clone a DQN's run.")
         if not isinstance(settings.env, AtariConfig):
             raise InputError(f"--data={config.data} plays {settings.env.name}, not an Atari game.")
         self._env, self._actions = settings.env, len(settings.env.action_meanings())
         image = _image(self._env.blank_step(1).observation)
+        # An interface that was stored before these settings existed must still compare equal.
+        later = {"colour", "frame_stack", "frame_size", "env_args"} - set(changed(self._env))
         origin = {
-            "env": dataclasses.asdict(self._env),
+            "env": {k: v for k, v in vars(self._env).items() if k not in later},
             "eval_epsilon": settings.play.eval_epsilon,
             "teacher_sha256": arrays.sha256(teacher.params),
         }
@@ -45,7 +48,7 @@ class CloneSource:
         self.interface = Interface(observation, {"action": specs.Discrete(self._actions)}, origin)
 
     def open(self, run: Path) -> tuple[Episodes, Episodes]:
-        greedy = jax.jit(lambda *both: self._teacher.q_values(*both).argmax(axis=1))
+        greedy = jax.jit(lambda *both: self._teacher.agent.policy(*both)["action"])
         teacher = functools.partial(greedy, jax.device_put(self._teacher.params))
         demonstrate = functools.partial(self._demonstrate, teacher)
         return recordings.record(run, self._config.demonstrations, _CHUNK_GAMES, demonstrate)
@@ -66,15 +69,13 @@ class CloneSource:
         }
 
     def protocol(self) -> dict[str, Any]:
-        return Player(self._teacher.recipe.settings).protocol()
+        return self._teacher.recipe.settings.protocol()
 
     @functools.cached_property
     def _references(self) -> tuple[float, float]:
         """The teacher's score and that of random play, on the clone's games."""
         games, teacher = self._config.eval_episodes, self._teacher
-        taught = Player(teacher.recipe.settings).play(
-            jax.device_put(teacher.params), games, self._seed
-        )
+        taught = teacher.player().play(jax.device_put(teacher.params), games, self._seed)
         random = evaluation.evaluate(
             self._env, lambda seen: np.zeros(len(seen), int), games, self._seed, epsilon=1
         )

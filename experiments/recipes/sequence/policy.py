@@ -15,6 +15,7 @@ from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.settings import EXPERIMENT, PRESETS
 from experiments.runtime.checkpoints import Checkpoints
+from experiments.runtime.resuming import stored_recipe
 from experiments.runtime.run_folder import RunFolder
 
 
@@ -61,7 +62,7 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str | int = "best") ->
         checkpoint: "best", "latest" or a step.
     """
     folder = RunFolder(path)
-    recipe, interface = folder.stored_recipe({EXPERIMENT: PRESETS}), interfaces.read(folder.path)
+    recipe, interface = stored_recipe(folder, EXPERIMENT, PRESETS), interfaces.read(folder.path)
     agent = make_agent(recipe.settings.agent, interface)
     described = jax.eval_shape(agent.init, jax.random.key(0)).params
     step, params = Checkpoints(folder.path).load_policy(checkpoint, like=described)

@@ -17,13 +17,18 @@ _TASKS = ("rlds", "fetch", "atari")
 class TrainingConfig(Config):
     """A step is a frame that is learned from, so an update is `batch_size` × `window` steps."""
 
+    topic: ClassVar[str] = "Training"
+
     batch_size: int = setting(16, "Windows in an update.", at_least=1, at_most=65_536)
     learning_rate: float = setting(1e-4, "Adam's step size.", above=0)
     learning_rate_end: float = setting(
         1.0, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
     )
     anneal_steps: int = setting(
-        0, "Steps over which the learning rate falls. 0 is the whole run.", at_least=0
+        0,
+        "Steps over which the learning rate falls. 0 is the whole run.",
+        at_least=0,
+        whole_run=True,
     )
     warmup_updates: int = setting(0, "Updates over which the learning rate rises.", at_least=0)
     optimizer_decay: float = setting(
@@ -63,6 +68,8 @@ def _eval_episodes(default: int) -> int:
 
 
 class _HasData(Config):
+    topic: ClassVar[str] = "The demonstrations"
+
     data: str
 
     def check(self) -> None:
@@ -91,6 +98,8 @@ class RldsConfig(_HasData):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FetchConfig(Config):
+    topic: ClassVar[str] = "The demonstrations"
+
     task: str = _task("fetch")
     demonstrations: int = _demonstrations(1024)
     eval_episodes: int = _eval_episodes(100)

@@ -1,15 +1,16 @@
 """Imitation of a source's demonstrations, as a task for the shared loop."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
-from agents.types import Steps, Tree
+from agents import schedules
+from agents.types import Report, Steps, Tree
 from envs.datasets.windows import Windows
 from experiments.recipes.sequence import accuracy, keras_weights
 from experiments.recipes.sequence.clone import CloneSource
@@ -19,12 +20,10 @@ from experiments.recipes.sequence.rlds import RldsSource
 from experiments.recipes.sequence.settings import FetchConfig, RldsConfig, SequenceSettings
 from experiments.recipes.sequence.source import Source
 from experiments.runtime import arrays, hosts
+from experiments.runtime.learner import Learner, LearnerState
 from experiments.runtime.run_folder import local, saved_steps
-from experiments.runtime.sharding import DataParallel, one_copy
+from experiments.runtime.sharding import DataParallel
 from experiments.runtime.stopwatch import Stopwatch
-
-# Logged metrics are means over about this many updates.
-_SMOOTHING = 50
 
 
 class Imitation:
@@ -36,8 +35,9 @@ class Imitation:
         self._parallel = DataParallel()
         self._source = _make_source(settings)
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
-        self._place, self._cursor, self.updates = self._parallel.sharding(), np.zeros(3, int), 0
-        self._update = jax.jit(self._learn, donate_argnums=0, out_shardings=self._place)
+        self._cursor, self.updates, self._is_checked = np.zeros(3, int), 0, False
+        self._learner = Learner(self._learn, ("loss", "token_accuracy"), self._parallel)
+        self._learner.check_state_fits(jax.eval_shape(self._agent.init, jax.random.key(0)))
 
     @property
     def step(self) -> int:
@@ -46,26 +46,22 @@ class Imitation:
     def attach(self, folder: Path) -> None:
         self._folder = folder
         self._source.interface.check_same(folder)
-        if (source := self._settings.schedule().init_from) and not saved_steps(folder):
-            self._source.interface.check_continues(local(source))
+        run = self._settings.run
+        if run.init_from and not run.init_partial and not saved_steps(folder):
+            self._source.interface.check_continues(local(run.init_from))
         # A resumed run has its own weights, and the file may be gone.
         weights = "" if saved_steps(folder) else self._settings.training.keras_weights
         self._keras = keras_weights.read(weights) if weights else None
 
     def allocate(self) -> None:
-        def init(seed: Array) -> Tree:
-            first, key = jax.random.split(jax.random.key(seed))
-            means = {"loss": jnp.zeros(()), "token_accuracy": jnp.zeros(())}
-            return {"agent": self._agent.init(first), "means": means, "clipped": jnp.zeros(())}, key
-
-        self._state, self._key = jax.jit(init, out_shardings=self._place)(self._settings.run.seed)
+        self._learner.allocate(self._agent.init, self._settings.run.seed)
+        self._clipped = self._parallel.join(np.float32(0))
         if self._keras:
             self.adopt(keras_weights.transplant(self._keras, jax.device_get(self.policy())))
             self._keras = None
 
     def adopt(self, policy: Tree) -> None:
-        state = jax.device_get(self._state)
-        self._state = self._parallel.join(state | {"agent": state["agent"]._replace(params=policy)})
+        self._learner.adopt(policy)
 
     def start(self) -> None:
         settings = self._settings
@@ -82,16 +78,28 @@ class Imitation:
         """One update. Its batch is gathered while the last one runs."""
         own = self._settings.training.batch_size // hosts.count()
         batch = self._parallel.join(self._time("sampling", self._windows.take, own), 0)
+        if not self._is_checked:
+            with hosts.together():
+                self._learner.check_update_fits(batch, self.updates)
+            self._is_checked = True
         self.wait()
-        self._state = self._time("learning", self._update, self._state, self._key, batch)
+        report = self._time("learning", self._learner.update, batch, self.updates, self.step)
+        self._clipped += report.metrics["clipped"]
         self._cursor, self.updates = self._windows.state(), self.updates + 1
 
     def wait(self) -> None:
-        jax.block_until_ready(self._state["clipped"])
+        jax.block_until_ready(self._clipped)
+
+    def close(self) -> None:
+        """The data's files are open only while they are read."""
 
     def metrics(self) -> dict[str, float]:
-        means = {name: float(value) for name, value in self._state["means"].items()}
-        return means | {"clipped_actions": round(float(self._state["clipped"]))}
+        rate = self.learning_rate(self._settings.run.total_steps)
+        clipped = round(float(self._clipped))
+        return self._learner.means() | {"clipped_actions": clipped, "learning_rate": rate}
+
+    def learning_rate(self, total_steps: int) -> float:
+        return float(self._learning_rate(total_steps, self.updates))
 
     def evaluate(self) -> dict[str, Any]:
         settings, interface = self._settings, self._source.interface
@@ -111,37 +119,38 @@ class Imitation:
         return self._source.protocol()
 
     def policy(self) -> Tree:
-        return one_copy(self._state["agent"].params)
+        return self._learner.params()
 
     def state(self) -> dict[str, np.ndarray]:
         return arrays.flatten(self._tree())
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         tree = arrays.unflatten(self._tree(), state)
-        self._state, self._cursor = self._parallel.join(tree["learner"]), tree["data"]
-        self.updates = int(tree["learner"]["agent"].updates)
+        saved, self._cursor = tree["learner"], tree["data"]
+        self._learner.restore(LearnerState(saved["agent"], saved["means"]))
+        self._clipped = self._parallel.join(saved["clipped"])
+        self.updates = int(saved["agent"].updates)
 
     def _tree(self) -> Tree:
         """Its names are part of the checkpoint format."""
-        return {"learner": self._state, "data": self._cursor}
+        agent, means = self._learner.state
+        learner = {"agent": agent, "means": means, "clipped": self._clipped}
+        return {"learner": learner, "data": self._cursor}
 
-    def _learn(self, state: Tree, key: Array, batch: Steps) -> Tree:
-        key = jax.random.fold_in(key, state["agent"].updates)
-        agent, report = self._agent.update(state["agent"], key, batch)
-        weight, new = 1 / jnp.minimum(agent.updates, _SMOOTHING), report.metrics
-        means = {name: old + weight * (new[name] - old) for name, old in state["means"].items()}
-        clipped = state["clipped"] + new["clipped_share"] * batch.mask.sum()
-        return {"agent": agent, "means": means, "clipped": clipped}
+    def _learn(self, state: Tree, key: Array, batch: Steps, step: Tree) -> tuple[Tree, Report]:
+        state, report = self._agent.update(state, key, batch)
+        clipped = report.metrics["clipped_share"] * batch.mask.sum()
+        return state, Report(report.metrics | {"clipped": clipped})
+
+    def _learning_rate(self, total_steps: int, update: Tree) -> Array:
+        config = self._settings.training
+        length = max(1, round((config.anneal_steps or total_steps) / self._per_update))
+        falling = config.learning_rate, config.learning_rate_end, length
+        return schedules.learning_rate(*falling, update, config.warmup_updates, update)
 
     def _optimizer(self) -> optax.GradientTransformation:
         config = self._settings.training
-        updates = (config.anneal_steps or self._settings.run.total_steps) / self._per_update
-        falling = optax.linear_schedule(1, config.learning_rate_end, max(1, round(updates)))
-
-        def rate(update: Tree) -> Array:
-            warmup = jnp.minimum((update + 1) / (config.warmup_updates + 1), 1)
-            return config.learning_rate * warmup * falling(update)
-
+        rate = functools.partial(self._learning_rate, self._settings.run.total_steps)
         norm = config.max_gradient_norm
         clip = optax.clip_by_global_norm(norm) if norm else optax.identity()
         return optax.chain(clip, optax.adam(rate, b2=config.optimizer_decay))
@@ -151,5 +160,5 @@ def _make_source(settings: SequenceSettings) -> Source:
     config, seed = settings.source, settings.run.seed
     if isinstance(config, FetchConfig):
         return FetchSource(config, seed)
-    settings.replace(init_from="").check_paths()
+    settings.replace(init_from="", init_partial=False).check_paths()
     return RldsSource(config) if isinstance(config, RldsConfig) else CloneSource(config, seed)

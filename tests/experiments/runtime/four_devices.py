@@ -9,13 +9,13 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 
 from agents import specs
-from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network, schedules
+from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
 from agents.replay import Target, Transition
 from agents.sequence import SMALL, SequenceNetwork, SequencePolicy, Steps
 from agents.sequence import make_network as make_sequence_network
-from experiments.recipes.dqn import presets
-from experiments.recipes.dqn.task import QLearning
+from experiments.recipes.dqn import presets, programs
 from experiments.recipes.keyboard.stages import Stage, Stages
+from experiments.recipes.online.task import OnlineTask
 from experiments.runtime import devices
 from experiments.runtime.sharding import DataParallel
 from experiments.runtime.stopwatch import Stopwatch
@@ -42,7 +42,7 @@ def q_agents():
         (PQN, PQNConfig(**small), Target(seen[0], action, x, weight)),
     ):
         network = make_network(config, 3)
-        agents = [kind(config, network, axis_name) for axis_name in (None, "data")]
+        agents = [kind(config, network, axis_name, optimizer=KEEP) for axis_name in (None, "data")]
         yield kind.__name__, *agents, jax.jit(agents[0].init)(jax.random.key(0), seen[0]), batch
 
 
@@ -87,11 +87,12 @@ def gradients():
     return found
 
 
-def trained(count, **values):
-    devices.use(count)
+def trained(**values):
     small = {"hidden_size": 8, "batch_size": 8, "num_envs": 4, "optimizer_epsilon": 1e-2}
     small |= {"replay_capacity": 100, "learning_starts": 48, "update_period": 2}
-    task = QLearning(presets.CARTPOLE["dqn"].replace(**small | values), Stopwatch())
+    task = OnlineTask(
+        presets.CARTPOLE["dqn"].replace(**small | values), programs.make_agent, Stopwatch()
+    )
     task.allocate()
     task.start()
     while task.step < 80:
@@ -100,7 +101,10 @@ def trained(count, **values):
 
 
 def training():
-    one, four = (trained(count, prioritized=True, path="accelerator") for count in (1, 4))
+    one, four = (
+        devices.limited(count)(trained)(prioritized=True, optimize_for="accelerator")
+        for count in (1, 4)
+    )
     return max(difference(one[name] + 1.0, four[name] + 1.0) for name in one)
 
 
@@ -114,8 +118,8 @@ def seeds():
     )
     ends = []
     for count in (1, 4):
-        devices.use(count)
-        stages = Stages([stage], seed=0, num_seeds=6)
+        with devices.limited(count):
+            stages = Stages([stage], seed=0, num_seeds=6)
         stages.allocate()
         while not stages.finished:
             stages.advance()
@@ -126,5 +130,4 @@ def seeds():
 def main():
     jax.config.update("jax_num_cpu_devices", 4)
     found = {"training": training(), "seeds": seeds()}
-    schedules.descent_direction = lambda config: KEEP
     print(json.dumps(found | {"gradients": gradients()}))

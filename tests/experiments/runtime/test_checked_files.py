@@ -31,7 +31,7 @@ POINT = sweeps.Point("run", ["--seed=0"], 30)
 READERS = {
     "config.yaml": lambda run: RunFolder(run).stored_values(),
     "run.json": lambda run: RunFolder(run).description(),
-    "inputs.json": lambda run: RunFolder(run).check(RECIPE),
+    "inputs.json": lambda run: RunFolder(run).inputs(),
     "interface.json": lambda run: INTERFACE.check_same(run),
     "summary.json": lambda run: RunFolder(run).summary(),
     "metrics.jsonl": read_metrics,

@@ -100,7 +100,7 @@ def test_a_segment_that_is_lost_while_the_run_lives_is_written_again(run, caplog
 
 
 def test_only_a_memory_may_hold_numbers_that_are_not_finite(tmp_path):
-    task, progress = Counter(10), Progress(cores=2, learning_rate=0.5)
+    task, progress = Counter(10), Progress(cores=2)
     task.extra = {"memory.rewards": np.array([np.inf])}
     Checkpoints(tmp_path).save(task, progress, keep=1)
     assert Checkpoints(tmp_path).restore(task) == progress

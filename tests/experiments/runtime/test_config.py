@@ -49,7 +49,7 @@ def test_yaml_as_people_save_it(show, tmp_path, text):
         ("seed=3", "must hold lines such as"),
         ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("format_version: 99", "Upgrade qdeck"),
-        ("experiment: dqn_cartpole", "for experiments.dqn_cartpole"),
+        ("experiment: dqn_cartpole", "for the experiment dqn_cartpole"),
         ("learning_rate: .nan", "--learning_rate must be a finite number"),
     ],
 )

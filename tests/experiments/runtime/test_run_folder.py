@@ -5,9 +5,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from agents.settings import InputError
-from experiments import dqn_cartpole
-from experiments.recipes.dqn import presets
-from experiments.runtime import config, run_folder
+from experiments import dqn_atari, dqn_cartpole
 from tests.programs import TINY_CARTPOLE, contents, metrics, summary
 
 
@@ -69,8 +67,7 @@ def test_someone_elses_files_are_not_overwritten(tmp_path, name):
 
 def test_the_default_folder_is_the_same_only_for_the_same_run():
     def folder(**values):
-        recipe = config.resolve("dqn_atari", presets.ATARI, values)
-        return run_folder.default_path(recipe, presets.ATARI["dqn"]).as_posix()
+        return dqn_atari.PROGRAM.default_path(dqn_atari.PROGRAM.request(values)).as_posix()
 
     assert folder(env="pong", total_steps=5) == "runs/dqn_atari-Pong-dqn-seed0"
     assert folder(learning_rate="1e-3") == folder(learning_rate=0.001)

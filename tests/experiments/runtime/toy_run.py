@@ -42,7 +42,7 @@ class Counter:
 def train(run, until=30):
     """Starts or resumes, in the loop's order, with a line and a checkpoint every 10 steps."""
     folder, checkpoints, task = RunFolder(run), Checkpoints(run), Counter()
-    with folder.claim(RECIPE):
+    with folder.claim():
         progress = checkpoints.restore(task)
         folder.begin(RECIPE, {"phi": "abc"}, {"commit": "123"})
         metrics = Metrics(run, progress.logged)

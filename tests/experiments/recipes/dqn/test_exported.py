@@ -2,21 +2,24 @@ import jax
 import numpy as np
 import pytest
 
+from agents.networks.compute import Compute
 from envs.pool import Pool, training_seeds
 from experiments import formats
-from experiments.recipes.dqn import exported, presets
-from experiments.recipes.dqn.methods import make_method
-from experiments.recipes.dqn.stored import Stored
+from experiments.recipes.dqn import presets
+from experiments.recipes.dqn.programs import make_agent
+from experiments.recipes.online import exported
+from experiments.recipes.online.settings import build
+from experiments.recipes.online.stored import Stored
 from experiments.runtime.config import Recipe
 from tests.runtimes import FORMATS, q_values
 
 ATARI, CARTPOLE = presets.ATARI, presets.CARTPOLE
 # Between them: every network, head and normalisation, with and without each other part.
 POLICIES = {
-    "nature": ATARI["dqn"],
+    "nature_padded": ATARI["dopamine"],
     "nature_rainbow": ATARI["rainbow"].replace(subtract_background=True),
     "nature_pqn": ATARI["pqn"],
-    "compact_fast": ATARI["fast"].short,
+    "compact_fast": ATARI["fast_long"],
     "data_efficient_c51": ATARI["dqn"].replace(network="data_efficient", c51=True),
     "impala_quantile": ATARI["dqn"].replace(network="impala", quantile=True, dueling=True),
     "mlp_on_images": ATARI["dqn"].replace(network="mlp", noisy=True),
@@ -32,7 +35,8 @@ def policy(request):
     pool.reset()
     for _ in range(8):
         seen = pool.step(rng.integers(2, size=16)).observation
-    agent = make_method(settings, cpu_kernels=True).agent
+    inputs = make_agent, settings.agent_config(), settings.spec()
+    agent = build(*inputs, Compute(cpu_kernels=True))
 
     def draw(leaf):
         fan_in = np.prod(leaf.shape[:-1]) if leaf.ndim > 1 else 4
@@ -44,7 +48,11 @@ def policy(request):
     wanted = np.asarray(jax.jit(agent.q_values)(params, seen))
     assert np.ptp(wanted, axis=0).max() > 1e-3
     recipe = Recipe("test", "test", settings)
-    return Stored(recipe, 0, params, make_method(settings).agent.q_values), seen, wanted
+    return (
+        Stored(recipe, 0, params, build(*inputs, Compute()), settings.spec(), make_agent),
+        seen,
+        wanted,
+    )
 
 
 @pytest.mark.parametrize("format", FORMATS)

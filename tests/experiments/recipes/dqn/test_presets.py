@@ -2,9 +2,10 @@ import jax
 import pytest
 
 from agents.settings import InputError
-from experiments import dqn_atari
+from experiments import dqn, dqn_atari
 from experiments.recipes.dqn import presets
-from experiments.recipes.dqn.methods import make_method
+from experiments.recipes.dqn.programs import make_agent
+from experiments.recipes.online import shapes
 from experiments.runtime.config import forms
 from experiments.runtime.run_folder import RunFolder
 
@@ -13,42 +14,85 @@ CONVOLUTIONS = (8 * 8 * 4 + 1) * 32 + (4 * 4 * 32 + 1) * 64 + (3 * 3 * 64 + 1) *
 NATURE = CONVOLUTIONS + 3137 * 512 + 513 * 4
 # Noise doubles a layer. There are two streams: 4 actions and the value, with 51 atoms each.
 RAINBOW = CONVOLUTIONS + 2 * (2 * 3137 * 512 + 513 * 5 * 51)
+FAST = 65 * 16 + 145 * 32 + (49 * 32 + 1 + 2) * 256 + 257 * 4
 SIZES = {
     "dqn": NATURE,
     "nature": NATURE,
-    "dopamine": NATURE,
+    # Padded, the maps are 21, 11 and 11 wide.
+    "dopamine": CONVOLUTIONS + (11 * 11 * 64 + 1) * 512 + 513 * 4,
     "rainbow": RAINBOW,
     "rainbow_data_efficient": 101 * 32 + 801 * 64 + 2 * (2 * 577 * 256 + 257 * 5 * 51),
     "pqn": NATURE + 2 * (32 + 64 + 64 + 512),
-    "fast": 65 * 16 + 145 * 32 + (49 * 32 + 1 + 2) * 256 + 257 * 4,
+    "fast": FAST,
+    "fast_long": FAST,
 }
+
+
+def values(program, *flags):
+    return program.PROGRAM.understand(flags).recipe.flat()
 
 
 @pytest.mark.parametrize("name", presets.ATARI)
 def test_each_preset_has_its_network_and_can_update_it(name):
-    settings = forms(presets.ATARI[name])[-1]
-    method, step = make_method(settings), settings.env.blank_step(settings.play.num_envs)
-
-    def one_update(key):
-        batch, _ = method.sample(method.memory.init(step), key, 0, 0)
-        return method.agent.update(method.agent.init(key, step.observation), key, batch)[0]
-
-    params = jax.eval_shape(one_update, jax.random.key(0)).params["params"]
+    settings = forms(presets.ATARI[name])[0]
+    env = settings.spec()
+    agent = make_agent(settings.agent_config(), env)
+    blank = settings.env.blank_step(env.num_envs)
+    params = shapes.trace(agent, agent.memory().for_env(env), env, blank).state.params["params"]
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == SIZES[name]
 
 
-def test_fast_has_another_form_for_long_runs_but_an_extended_run_keeps_its_own(tmp_path):
+def test_presets_have_their_sources_protocols_and_schedules():
+    nature, rainbow, pqn = (presets.ATARI[name] for name in ("nature", "rainbow", "pqn"))
+    assert not nature.env.fire_reset
+    assert not rainbow.env.fire_reset
+    assert (nature.play.eval_epsilon, rainbow.play.eval_epsilon, pqn.play.eval_epsilon) == (
+        0.05,
+        0,
+        0,
+    )
+    assert (pqn.run.total_steps, pqn.agent.loss_scale) == (50_000_000, 0.5)
+    # ε falls from 1 to 0.001 over a tenth of the run, however long that is.
+    agent = make_agent(pqn.replace(total_steps=1000).agent_config(), pqn.spec())
+    assert [agent.epsilon(step) for step in (50, 100)] == pytest.approx([0.5005, 0.001])
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"),
+    [
+        ("Acrobot-v1", "vectors"),
+        ("MiniGrid-Empty-6x6-v0", "integers"),
+        ("gymnasium:Taxi", "integers"),
+        ("pong", "dqn"),
+    ],
+)
+def test_the_default_preset_suits_the_observation(env, preset):
+    assert values(dqn, f"--env={env}")["preset"] == preset
+
+
+def test_on_atari_dqn_has_the_settings_of_dqn_atari():
+    flags = "--env=Pong", "--preset=dopamine", "--colour"
+    assert values(dqn, *flags) == values(dqn_atari, *flags) | {"experiment": "dqn"}
+    with pytest.raises(InputError, match="--sticky_actions has no meaning for --env=Acrobot-v1"):
+        values(dqn, "--env=Acrobot-v1", "--sticky_actions")
+
+
+def test_a_long_fast_run_of_dqn_atari_is_fast_long_but_an_extended_one_keeps_its_own(tmp_path):
+    program = dqn_atari.PROGRAM
+
     def n_step(*flags):
-        request = dqn_atari.PROGRAM.understand(["--preset=fast", *flags])
-        return request.within(RunFolder(tmp_path)).settings.agent.n_step
+        request = program.understand(["--preset=fast", *flags])
+        return program.within(RunFolder(tmp_path), request).recipe.settings.agent.n_step
 
     assert [n_step(), n_step("--total_steps=999999"), n_step("--total_steps=1e6")] == [5, 5, 3]
     assert n_step("--total_steps=1e6", "--n_step=7") == 7
-    RunFolder(tmp_path).begin(dqn_atari.PROGRAM.understand(["--preset=fast"]).recipe, {})
+    long = values(dqn_atari, "--preset=fast_long")
+    assert values(dqn_atari, "--preset=fast", "--total_steps=2e6") == long | {"preset": "fast"}
+    assert values(dqn, "--preset=fast", "--total_steps=2e6")["n_step"] == 5
+
+    RunFolder(tmp_path).begin(program.understand(["--preset=fast"]).recipe, {})
     assert n_step("--total_steps=1e6") == 5
-    RunFolder(tmp_path).begin(
-        dqn_atari.PROGRAM.understand(["--preset=fast", "--nodouble"]).recipe, {}
-    )
+    RunFolder(tmp_path).begin(program.understand(["--preset=fast", "--nodouble"]).recipe, {})
     with pytest.raises(InputError, match="double is False there"):
         n_step()
 

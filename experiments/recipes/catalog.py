@@ -1,0 +1,123 @@
+"""Finds the program that a name, a file or a run folder stands for."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from agents.settings import Config, InputError, suggest
+from experiments.recipes.online.program import OnlineProgram
+from experiments.recipes.online.stored import Stored
+from experiments.runtime.program import Program
+from experiments.runtime.requests import Opening
+from experiments.runtime.run_folder import RunFolder, local
+
+BUILT_IN = {
+    "dqn": ("dqn.programs", "ANY"),
+    "dqn_atari": ("dqn.programs", "ATARI"),
+    "dqn_cartpole": ("dqn.programs", "CARTPOLE"),
+    "option_keyboard": ("keyboard.program", "PROGRAM"),
+    "sequence_policy": ("sequence.program", "PROGRAM"),
+}
+# What the module of an experiment's file is named, before the file's own name.
+LOADED_AS = "qdeck_experiment_"
+
+AnyExperiment = Program | str | os.PathLike[str]
+
+
+def find(experiment: AnyExperiment) -> Program:
+    """From the name of a built-in command, or a .py file that defines `EXPERIMENT`."""
+    if isinstance(experiment, Program):
+        return experiment
+    text = str(experiment).strip()
+    name = re.sub(r"^experiments[./]|\.py$", "", text)
+    is_own_file = text.endswith(".py") and local(text).is_file() and not _is_ours(local(text))
+    if name in BUILT_IN and not is_own_file:
+        module, attribute = BUILT_IN[name]
+        return getattr(importlib.import_module(f"experiments.recipes.{module}"), attribute)
+    for path in (local(text), local(f"{text}.py")):
+        if path.is_file():
+            return _load(path)
+    if text.endswith(".py") or os.sep in text:
+        raise InputError(f"--experiment={text}: there is no such file.")
+    raise InputError(
+        f"--experiment={text} is no training program, and no .py file. {suggest(name, BUILT_IN)}"
+    )
+
+
+def built_in() -> list[Program]:
+    """Every program that opens runs of a built-in command."""
+    programs = map(find, BUILT_IN)
+    return list({each.for_preset(name): None for each in programs for name in each.presets})
+
+
+def for_run(path: str | os.PathLike[str], experiment: AnyExperiment | None = None) -> Program:
+    """It imports no file that the folder names: the user passes that as `experiment`."""
+    folder = RunFolder(path)
+    values = folder.stored_values()
+    name = str(values["experiment"])
+    if not experiment and name not in BUILT_IN:
+        file = folder.description().get("file") or "FILE.py"
+        raise InputError(
+            f"{folder.path} is from the experiment {name}, and opening a folder imports no code. "
+            f"Name its file: --experiment={file}, or in Python experiment=EXPERIMENT."
+        )
+    program = find(experiment or name)
+    if program.name != name:
+        raise InputError(f"{folder.path} is from the experiment {name}, not {program.name}.")
+    return program.for_preset(values["preset"])
+
+
+def load(
+    path: str | os.PathLike[str],
+    checkpoint: str | int = "best",
+    experiment: AnyExperiment | None = None,
+) -> Stored:
+    """The policy of an agent that learned as it played."""
+    if not isinstance(program := for_run(path, experiment), OnlineProgram):
+        raise InputError(f"{path} is from {program.name}. Load it with {program.loader}.")
+    return program.load(path, checkpoint)
+
+
+def own_flags(
+    program: Program,
+    opening: Opening,
+    declared: Config,
+    given: dict[str, Any],
+    others: Iterable[Config],
+) -> dict[str, Any]:
+    """Those of `given` that `declared` has. Any other is refused, unless it is at its default."""
+    defaults = {name: str(value) for each in others for name, value in vars(each).items()}
+    foreign = [k for k, v in given.items() if k not in vars(declared) and v != defaults[k]]
+    if opening.env and not isinstance(program, OnlineProgram):
+        foreign.append("env")
+    if foreign:
+        raise InputError(
+            f"--{foreign[0]} has no meaning for {opening.run}, a run of {program.name}. "
+            "Leave it out."
+        )
+    return {name: value for name, value in given.items() if name in vars(declared)}
+
+
+def _is_ours(path: Path) -> bool:
+    return path.resolve().parent == Path(__file__).resolve().parents[1]
+
+
+def _load(path: Path) -> Program:
+    """Runs the file as `python` would, but under another name than `__main__`."""
+    if path.suffix != ".py":
+        raise InputError(f"--experiment={path} must be a .py file.")
+    path = path.resolve()
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    spec: Any = importlib.util.spec_from_file_location(LOADED_AS + path.stem, path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # Cached bytecode would hide an edit made within a second of the last.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    if not isinstance(program := getattr(module, "EXPERIMENT", None), Program):
+        raise InputError(f"{path} must define EXPERIMENT = Experiment(...), outside any function.")
+    return program

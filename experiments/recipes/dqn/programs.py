@@ -1,0 +1,17 @@
+"""The three commands of the DQN family. They differ only in their presets."""
+
+from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
+from agents.observations import EnvSpec
+from experiments.recipes.dqn import presets
+from experiments.recipes.experiment import AnyEnvProgram
+from experiments.recipes.online.program import OnlineProgram
+
+
+def make_agent(config: DQNConfig | PQNConfig, env: EnvSpec) -> DQN | PQN:
+    network = make_network(config, env)
+    return DQN(config, network) if isinstance(config, DQNConfig) else PQN(config, network)
+
+
+ANY = AnyEnvProgram("dqn", presets.ANY, make_agent)
+ATARI = OnlineProgram("dqn_atari", presets.ATARI, make_agent, lenient=True)
+CARTPOLE = OnlineProgram("dqn_cartpole", presets.CARTPOLE, make_agent, lenient=True)

@@ -1,0 +1,150 @@
+"""An agent's memory, on one device of each process.
+
+Every write is in place, and is a compiled call of its own: XLA may copy a buffer that one call both
+reads and writes, and this one is gigabytes.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from agents.agent import BaseAgent
+from agents.replay import Memory, ring
+from agents.replay.memory import RingMemory
+from agents.settings import InputError
+from agents.types import TimeStep, Tree
+from experiments.recipes.online.backend import Backend
+from experiments.recipes.online.shapes import Shapes
+from experiments.runtime import arrays, devices
+
+
+class Buffer:
+    """Holds the state of any `Memory`. `rows` counts the batches of time steps ever added."""
+
+    def __init__(self, memory: Memory, agent: BaseAgent, shapes: Shapes, backend: Backend) -> None:
+        self._memory, self._agent, self.rows = memory, agent, 0
+        self._init = functools.partial(memory.init, shapes.step, shapes.decision, shapes.carry)
+        self.size, flag = devices.size(shapes.memory), memory.size_setting
+        remedy = f"Lower --{flag}." if flag else "Make the agent's memory smaller."
+        self.place, self._on_accelerator = backend.place_memory(self.size, remedy)
+        self._parallel = backend.parallel
+        self._moves = self.place != backend.parallel.sharding()
+        self._add = jax.jit(memory.add, donate_argnums=0)
+        self._record = jax.jit(memory.record, donate_argnums=0)
+        self._sample = jax.jit(self._batch)
+        self._sample_many = jax.jit(jax.vmap(self._batch, (None, None, 0, None)))
+        self._reprioritize = jax.jit(self._prioritized, donate_argnums=0)
+        self._has_own_reward = type(agent).reward is not BaseAgent.reward
+        if self._has_own_reward and not isinstance(memory, RingMemory):
+            raise InputError("An agent with its own `reward` needs one of the built-in memories.")
+
+    def allocate(self) -> None:
+        self._state = jax.jit(self._init, out_shardings=self.place)()
+
+    def add(self, step: TimeStep) -> Tree:
+        self._state = self._add(self._state, step)
+        self.rows += 1
+        return self._state
+
+    def observation(self, step: TimeStep) -> Tree:
+        """That of the newest time step, `step`, from where it is cheapest."""
+        return step.observation
+
+    def record(self, decision: Tree, carry: Tree = None) -> None:
+        self._state = self._record(self._state, *self._here((decision, carry)))
+
+    def sample(self, key: Array, updates: Tree, step: int) -> tuple[Tree, Tree]:
+        """A batch on the agent's devices, and this process's indices. Many `updates` stack."""
+        sample = self._sample_many if np.ndim(updates) else self._sample
+        batch, index = sample(self._state, self._here(key), updates, step)
+        return (self._parallel.join(batch, np.ndim(updates)) if self._moves else batch), index
+
+    def reprioritize(self, indices: list[Tree], errors: list[Tree]) -> Tree:
+        """The lists have an entry for each batch, or stack of batches."""
+        self._state = self._reprioritize(self._state, indices, self._here(errors))
+        return self._state
+
+    def state(self) -> Tree:
+        """What a checkpoint holds whole."""
+        return {"state": self._state, "rows": np.array(self.rows)}
+
+    def restore(self, state: Tree) -> None:
+        self._state, self.rows = jax.device_put(state["state"], self.place), int(state["rows"])
+
+    def _batch(self, state: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Tree]:
+        return self._memory.batch(state, self._memory.batch_key(key, update), update, step)
+
+    def _prioritized(self, state: Tree, indices: Tree, errors: Tree) -> Tree:
+        both = (jnp.ravel(jnp.asarray(x)) for x in (indices, errors))
+        return self._memory.reprioritize(state, *both)
+
+    def _here(self, tree: Tree) -> Tree:
+        return jax.device_put(tree, self.place) if self._moves else tree
+
+
+class RingBuffer(Buffer):
+    """Copies each frame to the device once. It is also the task's `ReplayFrames`."""
+
+    def __init__(
+        self, memory: RingMemory, agent: BaseAgent, shapes: Shapes, backend: Backend
+    ) -> None:
+        super().__init__(memory, agent, shapes, backend)
+        self._stack = memory.stack
+        self.row_bytes = devices.size(shapes.memory.ring.frame) // shapes.memory.ring.rows
+        self._newest = jax.jit(functools.partial(ring.newest_observations, stack=self._stack))
+        self._reward = jax.jit(self._agents_reward)
+
+    def add(self, step: TimeStep) -> Tree:
+        if self._has_own_reward:
+            step = step._replace(reward=self._reward(self._state.ring, step))
+        return super().add(ring.newest_frame(step, self._stack))
+
+    def observation(self, step: TimeStep) -> Tree:
+        return self._newest(self._state.ring) if self._on_accelerator else step.observation
+
+    def state(self) -> Tree:
+        return _with_frames(self._state, None)
+
+    def restore(self, state: Tree) -> None:
+        self._state = _with_frames(jax.device_put(state, self.place), self._state.ring.frame)
+        self.rows = int(state.ring.count)
+
+    def held(self) -> range:
+        return range(max(0, self.rows - self._state.ring.rows), self.rows)
+
+    def read(self, rows: range) -> dict[str, np.ndarray]:
+        padded = _read(self._state.ring.frame, _padded(np.array(rows)))
+        return arrays.flatten({"rows": jax.tree.map(lambda x: np.asarray(x)[: len(rows)], padded)})
+
+    def write(self, rows: range, values: dict[str, np.ndarray]) -> None:
+        frames = self._state.ring.frame
+        new = jax.tree.map(_padded, arrays.unflatten({"rows": frames}, values)["rows"])
+        frames = _write(frames, _padded(np.array(rows)), new)
+        self._state = jax.block_until_ready(_with_frames(self._state, frames))
+
+    def _agents_reward(self, before: ring.Ring, step: TimeStep) -> Array:
+        action = before.action[(before.count - 1) % before.rows]
+        reward = self._agent.reward(ring.newest_observations(before, self._stack), action, step)
+        return jnp.where(jnp.expand_dims(step.first, range(1, reward.ndim)), 0, reward)
+
+
+def _with_frames(state: Tree, frames: Tree) -> Tree:
+    return state._replace(ring=state.ring._replace(frame=frames))
+
+
+@jax.jit
+def _read(frames: Tree, rows: Array) -> Tree:
+    return jax.tree.map(lambda x: x[rows % len(x)], frames)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(frames: Tree, rows: Array, values: Tree) -> Tree:
+    return jax.tree.map(lambda x, new: x.at[rows % len(x)].set(new), frames, values)
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """Repeats the last row up to a power of two, so that few shapes are compiled."""
+    return rows[np.minimum(np.arange(1 << (len(rows) - 1).bit_length()), len(rows) - 1)]

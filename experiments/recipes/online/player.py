@@ -1,0 +1,91 @@
+"""Evaluation: an agent's own policy plays whole games, with given parameters."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from agents.agent import RecurrentAgent, outputs
+from agents.settings import InputError
+from agents.types import TimeStep, Tree
+from envs import evaluation
+from experiments.recipes.online import shapes
+from experiments.recipes.online.settings import AnyAgent, OnlineSettings
+
+# Evaluation's batch shrinks as games end. It is padded to one of two sizes, to compile twice.
+_SMALL_BATCH = 4
+
+
+def check_range(action: np.ndarray, num_actions: int) -> np.ndarray:
+    """An emulator does not check its actions."""
+    if action.min() < 0 or action.max() >= num_actions:
+        wrong = action[(action < 0) | (action >= num_actions)][0]
+        raise InputError(
+            f"The agent chose action {wrong}, and the environment has 0 to {num_actions - 1}. Give "
+            "the network's last layer env.num_actions outputs."
+        )
+    return action
+
+
+class Player:
+    def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
+        self._settings, self._agent = settings, agent
+        self._choose = jax.jit(self._policy)
+
+    def play(
+        self,
+        params: Tree,
+        games: int,
+        seed: int,
+        on_screen: Callable[[np.ndarray], object] | None = None,
+        task: dict[str, Tree] | None = None,
+    ) -> evaluation.Scores:
+        """`task` is an entry of the agent's `tasks`: by default, the first."""
+        agent, env = self._agent, self._settings.env
+        task = {name: np.asarray(value) for name, value in (task or {}).items()}
+        largest = min(games, evaluation.GAMES_AT_ONCE)
+        act = functools.partial(self._act, params, task, largest, env.spec().num_actions)
+        policy: Any = lambda observation: act(observation, None)[0]  # noqa: E731
+        if isinstance(agent, RecurrentAgent):
+            policy = _Recurrent(agent, act)
+        epsilon = self._settings.play.eval_epsilon
+        return evaluation.evaluate(env, policy, games, seed, epsilon, on_screen)
+
+    def _act(
+        self, params: Tree, task: Tree, largest: int, num_actions: int, *inputs: Tree
+    ) -> tuple[np.ndarray, Tree]:
+        games = len(jax.tree.leaves(inputs)[0])
+        size = largest if games > _SMALL_BATCH else min(largest, _SMALL_BATCH)
+        padded = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), inputs)
+        chosen = self._choose(params, task, *padded)
+        action, carry = jax.tree.map(lambda x: np.asarray(x)[:games], chosen)
+        return check_range(action, num_actions), carry
+
+    def _policy(self, params: Tree, task: Tree, observation: Tree, past: Tree) -> tuple[Tree, Tree]:
+        agent, inputs = self._agent, shapes.batched_task(self._agent, observation, task)
+        if not isinstance(agent, RecurrentAgent):
+            return outputs(agent.policy(params, observation, **inputs))["action"], None
+        chosen, carry = agent.policy(params, observation, agent.context(*past), **inputs)
+        return outputs(chosen)["action"], carry
+
+
+class _Recurrent:
+    """Holds the carry of each game that is still playing."""
+
+    def __init__(self, agent: RecurrentAgent, act: Callable[..., tuple[np.ndarray, Tree]]) -> None:
+        self._agent, self._act = agent, act
+
+    def begin(self, games: int) -> None:
+        self._carry = jax.device_get(self._agent.initial_carry(games))
+
+    def keep(self, games: np.ndarray) -> None:
+        self._carry = jax.tree.map(lambda x: x[games], self._carry)
+
+    def observe(self, step: TimeStep, action: np.ndarray) -> None:
+        self._past = step.first, action, step.reward
+
+    def __call__(self, observation: Tree) -> np.ndarray:
+        action, self._carry = self._act(observation, (self._carry, *self._past))
+        return action

@@ -1,0 +1,89 @@
+"""The program of any agent that learns as it plays."""
+
+import dataclasses
+import logging
+import os
+from typing import Any, ClassVar
+
+import jax
+
+from agents import settings as configs
+from agents.settings import Config, InputError, setting
+from experiments.formats.model import Model
+from experiments.recipes.online import exported, stored
+from experiments.recipes.online.settings import MakeAgent, OnlineSettings
+from experiments.recipes.online.task import OnlineTask
+from experiments.runtime import config, video
+from experiments.runtime.program import Program
+from experiments.runtime.requests import Evaluation, Opening, Request
+from experiments.runtime.run_folder import RunFolder, local
+from experiments.runtime.stopwatch import Stopwatch
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProtocolFlags(Config):
+    """The run's own settings parse these."""
+
+    topic: ClassVar[str] = "In place of the run's own settings"
+
+    eval_epsilon: str = setting("", "Chance of a random action.")
+    sticky_actions: float = setting(0.0, "Sticky actions, on Atari.", when_true=0.25)
+    max_episode_steps: str = setting("", "The time limit.")
+    env_args: str = setting("", "The environment's own arguments.")
+
+
+class OnlineProgram(Program):
+    """A flag that has no effect on the agent is refused. With `lenient`, it gets a warning."""
+
+    evaluate_flags: Config = ProtocolFlags()
+    # The settings that the experiment's file gives a value, which must take effect as a flag must.
+    chosen_settings: frozenset[str] = frozenset()
+
+    def __init__(
+        self, name: str, presets: config.Presets[Any], make_agent: MakeAgent, lenient: bool = False
+    ) -> None:
+        super().__init__(name, presets)
+        self.make_agent, self._lenient = make_agent, lenient
+
+    def make_task(self, request: Request, stopwatch: Stopwatch) -> OnlineTask:
+        settings: OnlineSettings = request.recipe.settings
+        values, usual = settings.flat(), request.preset.flat()
+        chosen = {name for name in request.given if values[name] != usual[name]}
+        chosen |= self.chosen_settings & {
+            *configs.changed(settings.agent),
+            *configs.changed(settings.backend),
+        }
+        # A setting that the agent shares with the run takes effect there.
+        chosen -= {*vars(settings.run), *vars(settings.env), *vars(settings.play)}
+        task = OnlineTask(settings, self.make_agent, stopwatch, chosen)
+        if ignored := [name for name in task.unused if name in chosen]:
+            spelled = " ".join(f"--{name}={values[name]}" for name in ignored)
+            problem = (
+                f"{spelled} would have no effect: with these settings the agent never uses it."
+            )
+            if not self._lenient:
+                raise InputError(f"{problem} Leave it out.")
+            _log.warning(problem)
+        return task
+
+    def describe(self, settings: OnlineSettings) -> dict[str, Any]:
+        return stored.describe(settings.spec())
+
+    def load(self, path: str | os.PathLike[str], checkpoint: str | int = "best") -> stored.Stored:
+        return stored.load(self.stored_recipe(RunFolder(path)), self.make_agent, path, checkpoint)
+
+    def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
+        policy = self.load(evaluation.run, evaluation.checkpoint).playable(evaluation.env, **given)
+        settings, film = policy.recipe.settings, evaluation.video and local(evaluation.video)
+        if film:
+            settings.env.check_render()
+        with video.film(film or None, evaluation.video_seconds, settings.env.fps) as on_screen:
+            params = jax.device_put(policy.params)
+            scores = policy.player().play(params, evaluation.episodes, evaluation.seed, on_screen)
+        return scores.describe() | {"protocol": settings.protocol(), "step": policy.step}
+
+    def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
+        policy = self.load(opening.run, opening.checkpoint).playable(opening.env)
+        return exported.make_model(policy, format)

@@ -1,0 +1,161 @@
+"""Traces an agent once, to learn the shapes of what it makes and to refuse any that do not fit."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents.agent import RecurrentAgent, outputs
+from agents.observations import EnvSpec
+from agents.replay import Memory
+from agents.settings import InputError
+from agents.types import Context, Report, TimeStep, Tree
+from experiments.recipes.online.settings import AnyAgent
+
+_LOGGED_BY_THE_RUN = {
+    *("step", "updates", "wall_seconds", "steps_per_second", "games", "train_return"),
+    *("eval_return", "eval_returns", "eval_timeouts", "protocol", "results", "figure", "checksum"),
+}
+
+
+class Shapes(NamedTuple):
+    """`step` is one that the memory stores, and `metrics` names those of an update."""
+
+    state: Tree
+    step: TimeStep
+    decision: Tree
+    carry: Tree
+    memory: Tree
+    batch: Tree
+    metrics: list[str]
+
+
+def state_of(agent: AnyAgent, env: EnvSpec) -> Tree:
+    state = jax.eval_shape(lambda: agent.init(jax.random.key(0), env.blank()))
+    if not hasattr(state, "params"):
+        raise InputError(
+            "The agent's init must return a NamedTuple with the field params. It returned a "
+            f"{type(state).__name__}."
+        )
+    return state
+
+
+def blank_context(agent: RecurrentAgent, size: int) -> Context:
+    numbers = np.zeros(size, np.int32), np.zeros(size, np.float32)
+    return Context(agent.initial_carry(size), np.ones(size, bool), *numbers)
+
+
+def batched_task(agent: AnyAgent, observation: Tree, task: dict[str, Tree]) -> dict[str, jax.Array]:
+    """The policy's further inputs, with a batch axis. What `task` lacks is the first task's."""
+    first, size = next(iter(agent.tasks().values()), {}), len(jax.tree.leaves(observation)[0])
+    inputs = {}
+    for name, value in (first | task).items():
+        if name not in first:
+            raise InputError(f"This agent's policy has no input {name}.")
+        usual, value = jnp.asarray(first[name]), jnp.asarray(value)
+        if value.shape not in (usual.shape, (size, *usual.shape)):
+            raise InputError(f"{name} must be {list(usual.shape)}, not {list(value.shape)}.")
+        inputs[name] = jnp.broadcast_to(value.astype(usual.dtype), (size, *usual.shape))
+    return inputs
+
+
+def policy_outputs(agent: AnyAgent, params: Tree, env: EnvSpec, size: int = 3) -> dict[str, Tree]:
+    def choose(params: Tree) -> Tree:
+        inputs = batched_task(agent, env.blank(size), {})
+        if isinstance(agent, RecurrentAgent):
+            both = agent.policy(params, env.blank(size), blank_context(agent, size), **inputs)
+            return _pair("policy", both)[0]
+        return agent.policy(params, env.blank(size), **inputs)
+
+    chosen = outputs(jax.eval_shape(choose, params))
+    if "q_values" in chosen and chosen["q_values"].shape != (size, env.num_actions):
+        raise InputError(
+            f"{env.name} has {env.num_actions} actions, and for a batch of {size} the network "
+            f"gives {list(chosen['q_values'].shape)}. Give its last layer env.num_actions outputs."
+        )
+    _check_actions("policy", chosen.get("action"), size)
+    return chosen
+
+
+def trace(agent: AnyAgent, memory: Memory, env: EnvSpec, blank: TimeStep) -> Shapes:
+    """`memory` and `blank` are this process's share."""
+    key, state = jax.eval_shape(jax.random.key, 0), state_of(agent, env)
+    policy_outputs(agent, state.params, env)
+
+    def act(state: Tree, key: jax.Array, step: Tree) -> tuple[Tree, Tree, Tree]:
+        seen = env.blank(env.num_envs)
+        if not isinstance(agent, RecurrentAgent):
+            return agent.act(state, key, seen, step), None, None
+        context = blank_context(agent, env.num_envs)
+        return *_pair("act", agent.act(state, key, seen, step, context)), context.carry
+
+    decision, carry, first_carry = jax.eval_shape(act, state, key, 0)
+    if not hasattr(decision, "action"):
+        raise InputError("The agent's act must return a NamedTuple with the field action.")
+    _check_actions("act", decision.action, env.num_envs)
+    _check_same("act", "carry", first_carry, carry)
+    if any(x.shape[:1] != (env.num_envs,) for x in jax.tree.leaves((decision, carry))):
+        raise InputError("Every array that the agent's act returns must have the batch axis first.")
+    own = len(blank.first)
+    decision, carry = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((own, *x.shape[1:]), x.dtype), (decision, carry)
+    )
+
+    reward = jax.eval_shape(agent.reward, blank.observation, decision.action, blank)
+    if reward.shape[:1] != (own,):
+        raise InputError(f"The agent's reward must be [envs, ...], not {list(reward.shape)}.")
+    step = blank._replace(reward=np.zeros(reward.shape, np.float32))
+    stored = jax.eval_shape(functools.partial(memory.init, step), decision, carry)
+    batch, index = jax.eval_shape(memory.batch, stored, key, 0, 0)
+    result = jax.eval_shape(agent.update, state, key, batch, 0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Report)):
+        raise InputError("The agent's update must return (state, Report(metrics)).")
+    _check_same("update", "state", state, result[0])
+    metrics, errors = result[1]
+    if index is not None and (errors is None or errors.shape != index.shape):
+        raise InputError("A prioritised replay needs Report.errors, with a value for each example.")
+    _check_metrics(metrics | jax.eval_shape(agent.metrics, state, 0))
+    return Shapes(state, step, decision, carry, stored, batch, list(metrics))
+
+
+def _pair(method: str, result: Tree) -> tuple[Tree, Tree]:
+    if type(result) is not tuple or len(result) != 2:
+        raise InputError(f"A recurrent agent's {method} must return its choice and the next carry.")
+    return result
+
+
+def _check_actions(method: str, action: Tree, size: int) -> None:
+    shape, dtype = getattr(action, "shape", None), getattr(action, "dtype", float)
+    if shape != (size,) or not jnp.issubdtype(dtype, jnp.integer):
+        found = "none" if shape is None else f"{dtype} {list(shape)}"
+        raise InputError(
+            f"The agent's {method} must give integer actions [{size}] for a batch of {size}, and "
+            f"it gives {found}."
+        )
+
+
+def _check_same(method: str, name: str, before: Tree, after: Tree) -> None:
+    old, new = (
+        {jax.tree_util.keystr(path): x.str_short() for path, x in _types(tree)}
+        for tree in (before, after)
+    )
+    if paths := [path for path in old | new if old.get(path) != new.get(path)]:
+        raise InputError(
+            f"The agent's {method} must keep the form of its {name}, and {name}{paths[0]} goes "
+            f"from {old.get(paths[0], 'absent')} to {new.get(paths[0], 'absent')}."
+        )
+
+
+def _types(tree: Tree) -> list[tuple[Tree, Tree]]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return [(path, jax.core.ShapedArray(x.shape, x.dtype)) for path, x in leaves]
+
+
+def _check_metrics(metrics: dict[str, Tree]) -> None:
+    for name, value in metrics.items():
+        if name in _LOGGED_BY_THE_RUN:
+            raise InputError(f"The run logs {name!r} itself. Give the metric another name.")
+        if getattr(value, "shape", None) != ():
+            raise InputError(f"The metric {name!r} must be one number. Take its mean.")

@@ -1,0 +1,96 @@
+"""`run.json`: what a run folder says of itself, so that reading it needs no code."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from envs.atari import AtariConfig
+from envs.cartpole import CartPoleConfig
+from experiments.runtime.run_folder import RunFolder
+
+
+class Source(NamedTuple):
+    """The file that defines an experiment, and its digest when it was loaded."""
+
+    path: Path
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Source":
+        # Git and editors change line endings, which changes no code.
+        text = path.read_bytes().replace(b"\r\n", b"\n")
+        return cls(path.absolute(), hashlib.sha256(text).hexdigest())
+
+
+def describe(folder: RunFolder, source: Source | None, facts: dict[str, Any]) -> dict[str, Any]:
+    """For a run that starts or resumes. Its first facts stay, and a change of code is noted."""
+    code = {
+        "file": source and source.path.name,
+        "file_sha256": source and source.sha256,
+        "git_commit": _commit(source.path.parent if source else Path(__file__).parent),
+    }
+    if not folder.holds_run():
+        return facts | code
+    description: dict[str, Any] = facts | code | read(folder)
+    if any(_latest_code(description)[name] != value for name, value in code.items()):
+        description["resumed_with"] = [*description.get("resumed_with", []), code]
+    return description
+
+
+def read(folder: RunFolder) -> dict[str, Any]:
+    """For a folder of format 1, which has no `run.json`, as much as can be known."""
+    description = {k: v for k, v in folder.description().items() if k != "format_version"}
+    if "preset_values" in description:
+        return description
+    values = folder.stored_values()
+    forms = _format1_presets().get((values["experiment"], values["preset"]), [{}])
+    # A preset may have had several forms. The run's is the one nearest to its settings.
+    nearest = max(forms, key=lambda form: sum(values.get(k) == v for k, v in form.items()))
+    known = {"preset_values": nearest, "first_total_steps": values.get("total_steps")}
+    if "eval_epsilon" in values:
+        kind: Any = AtariConfig if "env" in values else CartPoleConfig
+        env = kind(**{name: values[name] for name in vars(kind()).keys() & values.keys()})
+        known["protocol"] = env.protocol() | {"epsilon": values["eval_epsilon"]}
+    return known | description
+
+
+def warn_if_changed(folder: RunFolder, source: Source | None) -> None:
+    if source and _latest_code(folder.description()).get("file_sha256") not in (
+        None,
+        source.sha256,
+    ):
+        logging.getLogger(__name__).warning(
+            f"{source.path.name} has changed since the run in {folder.path} last trained. What is "
+            "stored there came from the earlier code. To start afresh, choose another --workdir."
+        )
+
+
+def _latest_code(description: dict[str, Any]) -> dict[str, Any]:
+    return description.get("resumed_with", [description])[-1]
+
+
+def _commit(folder: Path) -> str | None:
+    """Of the checkout that tracks files in `folder`, with "-dirty" if any have changed."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        git: Any = functools.partial(
+            subprocess.run, cwd=folder, capture_output=True, check=True, timeout=10
+        )
+        git(["git", "ls-files", "--error-unmatch", "."])
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return git(command).stdout.decode().strip()
+    return None
+
+
+@functools.cache
+def _format1_presets() -> dict[tuple[str, str], list[dict[str, Any]]]:
+    """Every form of every preset, as it was when folders had that format."""
+    presets: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for text in Path(__file__).with_name("format1_presets.jsonl").read_bytes().splitlines():
+        line = json.loads(text)
+        presets.setdefault((line["experiment"], line["preset"]), []).append(line["values"])
+    return presets

@@ -1,0 +1,82 @@
+"""What a user asks of a program: to train, to evaluate or to export."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+from agents.settings import Config, InputError, setting
+from experiments.runtime import config, hosts
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Invocation(hosts.ClusterConfig):
+    """Flags that say where and how a run happens. They are not among its settings."""
+
+    topic: ClassVar[str] = "This command"
+
+    config: str = setting("", "A YAML file of settings. It overrides the preset, and flags it.")
+    workdir: str = setting("", "The run's folder. By default a named one under runs/.")
+    show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
+    profile: bool = setting(False, "Time each part of the loop. Parts then no longer overlap.")
+    trace: bool = setting(False, "Write a JAX trace of two seconds' learning to tensorboard/.")
+    num_devices: int = setting(0, "Devices that each process uses; 0 for all.", at_least=0)
+    deterministic: bool = setting(
+        False, "On a GPU, use only kernels that repeat their results. It can be much slower."
+    )
+
+
+class Request(NamedTuple):
+    """A training command, understood.
+
+    Attributes:
+        given: The settings that it or its --config chose, as they were typed.
+        preset: The settings that it would have without those.
+    """
+
+    recipe: config.Recipe
+    invocation: Invocation
+    given: dict[str, Any]
+    preset: config.Settings
+
+    def devices_each(self, found: int, processes: int = 1) -> int:
+        """How many of its `found` devices each process uses.
+
+        A count that was typed must divide over all of them. A preset's own takes as many as it can.
+        """
+        values, wanted = self.recipe.settings.flat(), self.invocation.num_devices
+        if wanted > found:
+            raise InputError(f"--num_devices={wanted} is more than the {found} that there are.")
+        counts = {name: values[name] for name in self.recipe.settings.divided if name in values}
+        each = wanted or found
+        most = max(n for n in range(1, each + 1) if not any(c % n for c in counts.values()))
+        for name, count in counts.items():
+            if (left := -count % (each * processes)) and (
+                name in self.given or wanted or processes > 1
+            ):
+                fewer = "processes." if processes > 1 else f"with --num_devices={most}."
+                raise InputError(
+                    f"--{name}={count} does not divide over {each * processes} devices. Make it a "
+                    f"multiple, as --{name}={count + left}, or use fewer {fewer}"
+                )
+        return most
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Opening(Config):
+    """Which stored policy. Opening a folder imports only the code that is named here."""
+
+    run: str = setting("", "The run's folder.")
+    checkpoint: str = setting("best", "best, latest or a step.")
+    experiment: str = setting("", "The .py file of a run that is from an experiment of your own.")
+    env: str = setting("", "The run's --env, if that names a module of your own.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation(Opening):
+    episodes: int = setting(30, "Games to play.", at_least=1, at_most=100_000)
+    seed: int = setting(
+        1_000_000,
+        "Decides the games. The run's own seed repeats those that chose its best.",
+        at_least=0,
+    )
+    video: str = setting("", "Film the first game, to an .mp4 or a .gif file.")
+    video_seconds: float = setting(0.0, "Stop filming after this long; 0 never.", at_least=0)

@@ -1,0 +1,148 @@
+"""How a command's settings relate to those of the run that is already in its folder."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Container
+from pathlib import Path
+
+from agents.settings import InputError
+from experiments.runtime import config, descriptions
+from experiments.runtime.run_folder import RunFolder, saved_steps
+from experiments.runtime.task import Anneals, Task
+
+_REMEDY = "Choose another --workdir"
+
+_log = logging.getLogger(__name__)
+
+
+def default_path(recipe: config.Recipe, usual: config.Settings, given: Container[str]) -> Path:
+    """A name that the same command gives again, and that other settings do not.
+
+    It does not depend on the run's length, so that a larger one extends the run.
+    """
+    values, former = recipe.settings.flat(), recipe.settings.declared("formerly")
+    parts = [recipe.experiment, *(values[name] for name in usual.named_by), recipe.preset]
+    exact = "-".join([*parts, f"seed{values['seed']}"])
+    plain = {"seed", *usual.named_by, *usual.may_change}
+    changed = sorted(
+        (former.get(name, name), value)
+        for name, value in values.items()
+        if name in given and name not in plain and value != usual.flat()[name]
+    )
+    if (name := re.sub(r"[^\w.+-]+", "-", exact)[-200:]) != exact:
+        changed.append(("name", exact))
+    if changed:
+        name += "-" + hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:6]
+    return Path("runs", name)
+
+
+def stored_recipe(
+    folder: RunFolder, experiment: str, presets: config.Presets[config.S]
+) -> config.Recipe[config.S]:
+    """The settings of the run in `folder`, which must be from one of `presets`."""
+    values = folder.stored_values()
+    owner, preset = values.pop("experiment"), values.pop("preset")
+    if owner != experiment or preset not in presets:
+        raise InputError(f"{folder.path} is from {owner} ({preset}), which is unknown here.")
+    # A setting that is newer than the run had its default there, whatever the preset says now.
+    settings = config.form_for(presets[preset], values).defaults().replace(**values)
+    return config.Recipe(experiment, preset, settings)
+
+
+def as_begun(folder: RunFolder, recipe: config.Recipe, given: Container[str]) -> config.Recipe:
+    """`recipe` as it would run in `folder`. It is refused if that holds anything else.
+
+    What a run took from its preset it keeps, even if the preset has changed since.
+    """
+    if not folder.holds_run():
+        return recipe
+    if "imported" in folder.readable_summary():
+        use = f", and add --init_from={folder.path}" if "init_from" in recipe.flat() else ""
+        raise InputError(f"{folder.path} holds an imported policy. {_REMEDY}{use}.")
+    values, settings = folder.stored_values(), recipe.settings
+    file = folder.path / "config.yaml"
+    if values["experiment"] != recipe.experiment:
+        raise InputError(f"{file} is not from a run of {recipe.experiment}. {_REMEDY}.")
+    resume = f"{_REMEDY}, or resume that run with --config={file}."
+    if values["preset"] != recipe.preset:
+        raise InputError(
+            f"{folder.path} holds a run of --{settings.preset_flag}={values['preset']}, "
+            f"not {recipe.preset}.\n{resume}"
+        )
+
+    description, defaults = descriptions.read(folder), settings.defaults().flat()
+    stored = _plain(defaults | settings.renamed(values))
+    preset = _plain(defaults | settings.renamed(description["preset_values"]))
+    kept = {
+        name: stored[name]
+        for name, value in _plain(settings.flat()).items()
+        if name not in given and value != stored[name] == preset[name]
+    }
+    if kept and not _differences(folder, settings, stored, description).keys() - kept.keys():
+        settings = settings.replace(**kept)
+        spelled = ", ".join(f"{name}={value}" for name, value in kept.items())
+        _log.info(f"The run in {folder.path} keeps the values that it began with: {spelled}.")
+    differences = _differences(folder, settings, stored, description)
+    if phrases := [phrase for name, phrase in differences.items() if name not in kept]:
+        raise InputError(
+            f"{folder.path} holds a run with other settings: {'; '.join(phrases)}.\n{resume}"
+        )
+    for name, digest in settings.inputs().items():
+        if folder.inputs().get(name, digest) != digest:
+            raise InputError(
+                f"--{name}={settings.flat()[name]} has changed since the run in {folder.path} "
+                f"began. {_REMEDY}."
+            )
+    return dataclasses.replace(recipe, settings=settings)
+
+
+def warn_of_new_length(folder: RunFolder, settings: config.Settings, task: Task) -> None:
+    """Schedules that span the whole run jump when its length changes."""
+    values, total = settings.flat(), settings.schedule().total_steps
+    spanning = [name for name in settings.declared("whole_run") if not values[name]]
+    before = folder.stored_values().get("total_steps", total)
+    if not spanning or before == total:
+        return
+    old, new = (
+        map(task.learning_rate, (before, total)) if isinstance(task, Anneals) else (None,) * 2
+    )
+    if old is None or new is None:
+        effect = "stretches the schedules that span the run"
+    elif old != new:
+        effect = (
+            f"{'raises' if new > old else 'lowers'} the learning rate from {old:.3g} to {new:.3g}"
+        )
+    else:
+        return
+    length = descriptions.read(folder)["first_total_steps"]
+    flags = " ".join(f"--{name}={length}" for name in spanning)
+    _log.warning(
+        f"Changing --total_steps from {before:,} to {total:,} {effect}. To keep the first "
+        f"schedule, stop and add {flags} --workdir={folder.path}."
+    )
+
+
+def _differences(
+    folder: RunFolder, settings: config.Settings, stored: dict, description: dict
+) -> dict[str, str]:
+    """A phrase for each setting that may not change, and has."""
+    wanted, free = _plain(settings.flat()), set(settings.may_change)
+    reached = min(stored.get("total_steps", 0), max([0, *saved_steps(folder.path)]))
+    if wanted.get("total_steps", 0) < reached:
+        free.remove("total_steps")
+    # Spelling out the length that a schedule has had is no change.
+    lengths = stored.get("total_steps"), description["first_total_steps"]
+    free |= {k for k in settings.declared("whole_run") if not stored[k] and wanted[k] in lengths}
+    return {
+        name: f"{name} is {stored[name]} there and {value} here"
+        for name, value in wanted.items()
+        if name not in free and stored[name] != value
+    }
+
+
+def _plain(values: dict) -> dict:
+    """Files give a tuple back as a list."""
+    return {name: list(x) if isinstance(x, tuple) else x for name, x in values.items()}

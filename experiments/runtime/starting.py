@@ -1,0 +1,55 @@
+"""A new run's first parameters, from another run."""
+
+import logging
+
+from agents.settings import InputError
+from agents.types import Tree
+from experiments.runtime import arrays
+from experiments.runtime.checkpoints import Checkpoints
+from experiments.runtime.run_folder import RunFolder
+
+
+def from_run(path: str, own: Tree, partial: bool) -> Tree:
+    """The best policy at `path`, in the form of `own`.
+
+    With `partial`, a layer that is not there with the same name and shapes stays as in `own`.
+    """
+    source = RunFolder(path)
+    source.stored_values()
+    _, policy = Checkpoints(source.path).load_policy()
+    if not (differences := arrays.shape_differences(policy, own)):
+        return policy
+    if not partial:
+        raise InputError(
+            f"--init_from={source.path} has another network: {differences[0]}. Give the game and "
+            "the network's settings as in its config.yaml, or add --init_partial to load the "
+            "layers that fit."
+        )
+    there, here = _layers(policy), _layers(own)
+    fit = [name for name in here if _shapes(there.get(name, {})) == _shapes(here[name])]
+    if not fit:
+        raise InputError(
+            f"No layer of --init_from={source.path} fits. It has {', '.join(there)}, and this "
+            f"network has {', '.join(here)}."
+        )
+    groups = {
+        f"Loaded from {source.path}": fit,
+        "Left at their first values": [name for name in here if name not in fit],
+        "Not loaded": [name for name in there if name not in fit],
+    }
+    lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
+    logging.getLogger(__name__).warning("\n".join(lines))
+    layers = here | {name: there[name] for name in fit}
+    return arrays.unflatten(own, {k: x for layer in layers.values() for k, x in layer.items()})
+
+
+def _layers(params: Tree) -> dict[str, dict[str, Tree]]:
+    """Arrays that share a parent are a layer. A bias is of no use without its kernel."""
+    layers: dict[str, dict[str, Tree]] = {}
+    for name, leaf in arrays.flatten(params).items():
+        layers.setdefault(name.rpartition(".")[0] or name, {})[name] = leaf
+    return layers
+
+
+def _shapes(layer: dict[str, Tree]) -> dict[str, Tree]:
+    return {name: (leaf.shape, leaf.dtype) for name, leaf in layer.items()}
