@@ -6,6 +6,7 @@ those of one environment; the observations themselves have a batch axis first.
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -152,20 +153,20 @@ def checked(spec: Tree, observation: Tree, name: str = "The observation") -> Tre
 
 def _checked_pixels(x: Tree, name: str) -> Tree:
     """Pixels of another type than uint8 are taken if they are on its scale."""
-
-    def check(x: Tree) -> None:
-        low, high = np.min(x), np.max(x)
-        scaled = jnp.issubdtype(x.dtype, jnp.floating) and 0 < high <= 1
-        if scaled or not 0 <= low <= high <= 255:
-            raise InputError(
-                f"{name} must be pixels from 0 to 255, and it is {x.dtype} from {low:.3g} to "
-                f"{high:.3g}. Pass uint8 frames, and do not divide them by 255."
-            )
-
+    advice = "Pass uint8 frames, and do not divide them by 255."
     if isinstance(x, jax.core.Tracer):
-        jax.debug.callback(check, x)
-    else:
-        check(x)
+        # A check inside the compiled function would keep it from being exported.
+        message = f"{name} is {x.dtype}, and under jit nothing shows that it is from 0 to 255."
+        warnings.warn(f"{message} {advice}", stacklevel=4)
+        return x
+    low, high = np.min(x), np.max(x)
+    is_scaled = jnp.issubdtype(x.dtype, jnp.floating) and 0 < high <= 1
+    # Frames that were divided by 255 and multiplied again may be a little above it.
+    if is_scaled or not 0 <= low <= high < 256:
+        raise InputError(
+            f"{name} must be pixels from 0 to 255, and it is {x.dtype} from {low:.3g} to "
+            f"{high:.3g}. {advice}"
+        )
     return x
 
 

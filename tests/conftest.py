@@ -1,9 +1,13 @@
+import os
+
 import jax
 import pytest
 
 from experiments import dqn_atari, dqn_cartpole, option_keyboard
 from tests.programs import TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG
 
+# Runs are compared bit for bit, which a GPU does not promise. JAX_PLATFORMS=cuda,cpu overrides it.
+jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import io
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
@@ -186,8 +187,10 @@ class Recipe(Generic[S]):
         return {"experiment": self.experiment, "preset": self.preset, **self.settings.flat()}
 
     def to_yaml(self) -> str:
-        text = io.StringIO()
-        YAML().dump({"format_version": FORMAT_VERSION, **self.flat()}, text)
+        text, yaml = io.StringIO(), YAML()
+        # A value that is folded over lines can lose one of two spaces.
+        yaml.width = sys.maxsize
+        yaml.dump({"format_version": FORMAT_VERSION, **self.flat()}, text)
         return text.getvalue()
 
 

@@ -48,7 +48,7 @@ def read(folder: RunFolder) -> dict[str, Any]:
     if "preset_values" in description:
         return description
     values = folder.stored_values()
-    forms = _format1_presets().get((values["experiment"], values["preset"]), [{}])
+    forms = format1_forms(values["experiment"], values["preset"]) or [{}]
     # A preset may have had several forms. The run's is the one nearest to its settings.
     nearest = max(forms, key=lambda form: sum(values.get(k) == v for k, v in form.items()))
     known = {"preset_values": nearest, "first_total_steps": values.get("total_steps")}
@@ -87,10 +87,8 @@ def _commit(folder: Path) -> str | None:
 
 
 @functools.cache
-def _format1_presets() -> dict[tuple[str, str], list[dict[str, Any]]]:
-    """Every form of every preset, as it was when folders had that format."""
-    presets: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for text in Path(__file__).with_name("format1_presets.jsonl").read_bytes().splitlines():
-        line = json.loads(text)
-        presets.setdefault((line["experiment"], line["preset"]), []).append(line["values"])
-    return presets
+def format1_forms(experiment: str, preset: str) -> list[dict[str, Any]]:
+    """The values of each form of a preset, as they were when folders had that format."""
+    file = Path(__file__).with_name("format1_presets.jsonl")
+    lines = map(json.loads, file.read_bytes().splitlines())
+    return [x["values"] for x in lines if (x["experiment"], x["preset"]) == (experiment, preset)]

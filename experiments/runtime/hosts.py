@@ -142,6 +142,8 @@ def once(function: Callable[[], T]) -> T:
 
 def check_same(settings: dict[str, Any]) -> None:
     everyone = gather(settings)
+    # JSON has made lists of its tuples.
+    settings = everyone[index()]
     with together():
         for name in sorted(settings.keys() | everyone[0].keys()):
             if (here := settings.get(name)) != (there := everyone[0].get(name)):

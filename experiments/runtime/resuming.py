@@ -5,8 +5,9 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container
 from pathlib import Path
+from typing import Any
 
 from agents.settings import InputError
 from experiments.runtime import config, descriptions
@@ -18,19 +19,33 @@ _REMEDY = "Choose another --workdir"
 _log = logging.getLogger(__name__)
 
 
-def default_path(recipe: config.Recipe, usual: config.Settings, given: Container[str]) -> Path:
+def default_path(recipe: config.Recipe, usual: config.Settings, given: Collection[str]) -> Path:
     """A name that the same command gives again, and that other settings do not.
 
     It does not depend on the run's length, so that a larger one extends the run.
     """
-    values, former = recipe.settings.flat(), recipe.settings.declared("formerly")
-    parts = [recipe.experiment, *(values[name] for name in usual.named_by), recipe.preset]
+    settings, path = recipe.settings, _named(recipe, usual.flat(), given)
+    # The same command may have begun a run when the preset had other values.
+    for before in descriptions.format1_forms(recipe.experiment, recipe.preset)[:1]:
+        earlier = RunFolder(_named(recipe, usual.flat() | settings.renamed(before), given))
+        if earlier.path != path and earlier.holds_run():
+            stored = settings.renamed(earlier.stored_values())
+            named = (name for name in given if name not in settings.may_change)
+            if all(stored.get(name) == settings.flat()[name] for name in named):
+                return earlier.path
+    return path
+
+
+def _named(recipe: config.Recipe, usual: dict[str, Any], given: Container[str]) -> Path:
+    settings = recipe.settings
+    values, former = settings.flat(), settings.declared("formerly")
+    parts = [recipe.experiment, *(values[name] for name in settings.named_by), recipe.preset]
     exact = "-".join([*parts, f"seed{values['seed']}"])
-    plain = {"seed", *usual.named_by, *usual.may_change}
+    plain = {"seed", *settings.named_by, *settings.may_change}
     changed = sorted(
         (former.get(name, name), value)
         for name, value in values.items()
-        if name in given and name not in plain and value != usual.flat()[name]
+        if name in given and name not in plain and value != usual[name]
     )
     if (name := re.sub(r"[^\w.+-]+", "-", exact)[-200:]) != exact:
         changed.append(("name", exact))

@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 
+from agents.observations import Image, checked
+from agents.settings import InputError
 from experiments import dqn_cartpole
 from experiments.runs import load_run
 from tests.programs import TINY_CARTPOLE, python
@@ -30,6 +32,8 @@ def test_a_run_from_a_machine_with_other_devices_loads_and_goes_on(cartpole_run,
     code = """
 import sys, jax
 jax.config.update("jax_num_cpu_devices", 4)
+from agents.observations import Image, checked
+from agents.settings import InputError
 from experiments import dqn_cartpole
 dqn_cartpole.main(sys.argv[1:])
 """
@@ -50,3 +54,32 @@ def test_a_moved_run_can_start_another(cartpole_run, tmp_path):
     jax.tree.map(
         np.testing.assert_array_equal, load_run(tmp_path / "new").params, load_run(source).params
     )
+
+
+FRAMES = np.random.default_rng(0).integers(256, size=(2, 4, 84, 84), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("seen", "message"),
+    [
+        (FRAMES / 255, "do not divide them by 255"),
+        (FRAMES - 128.0, "from -128 to 127"),
+        (FRAMES[0], r"must be \[batch, 4, 84, 84\], not \[4, 84, 84\]. Add a batch axis"),
+        (FRAMES.transpose(0, 2, 3, 1), r"not \[2, 84, 84, 4\]"),
+        ({"image": FRAMES}, "must be an array of uint8"),
+    ],
+)
+def test_an_observation_that_would_be_misread_is_refused(pong_run, seen, message):
+    run = load_run(pong_run)
+    for function in (run.q_values, run.policy):
+        with pytest.raises(InputError, match=message):
+            function(run.params, seen)
+
+
+def test_floats_on_the_scale_of_pixels_are_taken_and_under_jit_get_a_warning(pong_run):
+    run = load_run(pong_run)
+    q_values = jax.jit(run.q_values)
+    wanted = q_values(run.params, FRAMES)
+    with pytest.warns(UserWarning, match="do not divide them by 255"):
+        np.testing.assert_allclose(q_values(run.params, np.float32(FRAMES)), wanted, atol=1e-5)
+    assert checked(Image(FRAMES.shape[1:]), FRAMES / 255 * 255).max() == 255

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from agents import specs
-from agents.settings import InputError, changed
+from agents.settings import InputError
 from agents.types import Steps
 from envs import evaluation
 from envs.atari import AtariConfig
@@ -37,10 +37,8 @@ class CloneSource:
             raise InputError(f"--data={config.data} plays {settings.env.name}, not an Atari game.")
         self._env, self._actions = settings.env, len(settings.env.action_meanings())
         image = _image(self._env.blank_step(1).observation)
-        # An interface that was stored before these settings existed must still compare equal.
-        later = {"colour", "frame_stack", "frame_size", "env_args"} - set(changed(self._env))
         origin = {
-            "env": {k: v for k, v in vars(self._env).items() if k not in later},
+            "env": dict(vars(self._env)),
             "eval_epsilon": settings.play.eval_epsilon,
             "teacher_sha256": arrays.sha256(teacher.params),
         }

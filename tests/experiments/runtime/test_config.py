@@ -130,3 +130,13 @@ def test_a_mistake_ends_in_one_line_and_a_failing_exit():
     process = start("dqn_atari", "--config=absent.yaml")
     assert process.communicate() == ("", "Error: absent.yaml: No such file or directory.\n")
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_text_comes_back_from_a_stored_config(seed, tmp_path):
+    text = "".join(random.Random(seed).choices(["  ", " ", "a" * 9, ": ", "#", "'", "é"], k=80))
+    (tmp_path / "a.yaml").write_text(
+        dqn_atari.PROGRAM.request({"init_from": text}).recipe.to_yaml()
+    )
+    request = dqn_atari.PROGRAM.request({"config": tmp_path / "a.yaml"})
+    assert request.recipe.flat()["init_from"] == text

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from experiments.runtime import config
+from experiments.runtime import config, resuming
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.metrics import Metrics
 from experiments.runtime.run_folder import RunFolder
@@ -43,6 +43,7 @@ def train(run, until=30):
     """Starts or resumes, in the loop's order, with a line and a checkpoint every 10 steps."""
     folder, checkpoints, task = RunFolder(run), Checkpoints(run), Counter()
     with folder.claim():
+        resuming.as_begun(folder, RECIPE, given=())
         progress = checkpoints.restore(task)
         folder.begin(RECIPE, {"phi": "abc"}, {"commit": "123"})
         metrics = Metrics(run, progress.logged)
