@@ -15,7 +15,7 @@ from pathlib import Path
 from agents.settings import Config, InputError, setting
 from experiments.runtime import sweeps
 from experiments.runtime.sweeps import Point, Status, Sweep
-from launch import backend, local, survey
+from launch import backend, local
 
 _CHECKOUT = Path(__file__).parent.parent
 _SHIPPED = ("agents", "envs", "experiments", "launch")
@@ -194,14 +194,14 @@ class Tpu:
             words += [f"--process_id={worker}"]
         elif count != 1:
             environment = f"{_ALONE} "
-        log = shlex.quote(f"{folder}/{survey.log_name(worker if pod else 0)}")
+        log = shlex.quote(f"{folder}/{sweeps.log_name(worker if pod else 0)}")
         folder = shlex.quote(folder)
         script = [
             f"cd ~/{self._home} && mkdir -p {folder} || exit",
             # When a connection drops, gcloud gives its command again. That must wait for the first.
             "exec 9< . && flock 9 || exit",
             f"echo {shlex.quote(point.name)} > {_POINT_FILE}",
-            f"echo {shlex.quote(survey.START_LINE.format(worker, count if pod else 1))} >> {log}",
+            f"echo {shlex.quote(sweeps.START_LINE.format(worker, count if pod else 1))} >> {log}",
             f"(while sleep {_SYNC_SECONDS} && kill -0 $$; do sync {log} {folder}/tensorboard/*; "
             "done < /dev/null > /dev/null 2>&1 9<&- &)",
             f"{environment}{_PYTHON} {shlex.join(words)} >> {log} 2>&1",

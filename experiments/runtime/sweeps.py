@@ -1,6 +1,7 @@
 """A sweep's folder: `sweep.json`, and a run folder with a `log.txt` for each point."""
 
 import re
+import signal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,11 @@ FILE, LOG = "sweep.json", "log.txt"
 EXIT_LINE = "Exit status {}"
 # Those of Ctrl-C and SIGTERM.
 STOPPED = (130, 143)
+# On a TPU, each attempt at a point begins its log with this line.
+START_LINE = "Started on worker {}. Workers in this run: {}"
+# JAX aborts a process when another has stopped answering.
+_ABORTED = 128 + signal.SIGABRT
+_PEER_LOST = "Another process of this run has stopped"
 
 
 class Point(NamedTuple):
@@ -74,17 +80,47 @@ def status(root: Path, point: Point) -> Status:
     return Status("stopped", saved) if (folder.path / "config.yaml").exists() else Status("waiting")
 
 
+def log_name(worker: int | str) -> str:
+    """That of one worker of a run over a pod."""
+    return f"log-{worker}.txt" if worker else LOG
+
+
 def failure(run: Path) -> str:
-    """Why the last attempt at a point failed, if it did."""
-    log = run / LOG
-    *before, last = ["", *(log.read_text(errors="replace").splitlines() if log.exists() else [])]
+    """Why the last attempt at a run failed, if it did, from the logs of all its workers.
+
+    Any of them may hold the cause: on a TPU, JAX's process 0 need not be worker 0. A worker that
+    only followed another is named if no other is.
+    """
+    counts = re.findall(START_LINE.format(r"\d+", r"(\d+)"), _text(run / LOG))
+    # An earlier attempt may have left the logs of more workers.
+    workers = int(counts[-1]) if counts else 1 + len(list(run.glob(log_name("*"))))
+    follower = ""
+    for name in map(log_name, range(workers)):
+        cause, its_own = _ending(_text(run / name))
+        if cause and workers > 1:
+            cause += f" ({name})"
+        if its_own:
+            return cause
+        follower = follower or cause
+    return follower
+
+
+def _ending(log: str) -> tuple[str, bool]:
+    """What a log's last attempt failed with, and whether the fault began in that process."""
+    attempt: str = re.split(START_LINE.format(r"\d+", r"\d+"), log)[-1]
+    *before, last = ["", *attempt.splitlines()]
     ended = re.fullmatch(EXIT_LINE.format(r"(\d+)"), last)
-    if not ended or int(ended[1]) in (0, *STOPPED):
-        return ""
-    if int(ended[1]) > 128:
-        return f"killed by signal {int(ended[1]) - 128}"
-    recent = before[-4:]
-    return ([line for line in recent if line.startswith("Error")] or recent)[-1]
+    if not ended or (status := int(ended[1])) in (0, *STOPPED):
+        return "", False
+    if status > 128:
+        return f"killed by signal {status - 128}", status != _ABORTED
+    if errors := [line for line in before[-4:] if line.startswith("Error")]:
+        return errors[-1], _PEER_LOST not in errors[-1]
+    return before[-1] or last, "Traceback" in attempt
+
+
+def _text(log: Path) -> str:
+    return log.read_text(errors="replace") if log.exists() else ""
 
 
 def note_exit(run: Path, exit_status: int) -> None:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from experiments.runtime.sweeps import Point, Sweep
+from experiments.runtime.sweeps import START_LINE, Point, Sweep
 from launch import survey
 
 FULL = "Error: No space left on device."
@@ -11,7 +11,7 @@ LOST = "Error: Another process of this run has stopped. The same command goes on
 
 def attempt(*lines, status=None, workers=2):
     ending = [] if status is None else [f"Exit status {status}"]
-    return "".join(f"{line}\n" for line in (survey.START_LINE.format(0, workers), *lines, *ending))
+    return "".join(f"{line}\n" for line in (START_LINE.format(0, workers), *lines, *ending))
 
 
 @pytest.mark.parametrize(
