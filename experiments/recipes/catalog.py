@@ -33,20 +33,25 @@ def find(experiment: AnyExperiment) -> Program:
     """From the name of a built-in command, or a .py file that defines `EXPERIMENT`."""
     if isinstance(experiment, Program):
         return experiment
+    if path := own_file(experiment):
+        return load_file(path)
     text = str(experiment).strip()
-    name = re.sub(r"^experiments[./]|\.py$", "", text)
-    is_own_file = text.endswith(".py") and local(text).is_file() and not _is_ours(local(text))
-    if name in BUILT_IN and not is_own_file:
+    if (name := _name(text)) in BUILT_IN:
         module, attribute = BUILT_IN[name]
         return getattr(importlib.import_module(f"experiments.recipes.{module}"), attribute)
-    for path in (local(text), local(f"{text}.py")):
-        if path.is_file():
-            return _load(path)
     if text.endswith(".py") or os.sep in text:
         raise InputError(f"--experiment={text}: there is no such file.")
     raise InputError(
         f"--experiment={text} is no training program, and no .py file. {suggest(name, BUILT_IN)}"
     )
+
+
+def own_file(experiment: str | os.PathLike[str]) -> Path | None:
+    """The user's file that `experiment` names, if it names one."""
+    text = str(experiment).strip()
+    if _name(text) in BUILT_IN and (not text.endswith(".py") or _is_ours(local(text))):
+        return None
+    return next((p.resolve() for p in (local(text), local(f"{text}.py")) if p.is_file()), None)
 
 
 def built_in() -> list[Program]:
@@ -103,12 +108,16 @@ def own_flags(
     return {name: value for name, value in given.items() if name in vars(declared)}
 
 
+def _name(text: str) -> str:
+    return re.sub(r"^experiments[./]|\.py$", "", text)
+
+
 def _is_ours(path: Path) -> bool:
     return path.resolve().parent == Path(__file__).resolve().parents[1]
 
 
-def _load(path: Path) -> Program:
-    """Runs the file as `python` would, but under another name than `__main__`."""
+def load_file(path: Path, copy: Path | None = None) -> Program:
+    """Runs the file, or a `copy` in its place, as `python` would but not as `__main__`."""
     if path.suffix != ".py":
         raise InputError(f"--experiment={path} must be a .py file.")
     path = path.resolve()
@@ -116,8 +125,13 @@ def _load(path: Path) -> Program:
         sys.path.insert(0, str(path.parent))
     spec: Any = importlib.util.spec_from_file_location(LOADED_AS + path.stem, path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Cached bytecode would hide an edit made within a second of the last.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    try:
+        # Cached bytecode would hide an edit made within a second of the last.
+        exec(compile((copy or path).read_bytes(), copy or path, "exec"), vars(module))
+    except SystemExit as error:
+        raise InputError(
+            f'{path} exits when it is imported. Put that code under `if __name__ == "__main__":`.'
+        ) from error
     if not isinstance(program := getattr(module, "EXPERIMENT", None), Program):
         raise InputError(f"{path} must define EXPERIMENT = Experiment(...), outside any function.")
     return program

@@ -13,6 +13,9 @@ from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from experiments.runtime.run_folder import RunFolder
 
+# What a sweep knew of the code at its launch. The point that runs that code fills it in.
+launched_with: dict[str, Any] = {}
+
 
 class Source(NamedTuple):
     """The file that defines an experiment, and its digest when it was loaded."""
@@ -32,12 +35,13 @@ def describe(folder: RunFolder, source: Source | None, facts: dict[str, Any]) ->
     code = {
         "file": source and source.path.name,
         "file_sha256": source and source.sha256,
-        "git_commit": _commit(source.path.parent if source else Path(__file__).parent),
+        "git_commit": git_commit(source.path.parent if source else Path(__file__).parent),
+        **launched_with,
     }
     if not folder.holds_run():
         return facts | code
     description: dict[str, Any] = facts | code | read(folder)
-    if any(_latest_code(description)[name] != value for name, value in code.items()):
+    if any(_latest_code(description).get(name) != value for name, value in code.items()):
         description["resumed_with"] = [*description.get("resumed_with", []), code]
     return description
 
@@ -74,7 +78,7 @@ def _latest_code(description: dict[str, Any]) -> dict[str, Any]:
     return description.get("resumed_with", [description])[-1]
 
 
-def _commit(folder: Path) -> str | None:
+def git_commit(folder: Path) -> str | None:
     """Of the checkout that tracks files in `folder`, with "-dirty" if any have changed."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         git: Any = functools.partial(
