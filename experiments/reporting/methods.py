@@ -1,5 +1,6 @@
 """Runs as repeats of methods, within protocols. No figure pools two of either."""
 
+import collections
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import numpy as np
 
 from envs.atari_sets import RANDOM_AND_HUMAN, human_normalized
 from experiments.reporting import statistics
-from experiments.reporting.results import KINDS, Result
+from experiments.reporting.results import CODE, KINDS, NO_FILE, Result
 
 
 class Aggregate(NamedTuple):
@@ -59,10 +60,14 @@ class Section(NamedTuple):
 
 def organise(results: Sequence[Result]) -> list[Section]:
     """Marks a run that repeats another's settings and seed as left out."""
+    counted = [run for run in results if run.state in ("finished", "unfinished") and run.experiment]
+    alike = collections.defaultdict(list)
+    for run in counted:
+        alike[json.dumps([run.protocol, run.experiment, run.preset], sort_keys=True)].append(run)
+    for runs in alike.values():
+        _tell_apart(runs)
     protocols: dict[str, dict[str, list[Result]]] = {}
-    for run in sorted(results, key=lambda run: run.state != "finished"):
-        if run.state not in ("finished", "unfinished") or not run.experiment:
-            continue
+    for run in sorted(counted, key=lambda run: run.state != "finished"):
         methods = protocols.setdefault(json.dumps(run.protocol, sort_keys=True), {})
         runs = methods.setdefault(
             json.dumps([run.experiment, run.preset, run.changes], sort_keys=True), []
@@ -76,6 +81,25 @@ def organise(results: Sequence[Result]) -> list[Section]:
 
 def spell(values: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _tell_apart(runs: list[Result]) -> None:
+    """Makes the `changes` of runs of one preset equal exactly where their values are.
+
+    The preset, or a user's file, may have changed between them.
+    """
+    defaults = {name: value for run in runs for name, value in run.defaults.items()}
+    # No page lists the defaults of a user's own experiment.
+    is_own = any(run.values[CODE] != NO_FILE for run in runs)
+    for name in sorted({name for run in runs for name in run.values}):
+        known = [
+            (run, x) for run in runs if (x := run.values.get(name, defaults.get(name))) is not None
+        ]
+        usual = {repr(value) for run, value in known if name not in run.changes}
+        chosen = {repr(value) for run, value in known if name in run.changes}
+        if len(usual) > 1 or usual & chosen or (is_own and chosen):
+            for run, value in known:
+                run.changes[name] = value
 
 
 def _section(groups: list[list[Result]]) -> Section:

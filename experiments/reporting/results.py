@@ -14,6 +14,9 @@ from experiments.runtime.metrics import read_metrics
 # Each kind of score, by its key in a line of metrics.
 KINDS = {"evaluation": "eval_return", "training": "train_return"}
 
+# Among a run's values, the digest of its experiment's file, and that of one which has no file.
+CODE, NO_FILE = "file_sha256", "none"
+
 # Runs that differ only in these are repeats of one method.
 _INCIDENTAL = ("seed", "env", "log_every", "checkpoint_every", "keep_checkpoints", "replay_on")
 
@@ -23,9 +26,9 @@ class Result:
     """One run. `state` is finished, unfinished, damaged or left out, and `note` says why.
 
     Attributes:
-        changes: The settings that differ from its preset's, besides incidental ones, and
-            those in which its preset or its code differs from that of other runs.
-        values: All its settings, and its experiment file's digest as "code".
+        changes: The settings that differ from its preset's. `organise` adds any others that tell
+            it from another method.
+        values: Its settings, and the digests of the user's files. Incidental ones are left out.
         defaults: The declared default of each setting, which a run from before it existed had.
         protocol: What its scores depend on, besides the game and the policy.
         scores: Its last score of each kind, if it has finished.
@@ -61,24 +64,7 @@ def collect(paths: Sequence[str]) -> list[Result]:
             raise InputError(f"{path} holds no run and no sweep.")
         for folder in folders:
             found.setdefault(folder.resolve(), folder)
-    results = [_read(folder) for folder in found.values()]
-    for key in {(run.experiment, run.preset) for run in results if run.experiment}:
-        _tell_apart([run for run in results if (run.experiment, run.preset) == key])
-    return results
-
-
-def _tell_apart(runs: list[Result]) -> None:
-    """A preset, or a user's file, may have changed between these runs of it."""
-    defaults = {name: value for run in runs for name, value in run.defaults.items()}
-    names = sorted({name for run in runs for name in run.values} - {*_INCIDENTAL})
-    for name in names:
-        values = [run.values.get(name, defaults.get(name)) for run in runs]
-        unchanged = [x for x, run in zip(values, runs, strict=True) if name not in run.changes]
-        usual = {repr(value) for value in unchanged if value is not None}
-        # Also where one run's change is another's preset, so that the two are pooled.
-        if len(usual) > 1 or any(repr(run.changes.get(name)) in usual for run in runs):
-            for run, value in zip(runs, values, strict=True):
-                run.changes |= {} if value is None else {name: value}
+    return [_read(folder) for folder in found.values()]
 
 
 def _find(path: Path) -> Iterator[Path]:
@@ -115,19 +101,20 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
     values, summary, lines = folder.stored_values(), folder.summary(), read_metrics(folder.path)
     experiment, preset = str(values.pop("experiment")), str(values.pop("preset"))
     description = descriptions.read(folder)
-    usual = description["preset_values"]
+    values, usual = _renamed(values), _renamed(description["preset_values"])
     if not all(_is_number(line[key]) for line in lines for key in ("step", "wall_seconds")):
         raise InputError("A line of metrics.jsonl has no step or no time.")
     protocol = dict(summary.get("protocol") or description.get("protocol", {}))
     game = str(protocol.pop("env", None) or values.get("task", preset))
-    changes = {k: v for k, v in values.items() if v != usual.get(k, v) and k not in _INCIDENTAL}
+    result = Result(name, "finished", "", experiment, preset, game, values["seed"])
+    values = {k: v for k, v in values.items() if k not in _INCIDENTAL}
+    changes = {k: v for k, v in values.items() if v != usual.get(k, v)}
     changes |= {"task": values["task"]} if "task" in values else {}
     # Each process samples from a replay of its own, so their number is part of the method.
     changes |= {"processes": count} if (count := summary.get("processes", 1)) > 1 else {}
-    result = Result(name, "finished", "", experiment, preset, game, values["seed"])
     result.changes, result.protocol, result.lines = changes, protocol, lines
-    code = {"code": digest[:8]} if (digest := description.get("file_sha256")) else {}
-    result.values, result.defaults = values | code, description.get("default_values", {})
+    result.values = values | _digests(description)
+    result.defaults = description.get("default_values", {})
     if "imported" in summary:
         result.state, result.note = "left out", "It holds an imported policy, and has no scores."
     elif not (folder.path / "summary.json").exists():
@@ -144,6 +131,21 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
         }
         result.others = {k: v for k, v in summary.get("results", {}).items() if _is_number(v)}
     return result
+
+
+def _renamed(values: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has another name for one setting."""
+    is_old = "replay_on" in values and "optimize_for" not in values
+    return {"optimize_for" if is_old and k == "path" else k: v for k, v in values.items()}
+
+
+def _digests(description: dict[str, Any]) -> dict[str, str]:
+    """For each of the user's files, the versions that the run has trained with."""
+    versions: dict[str, dict[str, None]] = {}
+    for code in (description, *description.get("resumed_with", [])):
+        for name, digest in {CODE: code.get("file_sha256"), **code.get("modules", {})}.items():
+            versions.setdefault(name, {})[(digest or NO_FILE)[:8]] = None
+    return {name: "+".join(each) for name, each in versions.items()}
 
 
 def _is_number(value: Any) -> bool:
