@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from experiments.runtime.sweeps import STOPPED, Point, Status, Sweep
+from experiments.runtime.sweeps import STOPPED, Point, Status
 from launch import children
+from launch.plan import Plan
 
 # After a point has failed, its slot rests for so long while others work, and twice as long after
 # each further failure. Otherwise one broken GPU or worker would use up the whole queue.
@@ -21,22 +22,22 @@ class Backend(Protocol):
     # The accelerators that each point has, or 0 if there are none or it is not known.
     devices: int
 
-    def describe(self, sweep: Sweep) -> Iterable[str]:
+    def describe(self, sweep: Plan) -> Iterable[str]:
         """The commands that `run` would give, as lines for a shell. It changes nothing."""
 
-    def run(self, sweep: Sweep) -> int:
+    def run(self, sweep: Plan) -> int:
         """Runs the points that are not finished or running. Returns the signal that ended it."""
 
     def survey(self) -> dict[str, Status]:
         """Of each point of the sweep that was last started here."""
 
 
-def to_do(sweep: Sweep, statuses: dict[str, Status]) -> list[Point]:
+def to_do(sweep: Plan, statuses: dict[str, Status]) -> list[Point]:
     busy = ("finished", "running", "queued")
     return [point for point in sweep.points if statuses[point.name].state not in busy]
 
 
-def announce(sweep: Sweep, points: Sequence[Point]) -> None:
+def announce(sweep: Plan, points: Sequence[Point]) -> None:
     print(f"Running {len(points)} of {len(sweep.points)} points.", flush=True)
 
 

@@ -12,7 +12,8 @@ import filelock
 from agents.settings import InputError
 from experiments.runtime import sweeps
 from experiments.runtime.sweeps import Point, Status, Sweep
-from launch import backend, children, plan
+from launch import backend, children
+from launch.plan import Plan
 
 
 class Local:
@@ -22,12 +23,12 @@ class Local:
         self._parallel = parallel or max(1, cards)
         self.devices = cards // self._parallel
 
-    def describe(self, sweep: Sweep) -> Iterator[str]:
+    def describe(self, sweep: Plan) -> Iterator[str]:
         points, places = self._schedule(sweep)
         for index, point in enumerate(points):
             yield shlex.join([*places[index % len(places)], *command(sweep, point, self._root)])
 
-    def run(self, sweep: Sweep) -> int:
+    def run(self, sweep: Plan) -> int:
         with claim(self._root):
             points, places = self._schedule(sweep)
             sweep.write(self._root)
@@ -49,19 +50,19 @@ class Local:
     def survey(self) -> dict[str, Status]:
         return survey(sweeps.read(self._root), self._root)
 
-    def _schedule(self, sweep: Sweep) -> tuple[list[Point], list[list[str]]]:
-        plan.check_folders(sweep, self._root)
+    def _schedule(self, sweep: Plan) -> tuple[list[Point], list[list[str]]]:
+        sweep.check_folders(self._root)
         points = backend.to_do(sweep, survey(sweep, self._root))
         # The shares do not depend on the points, since rounding depends on the number of cores.
         return points, children.places(self._parallel, self._gpus, "parallel", len(sweep.points))
 
 
-def survey(sweep: Sweep, root: Path) -> dict[str, Status]:
+def survey(sweep: Sweep | Plan, root: Path) -> dict[str, Status]:
     return {point.name: sweeps.status(root, point) for point in sweep.points}
 
 
-def command(sweep: Sweep, point: Point, root: Path) -> list[str]:
-    return [sys.executable, *sweep.arguments(point, root / point.name)]
+def command(sweep: Plan, point: Point, root: Path) -> list[str]:
+    return [sys.executable, *sweep.arguments(point, root)]
 
 
 def start_logged(words: list[str], folder: Path, **options: Any) -> subprocess.Popen:

@@ -2,21 +2,90 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
 
 from agents.settings import InputError
 from experiments.recipes import catalog
+from experiments.recipes.online.program import OnlineProgram
+from experiments.runtime import devices, sweeps
 from experiments.runtime.program import Program
 from experiments.runtime.run_folder import RunFolder, saved_steps
+from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.sweeps import Point, Sweep
 from experiments.runtime.yaml_files import flag_name
-from launch import grid
+from launch import grid, snapshot
 
 # The launcher gives these, or they would run nothing.
 _RESERVED = ("workdir", "show_config", "cluster", "coordinator", "num_processes", "process_id")
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
+EDITED = "changed since an earlier launch of this sweep"
+
+
+class Plan(NamedTuple):
+    """A sweep that is about to run. `code` is the user's own, if it needs any."""
+
+    program: Program
+    points: list[Point]
+    code: snapshot.Snapshot | None
+
+    def arguments(self, point: Point, root: object) -> list[str]:
+        """What follows `python` to run a point."""
+        module = [f"experiments.{self.program.name}"]
+        if self.code:
+            module = ["launch.train", f"{root}/{self.code.folder()}"]
+        return ["-m", *module, *point.flags, f"--workdir={root}/{point.name}"]
+
+    def write(self, root: Path) -> None:
+        if self.code:
+            self.code.write(root)
+        Sweep(self.program.name, self.points).write(root)
+
+    def check_folders(self, root: Path) -> None:
+        """Refuses a sweep that would meet another run in one of its folders, or lack an input."""
+        if (root / "config.yaml").exists():
+            raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
+        for point in self.points:
+            request, folder = self.program.understand(point.flags), RunFolder(root / point.name)
+            if not saved_steps(folder.path):
+                request.recipe.settings.check_paths()
+            try:
+                folder.stored_values()
+            except InputError:
+                continue  # It is new, or damaged. That is for its own run to find.
+            try:
+                self.program.within(folder, request)
+            except InputError as error:
+                cause = str(error).splitlines()[0].removesuffix(" Choose another --workdir.")
+                raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
+        if self.code and (names := self.code.changed(root)):
+            print(
+                f"{', '.join(names)} {'have' if names[1:] else 'has'} {EDITED}. The points that "
+                "start or resume now run the edited code. Those that have finished, run or are "
+                f"queued keep the earlier code, which is in the sweep's {snapshot.FOLDER}/. To run "
+                "the same code in every point, choose another --workdir.",
+                file=sys.stderr,
+            )
+
+    def check_agents(self) -> None:
+        """Refuses a flag that the agent never uses, in the first point and the last.
+
+        Tracing each point's agent would take too long. Any other refusal is left to the point,
+        since it may depend on the machine.
+        """
+        if not isinstance(self.program, OnlineProgram):
+            return
+        for point in self.points[:: max(1, len(self.points) - 1)]:
+            try:
+                with devices.limited(1):
+                    self.program.make_task(self.program.understand(point.flags), Stopwatch(False))
+            except InputError as error:
+                if re.search("would (have no effect|be ignored)", str(error)):
+                    raise InputError(f"At {point.name}: {error}") from error
 
 
 def named(fixed: Sequence[str]) -> set[str]:
@@ -25,19 +94,29 @@ def named(fixed: Sequence[str]) -> set[str]:
     return names | {word[4:] for word in fixed if word.startswith("--no") and "=" not in word}
 
 
-def make(experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 0) -> Sweep:
-    """Each point's flags are spelled out, so that no later edit of a --config file changes it."""
+def make(
+    experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 0, remote: bool = False
+) -> Plan:
+    """Each point's flags are spelled out, so that no later edit of a --config file changes it.
+
+    `remote` points run where the user's files are not, so `--env` names a module in place of one.
+    """
     for name in sorted(named(fixed) & axes.keys()):
         raise InputError(f"--{name} is both in the grid and among the fixed flags. Leave out one.")
     for name in sorted((named(fixed) | axes.keys()) & set(_RESERVED)):
         hint = "Give it before the --." if name == "workdir" else "Leave it out."
         raise InputError(f"--{name} is no flag for a sweep's points. {hint}")
-    program, points = _program(experiment), {}
+    _use_cpu()
+    program, points, modules = catalog.find(experiment), {}, set()
     for values in grid.combinations(axes):
         try:
             request = program.understand([*fixed, *_flags(values)])
             if devices:
                 request.devices_each(devices)
+            env: Any = request.recipe.settings.sections().get("env")
+            if (module := getattr(env, "module", "")) and module not in modules:
+                env.spec()
+                modules.add(module)
         except InputError as error:
             raise InputError(f"At {' '.join(_flags(values)) or 'the start'}: {error}") from error
         recipe, invocation, given, _ = request
@@ -49,37 +128,30 @@ def make(experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 
             if (v := getattr(invocation, k))
         }
         name = _folder_name({axis: chosen.get(axis, text) for axis, text in sorted(values.items())})
+        if remote and module.endswith(".py"):
+            chosen["env"] = _as_module(env.env, module)
         points[name] = Point(name, _flags(chosen), recipe.settings.schedule().total_steps)
-    return Sweep(program.name, list(points.values()))
+    code = snapshot.take(program, catalog.own_file(experiment), modules)
+    return Plan(program, list(points.values()), code)
 
 
-def check_folders(sweep: Sweep, root: Path) -> None:
-    """Refuses a sweep that would meet another run in one of its folders, or lack an input."""
-    if (root / "config.yaml").exists():
-        raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
-    program = _program(sweep.experiment)
-    for point in sweep.points:
-        request, folder = program.understand(point.flags), RunFolder(root / point.name)
-        if not saved_steps(folder.path):
-            request.recipe.settings.check_paths()
-        try:
-            folder.stored_values()
-        except InputError:
-            continue  # It is new, or damaged. That is for its own run to find.
-        try:
-            program.within(folder, request)
-        except InputError as error:
-            cause = str(error).splitlines()[0].removesuffix(" Choose another --workdir.")
-            raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
+def shipped(folder: Path) -> Plan:
+    """The plan that a launcher wrote to `folder` for this machine. It runs the code there."""
+    _use_cpu()
+    sweep = sweeps.read(folder)
+    if copy := next(folder.glob(f"{snapshot.FOLDER}/*"), None):
+        return Plan(snapshot.load(copy), sweep.points, snapshot.read(copy))
+    return Plan(catalog.find(sweep.experiment), sweep.points, None)
 
 
-def _program(experiment: str) -> Program:
-    """Here it only reads flags: other processes do the work."""
-    import jax
-
+def _use_cpu() -> None:
     # Some settings are checked with arrays, and the points need all of the GPU's memory.
     jax.config.update("jax_platforms", "cpu")
-    return catalog.find(experiment)
+
+
+def _as_module(env: str, module: str) -> str:
+    """As `gymnasium:maze:Maze-v0` for `gymnasium:tasks/maze.py:Maze-v0`."""
+    return env.replace(f":{module}:", f":{Path(module).stem}:", 1)
 
 
 def _flags(values: dict[str, Any]) -> list[str]:
@@ -88,6 +160,7 @@ def _flags(values: dict[str, Any]) -> list[str]:
 
 def _folder_name(values: dict[str, Any]) -> str:
     """As `env=Pong_seed=0`. If a value had to be respelled or cut, a digest keeps it apart."""
+    values = {k: ",".join(map(str, x)) if isinstance(x, tuple) else x for k, x in values.items()}
     exact = "_".join(f"{name}={value}" for name, value in values.items())
     plain = "_".join(
         f"{name}={re.sub(r'[^A-Za-z0-9_.+-]+', '-', str(value))[-_LONGEST_VALUE:]}"

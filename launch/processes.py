@@ -1,12 +1,13 @@
-"""python -m launch.processes --num_processes=N -- MODULE FLAGS...
+"""python -m launch.processes --num_processes=N -- MODULE_OR_FILE FLAGS...
 
-Runs a training program as one run over N processes on this machine, each with its own cores and
-GPUs. If one fails, the others are stopped.
+Runs a training program, or your experiment's .py file, as one run over N processes on this machine,
+each with its own cores and GPUs. If one fails, the others are stopped.
 """
 
 import contextlib
 import dataclasses
 import importlib.util
+import re
 import signal
 import socket
 import subprocess
@@ -32,12 +33,14 @@ class _Options(Config):
 def main(argv: Sequence[str]) -> None:
     own, command = flags.split(argv)
     options = flags.parse_into(_Options(), own, __doc__)
-    if command[:1] and command[0].startswith("python") and command[1:2] == ["-m"]:
-        command = command[2:]
+    if command and re.fullmatch(r"python[\d.]*", command[0]):
+        command = command[2:] if command[1:2] == ["-m"] else command[1:]
     if not command:
         raise InputError("Say what to run after --, as -- experiments.dqn_atari --env=Pong.")
     module, *given = command
-    if "." not in module and importlib.util.find_spec(f"experiments.{module}"):
+    if module.endswith(".py"):
+        module, given = "launch.train", command
+    elif "." not in module and importlib.util.find_spec(f"experiments.{module}"):
         module = f"experiments.{module}"
     count = options.num_processes
     shared = [*given, f"--coordinator=127.0.0.1:{_free_port()}", f"--num_processes={count}"]

@@ -16,7 +16,8 @@ import psutil
 from agents.settings import Config, InputError, setting
 from experiments.runtime import extras, sweeps
 from experiments.runtime.sweeps import Point, Status, Sweep
-from launch import backend, children, local, plan
+from launch import backend, children, local
+from launch.plan import Plan
 
 # Slurm's default MaxArraySize allows so many.
 _ARRAY = 1000
@@ -75,7 +76,7 @@ class Slurm:
         self.devices = config.slurm_gpus
         self._name = f"qdeck-{hashlib.sha256(bytes(root.resolve())).hexdigest()[:8]}"
 
-    def describe(self, sweep: Sweep) -> Iterator[str]:
+    def describe(self, sweep: Plan) -> Iterator[str]:
         points, config = self._to_do(sweep), self._config
         array = f"0-{min(len(points), _ARRAY) - 1}%{min(len(points), self._parallel)}"
         options = {"job-name": self._name, "array": array, "time": config.slurm_minutes}
@@ -84,7 +85,7 @@ class Slurm:
         yield f"# A job array with a task for each line, and the options {shlex.join(words)}"
         yield from (shlex.join(local.command(sweep, point, self._root)) for point in points)
 
-    def run(self, sweep: Sweep) -> int:
+    def run(self, sweep: Plan) -> int:
         extras.require("slurm")
         if not shutil.which("sbatch"):
             raise InputError("There is no sbatch here. Run this on a login node of the cluster.")
@@ -104,11 +105,11 @@ class Slurm:
     def survey(self) -> dict[str, Status]:
         return self._survey(sweeps.read(self._root))
 
-    def _to_do(self, sweep: Sweep) -> list[Point]:
-        plan.check_folders(sweep, self._root)
+    def _to_do(self, sweep: Plan) -> list[Point]:
+        sweep.check_folders(self._root)
         return backend.to_do(sweep, self._survey(sweep))
 
-    def _survey(self, sweep: Sweep) -> dict[str, Status]:
+    def _survey(self, sweep: Sweep | Plan) -> dict[str, Status]:
         queue, statuses = self._queue(), local.survey(sweep, self._root)
         for name, status in statuses.items():
             file = self._root / name / _JOB_FILE
@@ -118,7 +119,7 @@ class Slurm:
                 statuses[name] = Status(state, f"job {job}")
         return statuses
 
-    def _submit(self, sweep: Sweep, points: list[Point]) -> None:
+    def _submit(self, sweep: Plan, points: list[Point]) -> None:
         import submitit
 
         executor = submitit.SlurmExecutor(self._root / "slurm", max_num_timeout=_TIMEOUTS)

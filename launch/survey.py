@@ -14,8 +14,8 @@ from launch import local, plan
 def main(argv: Sequence[str]) -> None:
     root = Path(argv[-1])
     if "--begin" in argv:
-        sweep = sweeps.read(Path.cwd())
-        plan.check_folders(sweep, root)
+        sweep = plan.shipped(Path.cwd())
+        sweep.check_folders(root)
         sweep.write(root)
     print(json.dumps(local.survey(sweeps.read(root), root)))
 

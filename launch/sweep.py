@@ -1,4 +1,4 @@
-"""python -m launch.sweep --experiment=NAME --grid=FLAG=A,B ... --workdir=DIR [-- FIXED_FLAGS...]
+"""python -m launch.sweep --experiment=NAME_OR_FILE --grid=FLAG=A,B ... --workdir=DIR [-- FLAGS...]
 
 Runs every point of a grid in a folder of its own. Run again, it skips the points that have
 finished and resumes the others.
@@ -27,7 +27,7 @@ _GRID = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
-    experiment: str = setting("", "A training program, as dqn_atari.")
+    experiment: str = setting("", "A training program, as dqn, or your experiment's .py file.")
     workdir: str = setting("", "The sweep's folder. With --backend=tpu it may be gs://BUCKET/DIR.")
     backend: str = setting("local", "Where the points run.", choices=("local", "slurm", "tpu"))
     config: str = setting("", "A YAML file of these flags, with the sections grid and flags.")
@@ -67,7 +67,8 @@ def main(argv: Sequence[str]) -> None:
         _show(backend.survey())
         return
 
-    sweep = plan.make(options.experiment, axes, fixed, backend.devices)
+    sweep = plan.make(options.experiment, axes, fixed, backend.devices, options.backend == "tpu")
+    sweep.check_agents()
     if options.dry_run:
         for line in backend.describe(sweep):
             print(line)

@@ -7,19 +7,17 @@ import json
 import shlex
 import shutil
 import subprocess
-import tarfile
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agents.settings import Config, InputError, setting
 from experiments.runtime import sweeps
-from experiments.runtime.sweeps import Point, Status, Sweep
-from launch import backend, local
+from experiments.runtime.sweeps import Point, Status
+from launch import archive, backend, local
+from launch.plan import EDITED, Plan
 
-_CHECKOUT = Path(__file__).parent.parent
-_SHIPPED = ("agents", "envs", "experiments", "launch")
-_PROJECT = ("pyproject.toml", "constraints.txt", "README.md")
 _PYTHON = '"$PWD/venv/bin/python"'
 _PORT = 9471
 # Makes a worker of a pod a TPU of its own four chips.
@@ -83,7 +81,7 @@ class Tpu:
         name = hashlib.sha256(workdir.encode()).hexdigest()[:8]
         self._home, self._archive = f"qdeck/{name}", f"qdeck-{name}.tar.gz"
 
-    def describe(self, sweep: Sweep) -> Iterator[str]:
+    def describe(self, sweep: Plan) -> Iterator[str]:
         yield "# The first command gives the workers' COUNT, and the ADDRESS of worker 0."
         yield shlex.join(self._describe())
         yield "# A command that names a WORKER is given for each."
@@ -94,16 +92,16 @@ class Tpu:
         for point in sweep.points:
             yield shlex.join(self._launch(sweep, point, "WORKER", "COUNT", "ADDRESS"))
 
-    def run(self, sweep: Sweep) -> int:
+    def run(self, sweep: Plan) -> int:
         with local.claim(Path(tempfile.gettempdir(), f"{self._archive}-{self._config.tpu_name}")):
             return self._run(sweep)
 
-    def _run(self, sweep: Sweep) -> int:
+    def _run(self, sweep: Plan) -> int:
         addresses, said = self._addresses(), {}
         count, pod = len(addresses), self._config.tpu_mode == "pod"
         with tempfile.TemporaryDirectory() as scratch:
-            archive = _pack(sweep, scratch, self._archive)
-            for step, commands in self._preparation(archive, range(count)).items():
+            packed = archive.pack(sweep, Path(scratch, self._archive))
+            for step, commands in self._preparation(packed, range(count)).items():
                 print(f"{step}...", flush=True)
                 said[step] = _call_each(step, commands)
         points = backend.to_do(sweep, _statuses(said["Checking the folders"]))
@@ -154,14 +152,11 @@ class Tpu:
             )
         return [endpoint["ipAddress"] for endpoint in endpoints]
 
-    def _preparation(
-        self, archive: str, workers: Iterable[int | str]
-    ) -> dict[str, list[list[str]]]:
+    def _preparation(self, packed: str, workers: Iterable[int | str]) -> dict[str, list[list[str]]]:
         """Steps in their order. The commands of one step may run side by side."""
         name, home, root = self._config.tpu_name, self._home, shlex.quote(self._root)
-        unpack = (
-            f"rm -rf {' '.join(_SHIPPED)} && tar -xzf ~/{self._archive} && rm ~/{self._archive}"
-        )
+        old = " ".join(archive.FOLDERS)
+        unpack = f"rm -rf {old} && tar -xzf ~/{self._archive} && rm ~/{self._archive}"
         setup = [f"mkdir -p ~/{home} && cd ~/{home}", unpack]
         if self._bucket:
             bucket, mount = shlex.quote(self._bucket), shlex.quote(f"../buckets/{self._bucket}")
@@ -178,17 +173,17 @@ class Tpu:
         return {
             "Stopping what an earlier launcher left of this sweep": [self._stop()],
             # gcloud refuses one scp to several workers if the ssh agent lacks the key.
-            "Shipping the code": [self._connect("scp", i, archive, f"{name}:") for i in workers],
+            "Shipping the code": [self._connect("scp", i, packed, f"{name}:") for i in workers],
             "Installing": [self._ssh("all", " && ".join(setup))],
             "Checking the folders": [self._survey("--begin")],
             "Checking that the workers share them": [self._ssh("all", compare)],
         }
 
     def _launch(
-        self, sweep: Sweep, point: Point, worker: int | str, count: int | str, address: str
+        self, sweep: Plan, point: Point, worker: int | str, count: int | str, address: str
     ) -> list[str]:
         folder, pod = f"{self._root}/{point.name}", self._config.tpu_mode == "pod"
-        words, environment = sweep.arguments(point, folder), ""
+        words, environment = sweep.arguments(point, self._root), ""
         if count != 1 and pod:
             words += [f"--coordinator={address}:{_PORT}", f"--num_processes={count}"]
             words += [f"--process_id={worker}"]
@@ -212,7 +207,7 @@ class Tpu:
         return self._ssh(worker, "; ".join(script))
 
     def _stop(self) -> list[str]:
-        own = f'-f "^$HOME/{self._home}/venv/bin/python -m experiments"'
+        own = f'-f "^$HOME/{self._home}/venv/bin/python -m (experiments|launch.train)"'
         return self._ssh("all", f"pkill {own}; while pgrep {own} > /dev/null; do sleep 1; done")
 
     def _survey(self, *flags: str) -> list[str]:
@@ -237,25 +232,15 @@ class Tpu:
         return ["gcloud", *track, "compute", "tpus", "tpu-vm", *words, *flags, "--quiet"]
 
 
-def _pack(sweep: Sweep, scratch: str, name: str) -> str:
-    if not all((_CHECKOUT / file).exists() for file in _PROJECT):
-        raise InputError("--backend=tpu ships a checkout. Run it from a clone of qdeck.")
-    sweep.write(Path(scratch))
-    with tarfile.open(Path(scratch, name), "w:gz") as archive:
-        archive.add(Path(scratch, sweeps.FILE), sweeps.FILE)
-        for entry in (*_SHIPPED, *_PROJECT):
-            archive.add(
-                _CHECKOUT / entry, entry, filter=lambda x: None if "__pycache__" in x.name else x
-            )
-    return str(Path(scratch, name))
-
-
 def _call(step: str, command: list[str]) -> str:
     if not shutil.which("gcloud"):
         raise InputError("--backend=tpu needs gcloud, of the Google Cloud CLI, on the PATH.")
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode:
         raise InputError("\n".join([f"{step} failed:", *result.stderr.splitlines()[-8:]]))
+    for line in result.stderr.splitlines():
+        if EDITED in line:
+            print(line, file=sys.stderr)
     return result.stdout
 
 

@@ -40,10 +40,6 @@ class Sweep(NamedTuple):
     experiment: str
     points: list[Point]
 
-    def arguments(self, point: Point, folder: object) -> list[str]:
-        """What follows `python` to run a point."""
-        return ["-m", f"experiments.{self.experiment}", *point.flags, f"--workdir={folder}"]
-
     def write(self, root: Path) -> None:
         root.mkdir(parents=True, exist_ok=True)
         points = [point._asdict() for point in self.points]

@@ -10,7 +10,17 @@ from experiments import dqn_atari
 from experiments.runs import load_run
 from experiments.runtime import arrays
 from experiments.runtime.run_folder import saved_steps
-from tests.programs import TINY_CARTPOLE, TINY_SEQUENCE, launch, outcome, summary, wait_for
+from tests.launch.own_code import TINY
+from tests.programs import (
+    AWKWARD,
+    ROOT,
+    TINY_CARTPOLE,
+    TINY_SEQUENCE,
+    launch,
+    outcome,
+    summary,
+    wait_for,
+)
 
 BREAKOUT = (
     "--env=Breakout --sticky_actions --total_steps=1600 --num_envs=4 --network=compact "
@@ -90,3 +100,12 @@ def test_two_processes_share_a_sequence_policys_recording_and_resume_exactly(pon
         summary(tmp_path / "alone")["params_sha256"]
         == summary(tmp_path / "resumed")["params_sha256"]
     )
+
+
+@pytest.mark.slow
+def test_two_processes_train_an_experiments_file_that_has_no_main(tmp_path):
+    text = (ROOT / "examples/penalised.py").read_text().partition("if __name__")[0]
+    (file := tmp_path / f"{AWKWARD}.py").write_text(text)
+    status, said = finish(start(tmp_path / "run", file, *TINY, module="python"))
+    assert status == 0, said
+    assert summary(tmp_path / "run")["processes"] == 2

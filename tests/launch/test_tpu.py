@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import shutil
@@ -5,6 +6,8 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tarfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,8 +15,9 @@ import pytest
 from agents.settings import InputError
 from experiments.runtime.run_folder import saved_steps
 from experiments.runtime.yaml_files import read_yaml
-from launch import backend, sweep, tpu
-from tests.programs import AWKWARD, TINY_CARTPOLE, launch, summary, wait_for
+from launch import archive, backend, plan, sweep, tpu
+from tests.launch.own_code import TINY
+from tests.programs import AWKWARD, ROOT, TINY_CARTPOLE, launch, summary, wait_for
 
 # The real command takes minutes. This one borrows the packages of the tests' own environment.
 INSTALL = (
@@ -167,3 +171,40 @@ def test_a_dry_run_calls_nothing_and_a_relative_folder_is_refused(capsys, monkey
     assert [words[4] for words in lines if words] == ["describe", "ssh", "scp", *["ssh"] * 5]
     with pytest.raises(InputError, match="must be gs://BUCKET/FOLDER, or an absolute path"):
         sweep.main([*TPU, "--workdir=runs/sweep"])
+
+
+@pytest.mark.slow
+def test_a_worker_runs_an_experiment_and_an_environment_whose_files_it_lacks(
+    bucket, own, monkeypatch, capsys
+):
+    (folder, commit), pack = own, archive.pack
+
+    def pack_and_hide(*arguments):
+        folder.rename("hidden")
+        return pack(*arguments)
+
+    monkeypatch.setattr(archive, "pack", pack_and_hide)
+    flags = [*TPU, f"--experiment={folder}/mine.py", f"--workdir=gs://lab/{AWKWARD}", "--", *TINY]
+    flags.append(f"--env=gymnasium:{folder}/maze.py:Maze-v0")
+    sweep.main(flags)
+    description = json.loads((bucket / AWKWARD / "run/run.json").read_text())
+    assert (description["file"], description["git_commit"]) == ("mine.py", commit)
+    assert description["protocol"]["env"] == "gymnasium:maze:Maze-v0"
+
+    Path("hidden").rename(folder)
+    (folder / "parts/sizes.py").write_text("SCALE = 3")
+    sweep.main(flags)
+    assert "parts/sizes.py has changed" in capsys.readouterr().err
+
+
+def test_an_installed_wheel_is_shipped_with_its_requirements(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "_PROJECT", ["absent"])
+    with tarfile.open(archive.pack(plan.make("dqn", {}, []), tmp_path / "a")) as packed:
+        assert {"constraints.txt", "launch/train.py", "sweep.json"} <= set(packed.getnames())
+        shipped = tomllib.load(packed.extractfile("pyproject.toml"))["project"]
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert {"jax", "envpool"} <= {each.partition(">")[0] for each in shipped["dependencies"]}
+    assert shipped["version"] == declared["version"]
+    assert shipped["optional-dependencies"]["tpu"] == [
+        'jax[tpu]; (sys_platform == "linux" and platform_machine == "x86_64")'
+    ]
