@@ -6,12 +6,14 @@ import os
 from typing import Any, ClassVar
 
 import jax
+import numpy as np
 
 from agents import settings as configs
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, matrix, setting
+from agents.types import Tree
 from experiments.formats.model import Model
 from experiments.recipes.online import exported, stored
-from experiments.recipes.online.settings import MakeAgent, OnlineSettings
+from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings
 from experiments.recipes.online.task import OnlineTask
 from experiments.runtime import config, video
 from experiments.runtime.program import Program
@@ -24,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProtocolFlags(Config):
-    """The run's own settings parse these."""
+    """The run's own settings parse all but `w`."""
 
     topic: ClassVar[str] = "In place of the run's own settings"
 
@@ -32,6 +34,9 @@ class ProtocolFlags(Config):
     sticky_actions: float = setting(0.0, "Sticky actions, on Atari.", when_true=0.25)
     max_episode_steps: str = setting("", "The time limit.")
     env_args: str = setting("", "The environment's own arguments.")
+    w: str = setting(
+        "", "The task, as 1,-1,0, for a policy that takes one. By default its first.", numbers="row"
+    )
 
 
 class OnlineProgram(Program):
@@ -75,15 +80,29 @@ class OnlineProgram(Program):
         return stored.load(self.stored_recipe(RunFolder(path)), self.make_agent, path, checkpoint)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
+        w = ProtocolFlags(w=given.pop("w", "")).w
         policy = self.load(evaluation.run, evaluation.checkpoint).playable(evaluation.env, **given)
+        task = _task(policy.agent, w, evaluation.run) if w else None
         settings, film = policy.recipe.settings, evaluation.video and local(evaluation.video)
         if film:
             settings.env.check_render()
         with video.film(film or None, evaluation.video_seconds, settings.env.fps) as on_screen:
-            params = jax.device_put(policy.params)
-            scores = policy.player().play(params, evaluation.episodes, evaluation.seed, on_screen)
+            params, player = jax.device_put(policy.params), policy.player()
+            scores = player.play(params, evaluation.episodes, evaluation.seed, on_screen, task)
         return scores.describe() | {"protocol": settings.protocol(), "step": policy.step}
 
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
         policy = self.load(opening.run, opening.checkpoint).playable(opening.env)
         return exported.make_model(policy, format)
+
+
+def _task(agent: AnyAgent, w: str, run: str) -> dict[str, Tree]:
+    """`--w` as the value of the one input that the agent's `tasks` give its policy."""
+    inputs = next(iter(agent.tasks().values()), {})
+    if len(inputs) != 1:
+        has = f"the inputs {', '.join(inputs)}" if inputs else "no task"
+        raise InputError(f"--w has no meaning for {run}, whose policy takes {has}. Leave it out.")
+    ((name, usual),), row = inputs.items(), matrix(w)[0]
+    if row.size != np.size(usual):
+        raise InputError(f"--w must have a length of {np.size(usual)} for {run}, and it is {w}.")
+    return {name: row.reshape(np.shape(usual))}
