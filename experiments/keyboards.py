@@ -1,29 +1,22 @@
-"""Keyboards and learned cumulants for Scavenger, in one call each, for notebooks and scripts."""
+"""Keyboards and learned cumulants in one call each, for notebooks and scripts."""
 
-import abc
-import dataclasses
-import os
 from collections.abc import Sequence
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from agents.keyboard import KeyboardConfig, PhiConfig
-from agents.keyboard.gpi import gpi_actions
-from agents.keyboard.networks import HIDDEN_SIZES, layer_sizes
+from agents.keyboard import KeyboardConfig, PhiConfig, ReplayedKeyboard, World
+from agents.keyboard.cumulants import Cumulants
+from agents.keyboard.networks import HIDDEN_SIZES
 from agents.settings import InputError
 from agents.types import Tree
 from envs.scavenger import Scavenger
-from experiments.formats import exporting
-from experiments.recipes.keyboard import exported, parts, stored
-from experiments.recipes.keyboard.settings import ArenaConfig, PhiTrainingConfig
+from experiments.recipes import catalog
+from experiments.recipes.keyboard import origins, parts, stored, trained
+from experiments.recipes.keyboard.settings import PhiTrainingConfig
 from experiments.recipes.keyboard.stages import Stage, Stages
-from experiments.recipes.keyboard.studies import STUDIES
-from experiments.runtime import imports, run_folder
-from experiments.runtime.config import Recipe
+from experiments.recipes.keyboard.trained import Path, TrainedKeyboard, TrainedPhi
+from experiments.recipes.online.program import OnlineProgram
 
 __all__ = [
     "TrainedKeyboard",
@@ -34,144 +27,53 @@ __all__ = [
     "train_keyboard",
 ]
 
-Path = str | os.PathLike[str]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Trained(abc.ABC):
-    """`config` has the settings that it was made with, by the names of their flags."""
-
-    config: dict[str, Any] = dataclasses.field(repr=False)
-    params: Tree = dataclasses.field(repr=False)
-
-    def save(self, path: Path) -> None:
-        """Writes a new run folder, which the studies and `experiments.export` take too."""
-        path, name = run_folder.local(path), self._name
-        imports.check_empty(path, "Choose another path.")
-        study = STUDIES[name]
-        known = {key: self.config[key] for key in study.flat().keys() & self.config.keys()}
-        settings = study.replace(**known | self._shape() | {"num_seeds": 1})
-        policy = {name: _one_seed(self._part())}
-        if name == "keyboard":
-            # The folder holds the keyboard's φ, wherever that came from.
-            settings = settings.replace(phi=path if "phi" in policy[name] else "")
-        imports.write(path, Recipe(stored.EXPERIMENT, name, settings), policy, {"from": __name__})
-
-    def export(self, path: Path, format: str | None = None, overwrite: bool = False) -> None:
-        """Writes a SavedModel, unless `format` or the suffix is onnx or tflite, and checks it."""
-        format = _format(path, format, overwrite)
-        model = exported.of_part(self._part(), self._arena, {"config": self.config})
-        exporting.export(model, format, path, overwrite=overwrite)
-
-    @property
-    def _arena(self) -> ArenaConfig:
-        return ArenaConfig.of(self.config)
-
-    def _checked(self, arenas: Tree) -> Tree:
-        size, kinds = self._arena.arena_size, self._arena.num_channels
-        if np.shape(arenas)[1:] != (size, size, kinds + 2):
-            raise InputError(
-                f"This {self._name} takes a batch of arenas, [batch, {size}, {size}, {kinds + 2}], "
-                f"not {list(np.shape(arenas))}."
-            )
-        return jnp.asarray(arenas)
-
-    @property
-    @abc.abstractmethod
-    def _name(self) -> str:
-        """Of its study, and of its part in a stored policy."""
-
-    @abc.abstractmethod
-    def _part(self) -> Tree:
-        """As a run stores one seed of it."""
-
-    @abc.abstractmethod
-    def _shape(self) -> dict[str, Any]:
-        """The settings that its own arrays decide, whatever run it came from."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class TrainedPhi(_Trained):
-    _name = "phi"
-
-    def __call__(self, arenas: Tree) -> Array:
-        """Each action's cumulants, [batch, actions, width]."""
-        return parts.phi_network(self.params)[0].apply(self.params, self._checked(arenas))
-
-    def _part(self) -> Tree:
-        return {"params": self.params}
-
-    def _shape(self) -> dict[str, Any]:
-        width = parts.phi_network(self.params)[1]
-        return {"hidden_sizes": layer_sizes(self.params)[:-1], "phi_width": width}
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class TrainedKeyboard(_Trained):
-    """`phi` gives its cumulants, unless they are the environment's own."""
-
-    _name = "keyboard"
-
-    policy_weights: np.ndarray
-    phi: TrainedPhi | None
-
-    def features(self, arenas: Tree) -> Array:
-        """Successor features, [batch, policies, actions, cumulants]."""
-        network = parts.keyboard_network(self.params, self.policy_weights)
-        return network.apply(self.params, self._checked(arenas))
-
-    def act(self, arenas: Tree, w: Tree) -> Array:
-        """The GPI actions [batch] on the task `w`, which weighs `phi`'s outputs if it has one."""
-        return gpi_actions(self.features(arenas), w)
-
-    def _part(self) -> Tree:
-        return parts.stored_keyboard(self.params, self.policy_weights, self.phi and self.phi.params)
-
-    def _shape(self) -> dict[str, Any]:
-        sizes = layer_sizes(self.params)[:-1]
-        return {"hidden_sizes": sizes, "policy_weights": self.policy_weights, "keyboard": ""}
-
 
 def train_keyboard(
     episodes: int = 20_000,
     policy_weights: Tree = None,
     *,
-    env: Scavenger | None = None,
+    env: World | None = None,
+    cumulants: Cumulants | None = None,
     phi: TrainedPhi | Path | None = None,
     config: KeyboardConfig | None = None,
     hidden_sizes: Sequence[int] = HIDDEN_SIZES,
     seed: int = 0,
     export_to: Path | None = None,
 ) -> TrainedKeyboard:
-    """Makes a keyboard and trains it. It is the first seed of `--study=keyboard`.
+    """Makes a keyboard and trains it. On Scavenger it is the first seed of `--study=keyboard`.
 
     Args:
         episodes: How long to train; 0 leaves it untrained.
         policy_weights: Each base policy's task, [policies, cumulants]. By default the identity.
-        env: By default the published one, with episodes of 40 steps. Its rewards are not used.
-        phi: Learned cumulants, or their path, in place of the environment's.
+        env: Any `World`. By default the published Scavenger, with episodes of 40 steps.
+        cumulants: In place of the world's own: a function from batches of its observations, the
+            actions and the `TimeStep`s that they led to, to [batch, cumulants].
+        phi: In place of the world's own: learned cumulants, or their path.
         config: The learner's settings.
         hidden_sizes: Of each cumulant's MLP.
         seed: Decides every random choice.
         export_to: A path to export it to: a SavedModel, unless it ends in .onnx or .tflite.
     """
-    env, config = env or Scavenger(max_steps=40), config or KeyboardConfig()
-    study: Any = STUDIES["keyboard"].replace(
-        **vars(config) | _arena_settings(env),
+    env = Scavenger(max_steps=40) if env is None else env
+    world, origin = origins.prepare(env, cumulants, has_phi=phi is not None)
+    study = trained.study_in(origin, "keyboard").replace(
+        **vars(config or KeyboardConfig()),
         keyboard_episodes=episodes,
-        keyboard_steps=env.max_steps,
+        keyboard_steps=world.max_steps,
         policy_weights="" if policy_weights is None else policy_weights,
         hidden_sizes=hidden_sizes,
         seed=seed,
     )
     if export_to is not None:
-        _format(export_to, None, overwrite=False)
-    phi = phi if phi is None or isinstance(phi, TrainedPhi) else load_phi(phi)
+        trained.export_format(export_to, None, overwrite=False)
+    phi, phi_part = phi if phi is None or isinstance(phi, TrainedPhi) else load_phi(phi), None
     if phi:
-        stored.check_arena("That φ", phi._arena, study.arena)
-    part = study.make_keyboard(phi and parts.saved_phi("phi", _one_seed(phi._part())))
-    trained = _learn(part.stages, study.run.seed)["keyboard"]
-    keyboard = TrainedKeyboard(study.flat(), trained["params"], part.policy_weights, phi)
+        origins.check_fits("That φ", origins.from_values(phi.config), origin)
+        saved = trained.one_seed({"params": phi.params})
+        phi_part = parts.saved_phi("phi", saved, world.num_actions)
+    part = study.new_keyboard("keyboard", study.weights(), phi_part, world)
+    params = _learn(part.stages, study.run.seed)["keyboard"]["params"]
+    keyboard = TrainedKeyboard(study.flat(), params, part.policy_weights, phi)
     if export_to is not None:
         keyboard.export(export_to)
     return keyboard
@@ -182,37 +84,61 @@ def learn_phi(
     width: int = 2,
     *,
     tasks: Tree = None,
-    env: Scavenger | None = None,
+    env: World | None = None,
+    cumulants: Cumulants | None = None,
     config: PhiConfig | None = None,
     hidden_sizes: Sequence[int] = HIDDEN_SIZES,
     seed: int = 0,
 ) -> TrainedPhi:
     """Learns `width` cumulants from the rewards of several tasks, as `--study=phi` does.
 
-    `tasks` is [tasks, kinds], by default the published four. `env` is by default the published
-    one, with episodes of 100 steps. The rest is as for `train_keyboard`.
+    Each row of `tasks` weighs the world's cumulants, or those of `cumulants`, into a reward. The
+    default is the published four, for two cumulants. `env` is by default the published Scavenger,
+    with episodes of 100 steps. The rest is as for `train_keyboard`.
     """
-    env, config = env or Scavenger(max_steps=100), config or PhiConfig()
-    study: Any = STUDIES["phi"].replace(
-        **vars(config) | _arena_settings(env),
+    world, origin = origins.prepare(Scavenger(max_steps=100) if env is None else env, cumulants)
+    study = trained.study_in(origin, "phi").replace(
+        **vars(config or PhiConfig()),
         phi_updates=updates,
-        phi_steps=env.max_steps,
+        phi_steps=world.max_steps,
         phi_width=width,
         phi_tasks=PhiTrainingConfig.phi_tasks if tasks is None else tasks,
         hidden_sizes=hidden_sizes,
         seed=seed,
     )
-    stages = [dataclasses.replace(stage, measure=None) for stage in study.stages]
-    return TrainedPhi(study.flat(), _learn(stages, study.run.seed)["phi"]["params"])
+    part = study.new_phi("phi", study.training, int(study.training.phi_width), world)
+    return TrainedPhi(study.flat(), _learn([part.stage], study.run.seed)["phi"]["params"])
 
 
-def load_keyboard(path: Path, seed_index: int = 0, part: str = "keyboard") -> TrainedKeyboard:
-    """One seed's keyboard, from a finished study or from `TrainedKeyboard.save`."""
-    saved = stored.load(path, part)
-    if "policy_weights" not in (tree := saved.seed(seed_index)):
-        raise InputError(f"{part} in {path} is a φ. Use load_phi.")
-    phi = TrainedPhi(saved.values, tree["phi"]["params"]) if "phi" in tree else None
-    return TrainedKeyboard(saved.values, tree["params"], tree["policy_weights"], phi)
+def load_keyboard(
+    path: Path,
+    seed_index: int = 0,
+    part: str = "keyboard",
+    *,
+    experiment: catalog.AnyExperiment | None = None,
+) -> TrainedKeyboard:
+    """A keyboard from a study, from `TrainedKeyboard.save` or from a run of a `ReplayedKeyboard`.
+
+    Args:
+        path: The run's folder.
+        seed_index: Which of a Scavenger study's seeds.
+        part: Which of its keyboards, if it has several.
+        experiment: For a run of your own `Experiment`: that object, or its file.
+    """
+    program = catalog.for_run(path, experiment)
+    if program.name == stored.EXPERIMENT and not isinstance(program, OnlineProgram):
+        saved = stored.load(path, part)
+        if "policy_weights" not in (tree := saved.seed(seed_index)):
+            raise InputError(f"{part} in {path} is a φ. Use load_phi.")
+        phi = TrainedPhi(saved.values, tree["phi"]["params"]) if "phi" in tree else None
+        return TrainedKeyboard(saved.values, tree["params"], tree["policy_weights"], phi)
+    run = program.load(path) if isinstance(program, OnlineProgram) else None
+    if not (run and isinstance(run.agent, ReplayedKeyboard)):
+        raise InputError(f"{path} holds no keyboard. Load it with {program.loader}.")
+    if (seed_index, part) != (0, "keyboard"):
+        raise InputError(f"{path} has one seed and one keyboard. Leave out seed_index and part.")
+    weights = np.asarray(run.agent.keyboard.policy_weights)
+    return trained.RunKeyboard(run.recipe.flat(), run.params, weights, None, run)
 
 
 def load_phi(path: Path, seed_index: int = 0, part: str = "phi") -> TrainedPhi:
@@ -223,32 +149,9 @@ def load_phi(path: Path, seed_index: int = 0, part: str = "phi") -> TrainedPhi:
     return TrainedPhi(saved.values, tree["params"])
 
 
-def _format(path: Path, format: str | None, overwrite: bool) -> str:
-    """Of an export to `path`, which is refused here if it can be told that it would fail."""
-    path = run_folder.local(path)
-    format = exporting.choose_format(format, path, otherwise="saved_model")
-    if not overwrite:
-        imports.check_empty(path, "Choose another path, or call export(path, overwrite=True).")
-    exporting.check_request(format, path, overwrite, opset=None)
-    return format
-
-
-def _arena_settings(env: Scavenger) -> dict[str, Any]:
-    if type(env) is not Scavenger:
-        raise InputError(
-            f"env must be a Scavenger, whose settings can be saved, not a {type(env).__name__}. "
-            "The functions of agents.keyboard learn in any world."
-        )
-    return vars(ArenaConfig.of(vars(env)))
-
-
 def _learn(stages: list[Stage], seed: int) -> Tree:
     run = Stages(stages, seed, num_seeds=1)
     run.allocate()
     while not run.finished:
         run.advance()
     return jax.tree.map(lambda x: np.asarray(x)[0], run.policy())
-
-
-def _one_seed(tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: np.asarray(x)[None], tree)

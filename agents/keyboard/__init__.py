@@ -7,6 +7,7 @@ from agents.keyboard.gpi import all_chords, gpe, gpi_action
 from agents.keyboard.networks import mlp_features, mlp_phi
 from agents.keyboard.phi import PhiLearner, Rewarded
 from agents.keyboard.regression import Regression
+from agents.keyboard.replayed import ReplayedKeyboard, ReplayedKeyboardConfig
 from agents.keyboard.worlds import Chords, LearnedCumulants, RewardAsCumulant, World
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "PhiConfig",
     "PhiLearner",
     "Regression",
+    "ReplayedKeyboard",
+    "ReplayedKeyboardConfig",
     "RewardAsCumulant",
     "Rewarded",
     "World",

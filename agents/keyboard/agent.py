@@ -10,6 +10,7 @@ from jax import Array
 
 from agents.keyboard.config import KeyboardConfig
 from agents.keyboard.gpi import gpe, gpi_actions
+from agents.observations import mask_illegal
 from agents.replay import Transition
 from agents.settings import InputError
 from agents.types import Network, Report, Tree
@@ -31,11 +32,11 @@ class Keyboard:
     >>> from agents.keyboard import mlp_features
     >>> agent = Keyboard(KeyboardConfig(), mlp_features(2, 4, 2), policy_weights=np.eye(2))
     >>> key, seen = jax.random.key(0), np.ones((3, 5))
-    >>> state = agent.init(key, seen)
-    >>> action = agent.act(state.params, seen, w=(1, -1))
+    >>> state = jax.jit(agent.init)(key, seen)
+    >>> action = jax.jit(agent.act)(state.params, seen, w=(1, -1))
     >>> batch = Transition(seen, action, np.ones((3, 2)), np.full(3, 0.9), seen)
-    >>> state, report = agent.update(state, batch, policy=np.array([0, 1, 1]))
-    >>> agent.features(state.params, seen).shape
+    >>> state, report = jax.jit(agent.update)(state, batch, policy=np.array([0, 1, 1]))
+    >>> jax.jit(agent.features)(state.params, seen).shape
     (3, 2, 4, 2)
     """
 
@@ -71,12 +72,13 @@ class Keyboard:
 
     def act(self, params: Tree, observation: Tree, w: Tree) -> Array:
         """The GPI actions for a batch of observations on the task `w`, [cumulants]."""
-        return gpi_actions(self.features(params, observation), w)
+        return gpi_actions(self.features(params, observation), w, observation)
 
     def follow(self, params: Tree, observation: Tree, policy: Array) -> Array:
         """The greedy actions of the base policies `policy`, [batch]."""
         psi = self.features(params, observation)
-        return jax.vmap(lambda psi, i: gpe(psi, self.policy_weights[i])[i].argmax())(psi, policy)
+        values = jax.vmap(lambda psi, i: gpe(psi, self.policy_weights[i])[i])(psi, policy)
+        return mask_illegal(values, observation).argmax(axis=1)
 
     def update(
         self, state: State, batch: Transition, policy: Array, target_params: Tree = None

@@ -1,6 +1,7 @@
 """The settings of the keyboard's learners. The defaults are those of Barreto et al. (2020)."""
 
 import dataclasses
+from typing import ClassVar
 
 from agents.settings import Config, setting
 
@@ -8,6 +9,8 @@ from agents.settings import Config, setting
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KeyboardConfig(Config):
     """Learning successor features, or Q-values, by temporal differences."""
+
+    topic: ClassVar[str] = "Learning successor features or Q-values (every study but phi)"
 
     discount: float = setting(0.9, "Discount for each step.", at_least=0, at_most=1)
     learning_rate: float = setting(3e-4, "Adam's step size.", above=0)

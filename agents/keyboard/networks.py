@@ -8,9 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from agents.networks import images
+from agents.observations import EnvSpec, Image
 from agents.types import Network, Tree
 
 HIDDEN_SIZES = (64, 128)
+# The side of the patch that the two convolutions cover together.
+_SMALLEST_IMAGE = 12
 
 
 def mlp_features(
@@ -45,10 +48,24 @@ def layer_sizes(params: Tree) -> list[int]:
     return [params[f"{mlp}/~/linear_{index}"]["b"].shape[-1] for index in range(depth)]
 
 
-def convolutional_features(
-    policies: int, actions: int, cumulants: int, hidden_size: int = 256
+def features_for(env: EnvSpec, policies: int, cumulants: int, hidden_size: int) -> Network:
+    """Successor features from convolutions for an image, and from MLPs for anything else."""
+    spec, sizes = env.observation, (policies, env.num_actions, cumulants)
+    if isinstance(spec, Image):
+        sides = spec.shape[-2:] if spec.channels_first else spec.shape[:2]
+        if min(sides) >= _SMALLEST_IMAGE:
+            return _convolutional_features(spec, *sizes, hidden_size)
+    mlp = mlp_features(*sizes, (hidden_size, hidden_size))
+    return Network(
+        lambda key, observation: mlp.init(key, env.flatten(observation)),
+        lambda params, observation: mlp.apply(params, env.flatten(observation)),
+    )
+
+
+def _convolutional_features(
+    spec: Image, policies: int, actions: int, cumulants: int, hidden_size: int
 ) -> Network:
-    """Successor features of uint8 images [batch, frames, height, width], from one shared torso.
+    """Successor features of images, from one shared torso.
 
     It is the DQN family's compact network: a running mean of the screen is subtracted, and two
     convolutions that do not overlap are each normalised over the whole feature map.
@@ -58,7 +75,7 @@ def convolutional_features(
         return hk.Linear(size, w_init=hk.initializers.VarianceScaling(2 * gain), name=name)
 
     def forward(observation: Array) -> Array:
-        n = observation.shape[0]
+        n, observation = observation.shape[0], images.channels_first(spec, observation)
         mean = hk.get_parameter("background", (1, *observation.shape[1:]), init=jnp.zeros)
         hk.get_parameter("batches_seen", (), init=jnp.zeros)
         x, offset = map(images.nested_patches, (observation, jax.lax.stop_gradient(mean)))
@@ -73,7 +90,7 @@ def convolutional_features(
 
     def observe(params: Tree, observation: Array) -> Tree:
         mean, count = params["~"]["background"], params["~"]["batches_seen"]
-        mean = images.follow_background(mean, count, observation)
+        mean = images.follow_background(mean, count, images.channels_first(spec, observation))
         return params | {"~": {"background": mean, "batches_seen": count + 1}}
 
     return _transformed(forward)._replace(observe=observe)

@@ -1,8 +1,7 @@
 """A keyboard that learns from a replay, against a target network, as a DQN does."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,46 +13,45 @@ from agents import observations, schedules
 from agents.agent import Agent
 from agents.keyboard.agent import Keyboard, State
 from agents.keyboard.config import KeyboardConfig
-from agents.keyboard.gpi import gpe
-from agents.keyboard.networks import convolutional_features
+from agents.keyboard.cumulants import (
+    POINTS_AND_LIVES,
+    Cumulants,
+    check_width,
+    count_cumulants,
+    name_of,
+    points_and_lives,
+)
+from agents.keyboard.gpi import gpi_actions, spell
+from agents.keyboard.networks import features_for
 from agents.observations import EnvSpec
 from agents.replay import Replay, Transition
 from agents.settings import InputError, counts, matrix, setting
 from agents.types import Decision, Report, TimeStep, Tree
 
-CUMULANTS = ("points won", "points lost", "lives lost")
-
-# (observation, action, the time step that they led to) to cumulants, [envs, cumulants].
-Cumulants = Callable[[Tree, Array, TimeStep], Array]
-
-
-def points_and_lives(observation: Tree, action: Array, step: TimeStep) -> Array:
-    """The `CUMULANTS`, which every Atari game has."""
-    won, lost = jnp.maximum(step.reward, 0), jnp.maximum(-step.reward, 0)
-    return jnp.stack([won, lost, step.life_lost], axis=1)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayedKeyboardConfig(KeyboardConfig):
-    topic: ClassVar[str] = "The Atari keyboard"
+    topic: ClassVar[str] = "A keyboard that learns from a replay (the atari study)"
 
     discount: float = setting(0.99, "Discount for each step.", at_least=0, at_most=1)
     learning_rate: float = setting(5e-4, "Adam's step size.", above=0)
     batch_size: int = setting(64, "Steps in an update.", at_least=1, at_most=65_536)
     epsilon: float = setting(0.01, "Last chance of a random action.", at_least=0, at_most=1)
-    num_seeds: int = setting(1, "Always 1: an emulator cannot run under vmap.", at_least=1)
     policy_weights: str = setting(
-        "1,-1,-1;-1,1,1", f"Each base policy's weights for {', '.join(CUMULANTS)}.", numbers="rows"
+        "", "Each base policy's task, as '1,0;1,-1'. By default the identity.", numbers="rows"
     )
     policy_shares: str = setting(
-        "7,1", "Each base policy's share of the games.", numbers="counts", at_least=1
+        "",
+        "Each base policy's share of the environments, as 7,1. Empty gives equal shares.",
+        numbers="counts",
+        at_least=1,
     )
     tasks: str = setting(
-        "1,-1,0;-1,1,0;0,-1,-1",
-        "On Atari, each w to evaluate. The first one's score is eval_return.",
+        "",
+        "Each w to evaluate. The first one's score is eval_return. Empty means --policy_weights.",
         numbers="rows",
     )
-    hidden_size: int = setting(256, "Units after the convolutions.", at_least=1, at_most=16_384)
+    hidden_size: int = setting(256, "Units in a dense layer.", at_least=1, at_most=16_384)
     learning_rate_end: float = setting(
         0.1, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
     )
@@ -74,21 +72,29 @@ class ReplayedKeyboardConfig(KeyboardConfig):
     )
 
     def check(self) -> None:
-        if self.num_seeds > 1:
-            raise InputError("--study=atari has one seed a run. Start one for each --seed.")
         if self.replay_capacity < self.batch_size:
             raise InputError(f"--replay_capacity must hold a batch, {self.batch_size} steps.")
-        if len(counts(self.policy_shares)) != (policies := len(matrix(self.policy_weights))):
-            raise InputError(f"--policy_shares needs a share for each of {policies} base policies.")
 
-    def followed(self, num_envs: int) -> np.ndarray:
+    def weights(self, cumulants: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tasks of the base policies, and those to evaluate. Both are [tasks, cumulants]."""
+        identity = np.eye(cumulants, dtype=np.float32)
+        policies = matrix(self.policy_weights) if self.policy_weights else identity
+        tasks = matrix(self.tasks) if self.tasks else policies
+        check_width("--policy_weights", policies, cumulants)
+        check_width("--tasks", tasks, cumulants)
+        return policies, tasks
+
+    def followed(self, policies: int, num_envs: int) -> np.ndarray:
         """The base policy of each environment."""
-        ends = np.cumsum(counts(self.policy_shares))
+        shares = counts(self.policy_shares) if self.policy_shares else [1] * policies
+        if len(shares) != policies:
+            raise InputError(f"--policy_shares needs a share for each of {policies} base policies.")
+        ends = np.cumsum(shares)
         followed = np.searchsorted(ends, (np.arange(num_envs) + 0.5) * ends[-1] / num_envs)
-        if len(set(followed.tolist())) < len(ends):
+        if len(set(followed.tolist())) < policies:
             raise InputError(
-                f"--num_envs={num_envs} leaves a base policy without a game at "
-                f"--policy_shares={self.policy_shares}. Raise it, or even out the shares."
+                f"--num_envs={num_envs} leaves a base policy without a game at --policy_shares="
+                f"{','.join(map(str, shares))}. Raise it, or even out the shares."
             )
         return followed
 
@@ -110,19 +116,27 @@ class _ReplayByEnv(Replay):
 
 
 class ReplayedKeyboard(Agent):
-    """Each environment always follows one base policy.
+    """A keyboard for an `Experiment`, on any environment. Each follows one base policy.
 
     A transition teaches only the base policy that made it, so its n-step sums are that policy's.
+
+    Args:
+        config: Its settings.
+        env: Images get a convolutional network, and other observations an MLP for each cumulant.
+        cumulants: From batches of observations, actions and the `TimeStep`s that they led to, to
+            [batch, cumulants]. It is compiled. By default points won, points lost and lives lost.
     """
 
     def __init__(
         self, config: ReplayedKeyboardConfig, env: EnvSpec, cumulants: Cumulants = points_and_lives
     ) -> None:
-        self.config, self._cumulants = config, cumulants
-        self._policies, weights = config.followed(env.num_envs), matrix(config.policy_weights)
-        sizes = len(weights), env.num_actions, weights.shape[1], config.hidden_size
-        optimizer = optax.adam(self._learning_rate, b2=0.99)
-        self.keyboard = Keyboard(config, convolutional_features(*sizes), weights, optimizer)
+        self.config, self._cumulants, self._num_actions = config, cumulants, env.num_actions
+        number, flag = np.float32(0), np.False_
+        step = TimeStep(env.observation, number, number, flag, flag, flag, flag, flag, number)
+        weights, self._tasks = config.weights(count_cumulants(cumulants, step))
+        self._policies = config.followed(len(weights), env.num_envs)
+        network = features_for(env, len(weights), weights.shape[1], config.hidden_size)
+        self.keyboard = Keyboard(config, network, weights, optax.adam(self._learning_rate, b2=0.99))
 
     def init(self, key: Array, observation: Tree) -> ReplayedState:
         params, optimizer, updates = self.keyboard.init(key, observation)
@@ -143,13 +157,15 @@ class ReplayedKeyboard(Agent):
         )
 
     def reward(self, observation: Tree, action: Array, step: TimeStep) -> Array:
-        return self._cumulants(observation, action, step)
+        return self._cumulants(observation, action, step).astype(jnp.float32)
 
     def act(self, state: ReplayedState, key: Array, observation: Tree, step: Tree) -> Decision:
-        actions = jax.eval_shape(self.keyboard.features, state.params, observation).shape[2]
+        legal = observations.action_mask(observation)
         uniform = jax.random.uniform(key, (2, len(self._policies)))
         greedy = self.keyboard.follow(state.params, observation, jnp.asarray(self._policies))
-        random = observations.random_action(uniform[1], actions)
+        random = observations.random_action(
+            uniform[1], self._num_actions if legal is None else legal
+        )
         return Decision(jnp.where(uniform[0] < self._epsilon(step), random, greedy))
 
     def update(
@@ -166,13 +182,19 @@ class ReplayedKeyboard(Agent):
         return ReplayedState(params, target, optimizer, updates), report
 
     def tasks(self) -> dict[str, dict[str, Tree]]:
-        return {",".join(f"{x + 0.0:g}" for x in w): {"w": w} for w in matrix(self.config.tasks)}
+        return {spell(w): {"w": w} for w in self._tasks}
 
     def policy(self, params: Tree, observation: Tree, w: Tree) -> dict[str, Array]:  # type: ignore[override]
         """The GPI actions for the tasks `w`, [batch, cumulants]."""
         features = self.keyboard.features(params, observation)
-        values = jax.vmap(gpe)(features, w).max(axis=1)
-        return {"successor_features": features, "action": values.argmax(axis=1)}
+        return {"successor_features": features, "action": gpi_actions(features, w, observation)}
+
+    def export_metadata(self) -> dict[str, Any]:
+        own = f"those of the function {name_of(self._cumulants)}"
+        return {
+            "cumulants": list(POINTS_AND_LIVES) if self._cumulants is points_and_lives else own,
+            "policy_weights": self.keyboard.policy_weights.tolist(),
+        }
 
     def metrics(self, state: ReplayedState, step: Tree) -> dict[str, Tree]:
         return {"epsilon": self._epsilon(step), "learning_rate": self._learning_rate(state.updates)}

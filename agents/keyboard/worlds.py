@@ -1,13 +1,14 @@
-"""What the keyboard plays in, and three ways to see the same world differently."""
+"""What the keyboard plays in, and ways to see the same world differently."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from agents.keyboard.cumulants import Cumulants
 from agents.keyboard.gpi import gpi_action
 from agents.types import TimeStep, Tree
 
@@ -38,6 +39,11 @@ def has_ended(step: TimeStep) -> Array:
     return step.game_over | step.time_limit
 
 
+def as_dictionary(observation: Tree) -> dict[str, Tree]:
+    """A world that is given its cumulants may show just the arena."""
+    return dict(observation) if isinstance(observation, Mapping) else {"arena": observation}
+
+
 @dataclasses.dataclass(frozen=True)
 class _View:
     world: World
@@ -65,6 +71,27 @@ class RewardAsCumulant(_View):
 
 
 @dataclasses.dataclass(frozen=True)
+class WithCumulants(_View):
+    """A world whose cumulants are a function of each transition."""
+
+    cumulants: Cumulants
+
+    def reset(self, key: Array) -> tuple[Tree, TimeStep]:
+        state, step = self.world.reset(key)
+        zeros = jnp.zeros_like(self._of(step.observation, 0, step))
+        return (state, step.observation), _with_cumulants(step, zeros)
+
+    def step(self, state: Tree, action: Tree) -> tuple[Tree, TimeStep]:
+        state, before = state
+        state, step = self.world.step(state, action)
+        return (state, step.observation), _with_cumulants(step, self._of(before, action, step))
+
+    def _of(self, *transition: Tree) -> Array:
+        batch = jax.tree.map(lambda x: jnp.asarray(x)[None], transition)
+        return self.cumulants(*batch)[0].astype(jnp.float32)
+
+
+@dataclasses.dataclass(frozen=True)
 class LearnedCumulants(_View):
     """A world whose cumulants are `phi` [batch, actions, width] of the arena and the action."""
 
@@ -72,23 +99,23 @@ class LearnedCumulants(_View):
 
     def reset(self, key: Array) -> tuple[Tree, TimeStep]:
         state, step = self.world.reset(key)
-        arena = step.observation["arena"]
+        arena = as_dictionary(step.observation)["arena"]
         return (state, arena), _with_cumulants(step, jnp.zeros_like(self.phi(arena[None])[0, 0]))
 
     def step(self, state: Tree, action: Tree) -> tuple[Tree, TimeStep]:
         state, before = state
         state, step = self.world.step(state, action)
-        cumulants = self.phi(before[None])[0, action]
-        return (state, step.observation["arena"]), _with_cumulants(step, cumulants)
+        step = _with_cumulants(step, self.phi(before[None])[0, action])
+        return (state, step.observation["arena"]), step
 
 
 @dataclasses.dataclass(frozen=True)
 class Chords(_View):
-    """A world whose actions are the rows of `chords`, each a w for a keyboard to play by GPI.
+    """A world whose actions are weight vectors w, which the paper calls chords.
 
-    A chord lasts one step. With `call_and_return` it lasts until w · cumulants > 0 or the episode
-    ends, unless no weight is positive. Its reward and discount then cover all its steps, so that
-    it is worth `reward + γ * discount * value` as any other action is.
+    The keyboard acts on the chosen w by GPI for one step. With `call_and_return` it goes on until
+    w · cumulants > 0 or the episode ends, unless no weight is positive. The reward and discount
+    then cover all those steps, so the action is worth `reward + γ * discount * value` as usual.
 
     Attributes:
         features: Arenas to their successor features, [batch, policies, actions, cumulants].
@@ -133,4 +160,4 @@ class Chords(_View):
 
 
 def _with_cumulants(step: TimeStep, cumulants: Array) -> TimeStep:
-    return step._replace(observation=step.observation | {"cumulants": cumulants})
+    return step._replace(observation=as_dictionary(step.observation) | {"cumulants": cumulants})

@@ -21,10 +21,10 @@ from agents.keyboard import (
     mlp_features,
     mlp_phi,
 )
+from agents.keyboard.cumulants import check_width
 from agents.keyboard.networks import layer_sizes
 from agents.keyboard.phi import random_play
-from agents.keyboard.worlds import Function
-from agents.settings import InputError
+from agents.keyboard.worlds import Function, as_dictionary
 from agents.types import Network, Tree
 from envs.scavenger import Scavenger
 from experiments.recipes.keyboard.stages import Stage, States
@@ -49,7 +49,7 @@ class PhiPart:
     def params(self, states: States) -> Tree:
         return states[self.stage.name].params
 
-    def world(self, states: States, env: Scavenger) -> World:
+    def world(self, states: States, env: World) -> World:
         return LearnedCumulants(env, functools.partial(self.network.apply, self.params(states)))
 
 
@@ -67,21 +67,21 @@ class KeyboardPart:
     def features(self, states: States) -> Function:
         return functools.partial(self.network.apply, states[self.stage.name].params)
 
-    def world(self, states: States, env: Scavenger) -> World:
+    def world(self, states: States, env: World) -> World:
         """`env` with the cumulants that this keyboard knows."""
         return self.phi.world(states, env) if self.phi else env
 
 
 def new_phi(
     name: str,
-    env: Scavenger,
+    env: World,
     config: PhiConfig,
     tasks: np.ndarray,
     width: int,
     updates: int,
     hidden_sizes: Sequence[int],
 ) -> PhiPart:
-    check_width("phi_tasks", tasks, env.num_channels)
+    check_width("phi_tasks", tasks, len(_observation(env)["cumulants"]))
     network = mlp_phi(env.num_actions, width, hidden_sizes)
     learner = PhiLearner(config, network)
 
@@ -104,23 +104,23 @@ def new_phi(
     return PhiPart(stage, network, width, error)
 
 
-def saved_phi(name: str, saved: Tree) -> PhiPart:
+def saved_phi(name: str, saved: Tree, actions: int = Scavenger.num_actions) -> PhiPart:
     """`saved` is what a φ's stage kept, with a first axis of seeds."""
-    network, width = phi_network(saved["params"])
+    network, width = phi_network(saved["params"], actions)
     stage = Stage(name=name, given=_Saved(saved["params"]), keep=lambda s: s[name]._asdict())
     return PhiPart(stage, network, width)
 
 
 def new_keyboard(
     name: str,
-    env: Scavenger,
+    env: World,
     config: KeyboardConfig,
     policy_weights: np.ndarray | None,
     phi: PhiPart | None,
     episodes: int,
     hidden_sizes: Sequence[int],
 ) -> KeyboardPart:
-    cumulants = phi.width if phi else env.num_channels
+    cumulants = phi.width if phi else len(_observation(env)["cumulants"])
     weights = np.eye(cumulants, dtype=np.float32) if policy_weights is None else policy_weights
     check_width("policy_weights", weights, cumulants)
     network = mlp_features(len(weights), env.num_actions, cumulants, hidden_sizes)
@@ -152,36 +152,34 @@ def saved_keyboard(name: str, saved: Tree) -> KeyboardPart:
     return KeyboardPart(stage, keyboard_network(saved["params"], weights), weights, phi)
 
 
-def phi_network(params: Tree) -> tuple[Network, int]:
+def phi_network(params: Tree, actions: int) -> tuple[Network, int]:
     """The network that `params` belong to, and its width."""
     *hidden, outputs = layer_sizes(params)
-    width = outputs // Scavenger.num_actions
-    return mlp_phi(Scavenger.num_actions, width, hidden), width
+    return mlp_phi(actions, outputs // actions, hidden), outputs // actions
 
 
 def keyboard_network(params: Tree, policy_weights: np.ndarray) -> Network:
-    policies, cumulants = policy_weights.shape
-    return mlp_features(policies, Scavenger.num_actions, cumulants, layer_sizes(params)[:-1])
+    (policies, cumulants), (*hidden, outputs) = policy_weights.shape, layer_sizes(params)
+    return mlp_features(policies, outputs // policies, cumulants, hidden)
 
 
-def check_width(flag: str, weights: np.ndarray, cumulants: int) -> None:
-    if weights.ndim != 2 or weights.shape[1] != cumulants or not weights.size:
-        raise InputError(
-            f"{flag} needs a weight for each of the {cumulants} cumulants in each row, "
-            f"and it is {weights.tolist()}."
-        )
-
-
-def blank_arenas(env: Scavenger) -> Array:
-    shape = jax.eval_shape(env.reset, jax.random.key(0))[1].observation["arena"].shape
-    return jnp.zeros((1, *shape))
+def blank_arenas(env: World) -> Array:
+    arena = _observation(env)["arena"]
+    return jnp.zeros((1, *arena.shape), arena.dtype)
 
 
 def stored_keyboard(params: Tree, policy_weights: np.ndarray, phi: Tree) -> Tree:
     """A keyboard holds its own φ, without which its features mean nothing."""
     kept = {"params": params, "policy_weights": jnp.asarray(policy_weights)}
-    return kept | ({"phi": {"params": phi}} if phi else {})
+    if phi:
+        kept["phi"] = {"params": phi}
+    return kept
 
 
 def _keep_keyboard(name: str, weights: np.ndarray, phi: PhiPart | None, states: States) -> Tree:
     return stored_keyboard(states[name].params, weights, phi and phi.params(states))
+
+
+def _observation(env: World) -> dict[str, Tree]:
+    """Only its shapes and types."""
+    return as_dictionary(jax.eval_shape(lambda: env.reset(jax.random.key(0)))[1].observation)

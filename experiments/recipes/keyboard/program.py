@@ -10,12 +10,13 @@ from experiments.recipes.keyboard.task import StudyTask
 from experiments.runtime import hosts
 from experiments.runtime.program import Program
 from experiments.runtime.requests import Evaluation, Opening, Request
+from experiments.runtime.run_folder import RunFolder
 from experiments.runtime.stopwatch import Stopwatch
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _ExportFlags(Config):
-    topic: ClassVar[str] = "A keyboard study"
+    topic: ClassVar[str] = "A keyboard study (every one but atari)"
 
     part: str = setting("", "keyboard, phi, or one such as keyboard_3 or phi_3.")
     seed_index: int = setting(0, "Which of its seeds, from 0.", at_least=0)
@@ -23,10 +24,13 @@ class _ExportFlags(Config):
 
 class _KeyboardProgram(Program):
     export_flags = _ExportFlags()
-    loader = "experiments.keyboards.load_keyboard"
+
+    def __init__(self, loader: str) -> None:
+        super().__init__(stored.EXPERIMENT, {**studies.STUDIES, **atari.PROGRAM.presets})
+        self.loader = f"experiments.keyboards.{loader}"
 
     def for_preset(self, preset: str) -> Program:
-        return atari.PROGRAM if preset in atari.PROGRAM.presets else self
+        return {"atari": atari.PROGRAM, "phi": _PHI_PROGRAM}.get(preset, PROGRAM)
 
     def make_task(self, request: Request, stopwatch: Stopwatch) -> StudyTask:
         if hosts.count() > 1:
@@ -34,6 +38,11 @@ class _KeyboardProgram(Program):
         return StudyTask(request.recipe.settings, stopwatch)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
+        if RunFolder(evaluation.run).stored_values().keys() & {"world", "cumulants"}:
+            raise InputError(
+                f"{evaluation.run} was trained on a world or cumulants of your own, whose code it "
+                f"does not hold. Load it with {self.loader}, and use agents.keyboard.play."
+            )
         raise InputError(
             f"{evaluation.run} is a Scavenger study, whose scores are in its summary.json. For a "
             "new task, give it to another study of experiments.option_keyboard as --keyboard or "
@@ -43,7 +52,8 @@ class _KeyboardProgram(Program):
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
         flags = _ExportFlags(**given)
         saved = stored.load(opening.run, flags.part, opening.checkpoint)
-        return exported.of_stored(saved, flags.seed_index)
+        part = saved.seed(flags.seed_index)
+        return exported.make_model(part, saved.values, step=saved.step, seed_index=flags.seed_index)
 
 
-PROGRAM = _KeyboardProgram(stored.EXPERIMENT, {**studies.STUDIES, **atari.PROGRAM.presets})
+PROGRAM, _PHI_PROGRAM = _KeyboardProgram("load_keyboard"), _KeyboardProgram("load_phi")

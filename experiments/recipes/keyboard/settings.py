@@ -1,10 +1,12 @@
 """The sections that the Scavenger studies' settings are made of."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from agents.keyboard import KeyboardConfig, PhiConfig
+from agents.observations import EnvSpec
 from agents.settings import Config, InputError, matrix, setting
+from agents.specs import Array
 from envs.scavenger import REWARDERS, Scavenger
 from experiments.runtime.config import BaseRunConfig
 
@@ -20,6 +22,8 @@ class SeedsConfig(BaseRunConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ArenaConfig(Config):
+    topic: ClassVar[str] = "Scavenger (every study but atari)"
+
     arena_size: int = setting(11, "Cells along a side, the wall included.", at_least=2, at_most=64)
     num_channels: int = setting(2, "Kinds of object.", at_least=1, at_most=16)
     num_objects: int = setting(10, "Objects at the start of an episode.", at_least=1)
@@ -29,16 +33,20 @@ class ArenaConfig(Config):
         self.make()
 
     def make(self, **task: Any) -> Scavenger:
-        return Scavenger(**dataclasses.asdict(self), **task)
+        return Scavenger(**{name: vars(self)[name] for name in ARENA_SETTINGS}, **task)
 
-    @classmethod
-    def of(cls, values: dict[str, Any]) -> "ArenaConfig":
-        """The arena among the settings `values`."""
-        return cls(**{name: values[name] for name in vars(cls()).keys() & values.keys()})
+    def spec(self) -> EnvSpec:
+        arena = Array((self.arena_size, self.arena_size, self.num_channels + 2))
+        return EnvSpec(observation=arena, num_actions=Scavenger.num_actions, name="Scavenger")
+
+
+ARENA_SETTINGS = [field.name for field in dataclasses.fields(ArenaConfig)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Config):
+    topic: ClassVar[str] = "Networks (every study but atari)"
+
     hidden_sizes: str = setting(
         "64,128", "Units in each layer of an MLP.", numbers="counts", at_least=1, at_most=4096
     )
@@ -46,6 +54,8 @@ class NetworkConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainingConfig(KeyboardConfig):
+    topic: ClassVar[str] = "The keyboard (every study but phi and atari)"
+
     keyboard: str = setting("", "A saved keyboard, to use in place of training one.")
     keyboard_episodes: int = setting(
         20_000, "Episodes to train a keyboard for; 0 leaves it untrained.", at_least=0
@@ -57,18 +67,27 @@ class PretrainingConfig(KeyboardConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PoliciesConfig(Config):
+    topic: ClassVar[str] = "Base policies (the keyboard, transfer, player and atari studies)"
+
     policy_weights: str = setting(
-        "", "Each base policy's task, as '1,0;1,-1'. By default the identity.", numbers="rows"
+        "",
+        "Each base policy's task, as '1,0;1,-1'. By default the identity, and on Atari "
+        "'1,-1,-1;-1,1,1'.",
+        numbers="rows",
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SavedPhiConfig(Config):
+    topic: ClassVar[str] = "A saved φ (the keyboard and learned_phi studies)"
+
     phi: str = setting("", "A saved φ, to use in place of the true cumulants or of learning one.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PhiTrainingConfig(PhiConfig):
+    topic: ClassVar[str] = "Learning φ (the phi and learned_phi studies)"
+
     phi_width: str = setting(
         "2",
         "Cumulants in a learned φ. The learned_phi study takes several, as 2,3,4.",
@@ -91,6 +110,8 @@ class PhiTrainingConfig(PhiConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MeasuringConfig(Config):
+    topic: ClassVar[str] = "Evaluation (every study but phi)"
+
     max_episode_steps: int = setting(
         50, "Steps in an episode of the task.", at_least=1, at_most=_LONGEST_EPISODE
     )
@@ -101,23 +122,31 @@ class MeasuringConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LinearTaskConfig(Config):
+    topic: ClassVar[str] = "The task (the transfer, learned_phi and basis studies)"
+
     w: str = setting("1,-1", "The task: a reward for each kind of object.", numbers="row")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RegressionConfig(Config):
+    topic: ClassVar[str] = "Regressing w (the transfer and learned_phi studies)"
+
     regression_episodes: int = setting(100, "Episodes to regress w in.", at_least=1)
     regression_learning_rate: float = setting(3e-2, "Adam's step size for w.", above=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QLearningConfig(Config):
-    episodes: int = setting(20_000, "Episodes of Q-learning, flat or over chords.", at_least=1)
+    topic: ClassVar[str] = "Q-learning (the transfer and player studies)"
+
+    episodes: int = setting(20_000, "Episodes of each Q-learner.", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlayerConfig(Config):
+    topic: ClassVar[str] = "The high-level agent (the player study)"
+
     rewarder: str = setting("balanced", "The task's rewards.", choices=REWARDERS[1:])
     call_and_return: bool = setting(
-        False, "Hold a chord until it takes an object that it wants, in place of for one step."
+        False, "Keep each chosen w until an object of positive weight is taken, not for one step."
     )

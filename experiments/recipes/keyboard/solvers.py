@@ -17,7 +17,7 @@ from agents.keyboard import (
     mlp_features,
     play,
 )
-from agents.keyboard.gpi import gpi_actions
+from agents.keyboard.gpi import gpi_actions, spell
 from agents.types import Tree
 from envs.scavenger import Scavenger
 from experiments.recipes.keyboard.parts import KeyboardPart, blank_arenas
@@ -124,7 +124,3 @@ class Solvers:
 
     def _mean(self, world: World, policy: Callable[[Tree], Array], key: Array) -> Array:
         return play(world, policy, key, self.eval_episodes).mean()
-
-
-def spell(w: np.ndarray) -> str:
-    return ",".join(f"{weight + 0.0:g}" for weight in w)

@@ -36,8 +36,8 @@ class Stage:
         metric: The name of that number, after the stage's own.
         episodes: How many it learns from.
         steps: Steps in one of them; or, if it only measures, in one measurement.
-        measure: (states, key, point) to the height of its curve. `point` counts along `x`.
-        x: Where a stage that does not learn is measured. By default once, as a level. One that
+        measure: (states, key, point) to its curve's value. `point` counts along `x`.
+        x: Where a stage that does not learn is measured. By default once. One that
             learns is measured after 1, 2, 3, 5, 7, 10, 20... episodes and at its end.
     """
 
@@ -56,9 +56,9 @@ class Stage:
     def points(self) -> Sequence[float | str] | None:
         if not (self.learn and self.measure):
             return self.x
-        ladder = (digit * 10**power for power in range(10) for digit in (1, 2, 3, 5, 7))
-        rungs = (n for n in ladder if n < self.episodes and n % self.round_size == 0)
-        return [*rungs, self.episodes]
+        spaced = (digit * 10**power for power in range(10) for digit in (1, 2, 3, 5, 7))
+        earlier = (n for n in spaced if n < self.episodes and n % self.round_size == 0)
+        return [*earlier, self.episodes]
 
 
 class _Piece(NamedTuple):
@@ -141,8 +141,8 @@ class Stages:
             self.states[stage.name] = own
             self.logged = {f"{stage.name}_{stage.metric}": float(number)}
         if point is not None:
-            heights = self._measure[stage.name](self.states, self._keys(stage, "measure"), point)
-            self.curves[stage.name][:, point] = heights
+            values = self._measure[stage.name](self.states, self._keys(stage, "measure"), point)
+            self.curves[stage.name][:, point] = values
         self.done += 1
 
     def policy(self) -> Tree:

@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.settings import InputError
 from agents.types import Tree
+from experiments.recipes.keyboard import origins
 from experiments.recipes.keyboard.settings import ArenaConfig
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.run_folder import RunFolder
@@ -24,10 +25,6 @@ class Stored(NamedTuple):
     tree: Tree
 
     @property
-    def arena(self) -> ArenaConfig:
-        return ArenaConfig.of(self.values)
-
-    @property
     def seeds(self) -> int:
         return len(jax.tree.leaves(self.tree)[0])
 
@@ -37,8 +34,13 @@ class Stored(NamedTuple):
         return jax.tree.map(lambda x: x[index], self.tree)
 
     def for_study(self, arena: ArenaConfig, num_seeds: int) -> Tree:
-        """Its first `num_seeds` seeds. All share one that is alone."""
-        check_arena(self.path, self.arena, arena)
+        """Its first `num_seeds` seeds. If it has only one, that is repeated."""
+        origins.check_fits(self.path, origins.from_values(self.values), arena)
+        if "policy_weights" in self.tree and (function := self.values.get("cumulants")):
+            raise InputError(
+                f"{self.path} was trained on the cumulant function {function}, and the studies "
+                "need Scavenger's own cumulants or a learned φ. Use it with load_keyboard."
+            )
         if 1 < self.seeds < num_seeds:
             raise InputError(
                 f"{self.path} has {self.seeds} seeds, fewer than --num_seeds={num_seeds}. "
@@ -47,28 +49,17 @@ class Stored(NamedTuple):
         return jax.tree.map(lambda x: x[np.arange(num_seeds) % self.seeds], self.tree)
 
 
-def is_scavenger(values: dict[str, Any]) -> bool:
-    """Whether a run with the settings `values` is one of the Scavenger studies."""
-    return values["experiment"] == EXPERIMENT and values["preset"] != "atari"
-
-
-def check_arena(what: str, made_for: ArenaConfig, arena: ArenaConfig) -> None:
-    """The number of objects may differ: it changes nothing in how an arena is shown."""
-    for name in ("arena_size", "num_channels", "egocentric"):
-        if (there := getattr(made_for, name)) != (here := getattr(arena, name)):
-            raise InputError(
-                f"{what} was made for another arena: {name} is {there} there and {here} here."
-            )
-
-
 def load(
     path: str | os.PathLike[str], part: str | None = None, checkpoint: str | int = "latest"
 ) -> Stored:
     """The keyboard or φ named `part`; by default the run's keyboard, or else its φ."""
     folder = RunFolder(path)
     values = folder.stored_values()
-    if not is_scavenger(values):
-        raise InputError(f"{folder.path} holds no keyboard or φ for Scavenger.")
+    if values["experiment"] != EXPERIMENT or values["preset"] == "atari":
+        raise InputError(
+            f"{folder.path} holds no keyboard or φ for Scavenger: it is a run of "
+            f"{values['experiment']} ({values['preset']})."
+        )
     # An earlier checkpoint has the later stages untrained, which nothing in it would show.
     if not folder.summary() and not str(checkpoint).isdecimal():
         raise InputError(f"{folder.path} has not finished. Run its command again to resume it.")
@@ -80,9 +71,8 @@ def load(
         parts.setdefault("phi", phis[0])
     name = part.strip().lower() if part else "keyboard" if "keyboard" in parts else "phi"
     if name not in parts:
-        raise InputError(
-            f"{folder.path} holds no {name}. It has {', '.join(sorted(parts))}."
-            + " Take one out with load_phi(path, part=NAME).save(new_path)."
-            * (name == "phi" and len(phis) > 1)
-        )
+        message = f"{folder.path} holds no {name}. It has {', '.join(sorted(parts))}."
+        if name == "phi" and len(phis) > 1:
+            message += " Take one out with load_phi(path, part=NAME).save(new_path)."
+        raise InputError(message)
     return Stored(str(folder.path), values, step, parts[name])

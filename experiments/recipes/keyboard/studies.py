@@ -1,23 +1,20 @@
 """The Scavenger studies of Barreto et al. (2020): each one's settings, stages and figure."""
 
-import abc
 import dataclasses
-import functools
 from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.keyboard import Chords, Regression, all_chords
-from agents.settings import MAX_COUNT, InputError, counts, matrix
-from experiments.recipes.keyboard import parts, stored
+from agents.keyboard import Chords, all_chords
+from agents.keyboard.gpi import spell
+from agents.settings import InputError, counts, matrix
+from experiments.recipes.keyboard import parts
 from experiments.recipes.keyboard import settings as sections
-from experiments.recipes.keyboard.parts import KeyboardPart, PhiPart
-from experiments.recipes.keyboard.solvers import Solvers, spell
-from experiments.recipes.keyboard.stages import Stage, total_steps
-from experiments.runtime import arrays
-from experiments.runtime.config import RunConfig, Settings
+from experiments.recipes.keyboard.parts import PhiPart
+from experiments.recipes.keyboard.stages import Stage
+from experiments.recipes.keyboard.study import Study, WithKeyboard, WithPolicies, WithRegression
 
 # The base policies 1 to 5 of the paper.
 _BASIS = np.array([(1, 0), (0, 1), (1, -1), (-1, 1), (1, 1)], np.float32)
@@ -28,102 +25,7 @@ _MOST_KINDS_FOR_CHORDS = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Study(Settings, abc.ABC):
-    preset_flag: ClassVar[str] = "study"
-    title: ClassVar[str]
-    x_label: ClassVar[str] = "episodes"
-    y_label: ClassVar[str] = "return"
-
-    run: sections.SeedsConfig = field(default_factory=sections.SeedsConfig)
-    arena: sections.ArenaConfig = field(default_factory=sections.ArenaConfig)
-    network: sections.NetworkConfig = field(default_factory=sections.NetworkConfig)
-
-    @abc.abstractmethod
-    def make_stages(self) -> list[Stage]: ...
-
-    def check(self) -> None:
-        if w := self.flat().get("w"):
-            parts.check_width("--w", matrix(w), self.arena.num_channels)
-
-    def results(self, means: Mapping[str, list[float]]) -> dict[str, float]:
-        """The headline numbers, from each curve's means over the seeds."""
-        return {name: curve[-1] for name, curve in means.items()}
-
-    @functools.cached_property
-    def stages(self) -> list[Stage]:
-        return self.make_stages()
-
-    def schedule(self) -> RunConfig:
-        shared = {name: x for name, x in vars(self.run).items() if name != "num_seeds"}
-        if (steps := total_steps(self.stages)) > MAX_COUNT:
-            raise InputError(f"A study has at most {MAX_COUNT:,} steps. Ask for fewer episodes.")
-        return RunConfig(**shared, total_steps=steps, eval_every=0)
-
-    def inputs(self) -> dict[str, str]:
-        return {flag: arrays.sha256(tree) for flag, tree in self._saved.items()}
-
-    @functools.cached_property
-    def _saved(self) -> dict[str, Any]:
-        """What `--keyboard` and `--phi` name, where they are given."""
-        saved = {}
-        for flag in ("keyboard", "phi"):
-            if path := self.flat().get(flag):
-                try:
-                    saved[flag] = stored.load(path, flag).for_study(self.arena, self.run.num_seeds)
-                except InputError as error:
-                    raise InputError(f"--{flag}: {error}") from error
-        return saved
-
-    def _new_phi(self, name: str, config: sections.PhiTrainingConfig, width: int) -> PhiPart:
-        env, tasks = self.arena.make(max_steps=config.phi_steps), matrix(config.phi_tasks)
-        sizes = counts(self.network.hidden_sizes)
-        return parts.new_phi(name, env, config, tasks, width, config.phi_updates, sizes)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _WithKeyboard(Study):
-    pretraining: sections.PretrainingConfig = field(default_factory=sections.PretrainingConfig)
-    measuring: sections.MeasuringConfig = field(default_factory=sections.MeasuringConfig)
-
-    def _solvers(self, **task: Any) -> Solvers:
-        env = self.arena.make(max_steps=self.measuring.max_episode_steps, **task)
-        return Solvers(env, self.measuring.eval_episodes)
-
-    def _new_keyboard(
-        self, name: str, weights: np.ndarray | None = None, phi: PhiPart | None = None
-    ) -> KeyboardPart:
-        config, sizes = self.pretraining, counts(self.network.hidden_sizes)
-        env = self.arena.make(max_steps=config.keyboard_steps)
-        return parts.new_keyboard(name, env, config, weights, phi, config.keyboard_episodes, sizes)
-
-    def _keyboard(self, weights: np.ndarray | None) -> KeyboardPart:
-        """The one that `--keyboard` names, or else a new one."""
-        if not (path := self.pretraining.keyboard):
-            return self._new_keyboard("keyboard", weights)
-        keyboard = parts.saved_keyboard("keyboard", self._saved["keyboard"])
-        if keyboard.phi:
-            raise InputError(
-                f"{path} was trained on a learned φ, and this study needs the true cumulants. "
-                "Use --study=learned_phi."
-            )
-        return keyboard
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _WithPolicies(_WithKeyboard):
-    policies: sections.PoliciesConfig = field(default_factory=sections.PoliciesConfig)
-
-    def check(self) -> None:
-        super().check()
-        if self.pretraining.keyboard and self.policies.policy_weights:
-            raise InputError("A saved --keyboard has its own --policy_weights. Leave out one.")
-
-    def _weights(self) -> np.ndarray | None:
-        return matrix(self.policies.policy_weights) if self.policies.policy_weights else None
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class KeyboardStudy(_WithPolicies):
+class KeyboardStudy(WithPolicies):
     title: ClassVar[str] = "What each base policy takes"
     x_label: ClassVar[str] = "base policy"
     y_label: ClassVar[str] = "objects"
@@ -135,12 +37,9 @@ class KeyboardStudy(_WithPolicies):
         if self.pretraining.keyboard:
             raise InputError("--study=keyboard trains a new one. Give --keyboard to another study.")
 
-    def make_keyboard(self, phi: PhiPart | None) -> KeyboardPart:
-        return self._new_keyboard("keyboard", self._weights(), phi)
-
     def make_stages(self) -> list[Stage]:
         phi = parts.saved_phi("phi", self._saved["phi"]) if self.saved.phi else None
-        keyboard = self.make_keyboard(phi)
+        keyboard = self.new_keyboard("keyboard", self.weights(), phi)
         return keyboard.stages + [
             self._solvers(w=w).base_policies(f"kind_{kind}", keyboard)
             for kind, w in enumerate(np.eye(self.arena.num_channels))
@@ -164,7 +63,7 @@ class PhiStudy(Study):
             raise InputError("--study=phi learns one φ. Give one --phi_width.")
 
     def make_stages(self) -> list[Stage]:
-        phi = self._new_phi("phi", self.training, *counts(self.training.phi_width))
+        phi = self.new_phi("phi", self.training, int(self.training.phi_width))
         return [dataclasses.replace(phi.stage, measure=phi.error)]
 
     def results(self, means: Mapping[str, list[float]]) -> dict[str, float]:
@@ -172,25 +71,13 @@ class PhiStudy(Study):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _WithRegression(_WithKeyboard):
-    task: sections.LinearTaskConfig = field(default_factory=sections.LinearTaskConfig)
-    regression: sections.RegressionConfig = field(default_factory=sections.RegressionConfig)
-
-    def _regress(self, name: str, keyboard: KeyboardPart) -> Stage:
-        config = self.regression
-        learner = Regression(config.regression_learning_rate, self.pretraining.batch_size)
-        solvers = self._solvers(w=matrix(self.task.w)[0].tolist())
-        return solvers.regression(name, keyboard, learner, config.regression_episodes)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TransferStudy(_WithPolicies, _WithRegression):
+class TransferStudy(WithPolicies, WithRegression):
     title: ClassVar[str] = "Transfer to a new task"
 
     flat_learner: sections.QLearningConfig = field(default_factory=sections.QLearningConfig)
 
     def make_stages(self) -> list[Stage]:
-        w, keyboard = matrix(self.task.w), self._keyboard(self._weights())
+        w, keyboard = matrix(self.task.w), self._keyboard(self.weights())
         solvers, sizes = self._solvers(w=w[0].tolist()), counts(self.network.hidden_sizes)
         return [
             keyboard.stage,
@@ -201,7 +88,7 @@ class TransferStudy(_WithPolicies, _WithRegression):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LearnedPhiStudy(_WithRegression):
+class LearnedPhiStudy(WithRegression):
     title: ClassVar[str] = "Regressing w over learned cumulants"
 
     training: sections.PhiTrainingConfig = field(default_factory=sections.PhiTrainingConfig)
@@ -214,9 +101,9 @@ class LearnedPhiStudy(_WithRegression):
             if keyboard.phi and self.saved.phi:
                 raise InputError(f"{path} holds the φ that it was trained on. Leave out --phi.")
             true, learned = (None, [keyboard]) if keyboard.phi else (keyboard, [])
-        true = true or self._new_keyboard("true_keyboard" if learned else "keyboard")
+        true = true or self.new_keyboard("true_keyboard" if learned else "keyboard")
         learned = learned or [
-            self._new_keyboard(f"keyboard_{phi.width}", phi=phi) for phi in self._phis()
+            self.new_keyboard(f"keyboard_{phi.width}", phi=phi) for phi in self._phis()
         ]
         stages = [true.stage, self._regress("true_phi", true)]
         for keyboard in learned:
@@ -228,11 +115,11 @@ class LearnedPhiStudy(_WithRegression):
         if self.saved.phi:
             return [parts.saved_phi("phi", self._saved["phi"])]
         widths = sorted(set(counts(self.training.phi_width)))
-        return [self._new_phi(f"phi_{width}", self.training, width) for width in widths]
+        return [self.new_phi(f"phi_{width}", self.training, width) for width in widths]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _OverSubsets(_WithKeyboard):
+class _OverSubsets(WithKeyboard):
     """GPI over subsets of the paper's five base policies, which one keyboard learns."""
 
     def check(self) -> None:
@@ -286,7 +173,7 @@ class BasisStudy(_OverSubsets):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PlayerStudy(_WithPolicies):
+class PlayerStudy(WithPolicies):
     title: ClassVar[str] = "A task that no fixed w solves"
 
     player: sections.PlayerConfig = field(default_factory=sections.PlayerConfig)
@@ -298,15 +185,15 @@ class PlayerStudy(_WithPolicies):
             raise InputError(f"The player takes --num_channels up to {_MOST_KINDS_FOR_CHORDS}.")
 
     def make_stages(self) -> list[Stage]:
-        keyboard, config = self._keyboard(self._weights()), self.pretraining
+        keyboard, config = self._keyboard(self.weights()), self.pretraining
         solvers, kinds = self._solvers(rewarder=self.player.rewarder), self.arena.num_channels
         learner = config, counts(self.network.hidden_sizes), self.flat_learner.episodes
-        keys, held = all_chords(kinds), self.player.call_and_return
+        chords, held = all_chords(kinds), self.player.call_and_return
 
         def view(states: Any) -> Chords:
-            return Chords(solvers.env, keyboard.features(states), keys, config.discount, held)
+            return Chords(solvers.env, keyboard.features(states), chords, config.discount, held)
 
-        player = solvers.q_learning("player", *learner, len(keys), view)
+        player = solvers.q_learning("player", *learner, len(chords), view)
         return [
             keyboard.stage,
             solvers.gpi("fixed_w", keyboard, np.ones((1, kinds), np.float32)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from agents.types import Tree
 from experiments.recipes.keyboard.stages import Stages
-from experiments.recipes.keyboard.studies import Study
+from experiments.recipes.keyboard.study import Study
 from experiments.runtime import arrays, devices, figures
 from experiments.runtime.stopwatch import Stopwatch
 
@@ -46,7 +46,7 @@ class StudyTask:
         jax.block_until_ready(self._stages.states)
 
     def close(self) -> None:
-        """Nor anything freed."""
+        """Scavenger holds nothing to free."""
 
     def metrics(self) -> dict[str, float]:
         return dict(self._stages.logged)
@@ -88,9 +88,7 @@ class StudyTask:
 
     def _check_memory(self) -> None:
         # Learning holds gradients besides the state, and saving holds a copy of it.
-        size, place = (
-            3 * devices.size(jax.eval_shape(self._stages.first_states)),
-            self._stages.place,
-        )
+        size = 3 * devices.size(jax.eval_shape(self._stages.first_states))
+        place = self._stages.place
         remedy = "Lower --num_seeds, --hidden_sizes or --arena_size."
         devices.check_fits("The networks", size // place.num_devices, place, remedy)
