@@ -23,7 +23,7 @@ TINY_ARENA = "--arena_size=4 --num_objects=4 --hidden_sizes=32".split()
 TINY_KEYBOARD = [
     *TINY_ARENA,
     *"--study=keyboard --num_seeds=2 --keyboard_episodes=2000 --keyboard_steps=10".split(),
-    *"--learning_rate=3e-3 --policy_weights=1,0;0,1;1,-1;-1,1;1,1 --eval_episodes=50".split(),
+    *"--learning_rate=3e-3 --policy_weights=1,0;0,1;1,-1;-1,1;1,1 --eval_episodes=200".split(),
     *"--max_episode_steps=10 --log_every=2000 --checkpoint_every=8000".split(),
 ]
 TINY_ATARI_KEYBOARD = (

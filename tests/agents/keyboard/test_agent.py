@@ -1,6 +1,5 @@
-"""The learners, on a ring of states that is solved exactly here."""
+"""The learners, on a ring of states that is solved exactly."""
 
-import dataclasses
 import functools
 
 import jax
@@ -26,54 +25,24 @@ from agents.keyboard import (
 )
 from agents.replay import Transition
 from agents.settings import InputError
-from agents.types import TimeStep
+from tests.agents.keyboard.compiling import compile_quickly, unoptimised  # noqa: F401
+from tests.agents.keyboard.ring import (
+    CUMULANTS,
+    EXACT,
+    GAMMA,
+    NEXT,
+    STATES,
+    WEIGHTS,
+    Ring,
+    exact_features,
+    optimal_features,
+)
 
-STATES, GAMMA, KEY = 7, 0.8, jax.random.key(0)
-# What arriving in each state gives. Action 0 goes down the ring and 1 goes up.
-CUMULANTS = np.array([[1, 0], [0, 0], [0, 0.6], [0, 0], [0, 1], [0, 0], [0, 0]], np.float32)
-NEXT = (np.arange(STATES)[:, None] + np.array([[-1, 1]])) % STATES
-
-
-@dataclasses.dataclass(frozen=True)
-class Ring:
-    w: tuple = (1.0, -2.0)
-    max_steps: int = 25
-    start: int | None = None
-    num_actions = 2
-
-    def reset(self, key):
-        at = jax.random.randint(key, (), 0, STATES) if self.start is None else self.start
-        return self._arrive(jnp.asarray(at), jnp.zeros((), int), jnp.zeros(()), jnp.zeros(2))
-
-    def step(self, state, action):
-        at = jnp.asarray(NEXT)[state[0], action]
-        return self._arrive(at, state[1] + 1, state[2], jnp.asarray(CUMULANTS)[at])
-
-    def _arrive(self, at, steps, score, cumulants):
-        reward, no = cumulants @ jnp.asarray(self.w), jnp.zeros((), bool)
-        seen = {"arena": jax.nn.one_hot(at, STATES), "cumulants": cumulants}
-        limit, score = steps >= self.max_steps, score + reward
-        return (at, steps, score), TimeStep(
-            seen, reward, jnp.ones(()), no, no, no, no, limit, score
-        )
+KEY = jax.random.key(0)
 
 
 def table(*shape):
     return lambda key, seen: jnp.zeros((STATES, *shape)), lambda p, seen: jnp.tensordot(seen, p, 1)
-
-
-def exact_features(policy):
-    """ψ [states, actions, cumulants] of a deterministic policy, by a linear solve."""
-    arrives = NEXT[np.arange(STATES), policy]
-    values = np.linalg.solve(np.eye(STATES) - GAMMA * np.eye(STATES)[arrives], CUMULANTS[arrives])
-    return CUMULANTS[NEXT] + GAMMA * values[NEXT]
-
-
-def optimal_features(w):
-    policy = np.zeros(STATES, int)
-    for _ in range(20):
-        policy = (exact_features(policy) @ w).argmax(axis=1)
-    return exact_features(policy)
 
 
 def learned(agent, world, episodes=1500):
@@ -87,12 +56,8 @@ def tabular(weights, actions=2):
     return Keyboard(config, network, weights, optax.sgd(0.1))
 
 
-# Neither task has two equally good actions anywhere.
-WEIGHTS = np.array([[1, 0.1], [-0.1, 1]])
-EXACT = np.stack([optimal_features(w) for w in WEIGHTS], axis=1).astype(np.float32)
-
-
 @pytest.fixture(scope="module")
+@unoptimised()
 def psi():
     # 25 steps are no multiple of the batch, so each episode's last batch is partly empty.
     return np.asarray(learned(tabular(WEIGHTS), Ring()).params)
@@ -177,7 +142,9 @@ def test_a_chord_lasts_one_step_or_until_it_gets_what_it_wants(
 def test_held_chords_score_only_the_steps_of_the_episode():
     world = Chords(Ring(max_steps=6, start=3), exact, np.array([[1.0, 0]]), GAMMA, True)
     # It meets 2 and 0, and then 0 once more on the fifth step.
-    assert play(world, lambda arenas: [0], KEY, 2).tolist() == pytest.approx([0.8, 0.8])
+    assert jax.jit(lambda key: play(world, lambda arenas: [0], key, 2))(
+        KEY
+    ).tolist() == pytest.approx([0.8, 0.8])
 
 
 def test_a_player_by_call_and_return_learns_the_values_of_whole_chords():
@@ -189,9 +156,9 @@ def test_a_player_by_call_and_return_learns_the_values_of_whole_chords():
 
 
 def test_learned_cumulants_predict_a_task_that_they_never_saw():
-    init, apply = table(2, 2)
+    _, apply = table(2, 2)
     network = (
-        lambda key, seen: jax.random.normal(key, init(key, seen).shape),
+        lambda key, seen: np.random.default_rng(0).normal(size=(STATES, 2, 2)).astype(np.float32),
         lambda params, seen: jax.nn.sigmoid(apply(params, seen)),
     )
     learner = PhiLearner(PhiConfig(phi_learning_rate=0.03), network)
