@@ -21,7 +21,7 @@ def load() -> None:
     _problem = "Rendering needs EGL. On Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri"
     with contextlib.suppress(OSError):
         ctypes.CDLL("libEGL.so.1", ctypes.RTLD_GLOBAL)
-        _problem = "To render, import envs before envpool." * ("envpool" in sys.modules)
+        _problem = "To render, import envs before envpool." if "envpool" in sys.modules else ""
 
 
 def require() -> None:

@@ -160,9 +160,9 @@ class Scavenger:
         return walls.astype(jnp.float32).at[x, y, channel].set(1, wrap_negative_indices=False)
 
     def _check_layout(self, cells: np.ndarray, kinds: np.ndarray) -> None:
-        for cell in cells[((cells < 1) | (cells >= self.arena_size)).any(axis=1)].tolist():
-            raise InputError(f"{cell} is no free cell: x and y are 1 to {self.arena_size - 1}.")
+        if bad := cells[((cells < 1) | (cells >= self.arena_size)).any(axis=1)].tolist():
+            raise InputError(f"{bad[0]} is no free cell: x and y are 1 to {self.arena_size - 1}.")
         if len(np.unique(cells, axis=0)) < len(cells):
             raise InputError("The player and the objects each need a cell of their own.")
-        for kind in kinds[(kinds < 0) | (kinds >= self.num_channels)]:
-            raise InputError(f"There is no kind {kind}: they are 0 to {self.num_channels - 1}.")
+        if bad := kinds[(kinds < 0) | (kinds >= self.num_channels)].tolist():
+            raise InputError(f"There is no kind {bad[0]}: they are 0 to {self.num_channels - 1}.")

@@ -74,7 +74,7 @@ def main(argv: Sequence[str]) -> None:
     if options.study == "replay":
         for prioritized in (False, True):
             sizes = {
-                f"{size:,} steps{', prioritised' * prioritized}": settings.replace(
+                f"{size:,} steps{', prioritised' if prioritized else ''}": settings.replace(
                     replay_capacity=size, learning_starts=size, prioritized=prioritized
                 )
                 for size in (100_000, 1_000_000)

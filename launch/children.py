@@ -61,7 +61,7 @@ def signals() -> Iterator[list[int]]:
     """A list to which Ctrl-C, SIGTERM and a hang-up are added, in place of ending this process."""
     received: list[int] = []
     # Under nohup a hang-up stays ignored.
-    hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     previous = {
         number: signal.signal(number, lambda number, _: received.append(number))
         for number in (signal.SIGINT, signal.SIGTERM, *hang_up)

@@ -101,9 +101,9 @@ def make(
 
     `remote` points run where the user's files are not, so `--env` names a module in place of one.
     """
-    for name in sorted(named(fixed) & axes.keys()):
+    if name := min(named(fixed) & axes.keys(), default=""):
         raise InputError(f"--{name} is both in the grid and among the fixed flags. Leave out one.")
-    for name in sorted((named(fixed) | axes.keys()) & set(_RESERVED)):
+    if name := min((named(fixed) | axes.keys()) & set(_RESERVED), default=""):
         hint = "Give it before the --." if name == "workdir" else "Leave it out."
         raise InputError(f"--{name} is no flag for a sweep's points. {hint}")
     _use_cpu()

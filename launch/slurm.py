@@ -81,7 +81,7 @@ class Slurm:
         array = f"0-{min(len(points), _ARRAY) - 1}%{min(len(points), self._parallel)}"
         options = {"job-name": self._name, "array": array, "time": config.slurm_minutes}
         options |= {"signal": f"USR2@{_WARNING_SECONDS}", **config.parameters()}
-        words = (f"--{name}" + f"={value}" * (value is not True) for name, value in options.items())
+        words = (f"--{name}" if x is True else f"--{name}={x}" for name, x in options.items())
         yield f"# A job array with a task for each line, and the options {shlex.join(words)}"
         yield from (shlex.join(local.command(sweep, point, self._root)) for point in points)
 

@@ -90,7 +90,7 @@ def _refuse_foreign(typed: set[str], backend: str) -> None:
         "slurm": {"parallel", *vars(SlurmConfig())},
         "tpu": set(vars(TpuConfig())),
     }
-    for name in sorted(typed & set().union(*own.values()) - own[backend]):
+    if name := min(typed & set().union(*own.values()) - own[backend], default=""):
         others = " or ".join(other for other in own if name in own[other])
         raise InputError(f"--{name} is not for --backend={backend}, but for --backend={others}.")
 

@@ -11,9 +11,23 @@ jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+def pytest_configure(config):
+    """Most of the suite's time is compilation, which takes a third as long without optimising.
+
+    The slow tests compile as users do.
+    """
+    if config.option.markexpr != "not slow":
+        return
+    flags = ["--xla_backend_optimization_level=0"]
+    # XLA aborts on a flag that it does not know, and these are not in every version.
+    if jax.__version__.startswith("0.10."):
+        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    """Most of the suite's time is compilation, and most of that is of the same few programs."""
+    """Many tests, and the interpreters that they start, compile the same few programs."""
     # A folder for each worker, since JAX does not write its entries atomically.
     settings = {
         "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),

@@ -78,9 +78,9 @@ class Dataset:
                 f"{self.folder} has no episodes in {split!r}. Its splits are "
                 f"{', '.join(self.splits)}; a part is written as train[:90%]."
             ) from error
-        for missing in (each.filename for each in files if not os.path.isfile(each.filename)):
+        if missing := [each.filename for each in files if not os.path.isfile(each.filename)]:
             raise InputError(
-                f"{missing} is missing. Download it, or read only a part, as "
+                f"{missing[0]} is missing. Download it, or read only a part, as "
                 "--train_split='train[:100]' --held_out_split=none."
             )
         return [

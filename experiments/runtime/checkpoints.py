@@ -97,9 +97,9 @@ class Checkpoints:
         """Refuses to resume with another number: each has games and a replay of its own."""
         for progress in list(progress_file.readable(self._run).values())[-1:]:
             if (saved := progress.processes) != hosts.count():
-                run = self._run
+                run, noun = self._run, "processes" if saved > 1 else "process"
                 raise InputError(
-                    f"The run in {run} was saved by {saved} process{'es' * (saved > 1)}, and "
+                    f"The run in {run} was saved by {saved} {noun}, and "
                     f"{hosts.count()} cannot resume it: each has its own share of the replay or "
                     f"the data. Use {saved}, or start a new --workdir with --init_from={run}."
                 )

@@ -129,7 +129,7 @@ def together() -> Iterator[None]:
         yield
     except EXPECTED as error:
         problem = explain(error)
-    for first in filter(None, gather(problem)):
+    if first := next(filter(None, gather(problem)), ""):
         raise _Agreed(first)
 
 

@@ -78,7 +78,7 @@ class RldsSource:
     def read(self, chunk: Chunk, observations: bool = True) -> list[Steps]:
         keys = self._keys
         seen = [key for key in (keys.image, keys.instruction) if key and observations]
-        last = ["is_last"] * ("is_last" in self._data.fields)
+        last = ["is_last"] if "is_last" in self._data.fields else []
         episodes = []
         for raw in self._data.read(chunk, [*keys.actions, *last, *seen]):
             if not (length := len(raw[keys.actions[0]])):

@@ -66,7 +66,8 @@ def infer_action(values: Mapping[str, np.ndarray], config: RldsConfig) -> specs.
     )
     low = _bound("action_low", config.action_low, flat.min(axis=0))
     high = _bound("action_high", config.action_high, flat.max(axis=0))
-    for index in np.flatnonzero(low > high):
+    if (low > high).any():
+        index = np.argmax(low > high)
         raise InputError(
             f"Number {index + 1} of the action would run from {low[index]:g} down to "
             f"{high[index]:g}. Give --action_low below --action_high."
