@@ -7,9 +7,11 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
+
+from agents import usage
 
 T = TypeVar("T")
 
@@ -95,29 +97,8 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-class _Notes:
-    """What a config notes about its own use. Slots keep that out of `vars` and of copies."""
-
-    __slots__ = ("_given", "_read")
-    _given: frozenset[str]
-    _read: set[str]
-
-    def __new__(cls, *_: Any, **values: Any) -> Self:
-        self = super().__new__(cls)
-        object.__setattr__(self, "_given", frozenset(values))
-        object.__setattr__(self, "_read", set())
-        return self
-
-    def __getattribute__(self, name: str) -> Any:
-        object.__getattribute__(self, "_read").add(name)
-        return object.__getattribute__(self, name)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(_Notes):
+class Config(usage.Noted):
     """Settings that convert and check their values when they are made."""
 
     # The heading in `--help` of the fields that a class declares.
@@ -127,43 +108,10 @@ class Config(_Notes):
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _parse(field, getattr(self, field.name)))
         self.check()
-        if len(self._given) == len(vars(self)):
-            mark_given(self, changed(self))
-        self._read.clear()
+        usage.begin(self)
 
     def check(self) -> None:
         """Raises `InputError` for settings that are each valid but cannot combine."""
-
-
-def changed(config: Config) -> list[str]:
-    """The settings that are not at their declared defaults."""
-    fields = dataclasses.fields(config)
-    return [field.name for field in fields if vars(config)[field.name] != field.default]
-
-
-def given(config: Config) -> list[str]:
-    """The settings that someone chose: those passed to make `config`, or a copy's `changed`."""
-    return [name for name in vars(config) if name in config._given]
-
-
-def mark_given(config: Config, names: Iterable[str]) -> None:
-    object.__setattr__(config, "_given", frozenset(names))
-
-
-def unread(config: Config) -> list[str]:
-    """The settings that no code has read from `config`, and that so have had no effect."""
-    return [name for name in vars(config) if name not in config._read]
-
-
-def refuse_unread(config: Config, group: type[Config], part: str) -> None:
-    """Refuses chosen settings of `group` that a user's own `part`, such as a network, ignores."""
-    ignored = {*given(config)} & {*changed(config)} & {*unread(config)}
-    if names := [field.name for field in dataclasses.fields(group) if field.name in ignored]:
-        raise InputError(
-            f"{names[0]}={vars(config)[names[0]]} would be ignored: it is a setting of the "
-            f"built-in {part}, and this agent has its own. Leave it out, or have your {part} use "
-            f"config.{names[0]}."
-        )
 
 
 def declared(field: dataclasses.Field[Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class DQN(QAgent[DQNConfig]):
     (1, (3,))
     """
 
+    _CONFIG = DQNConfig
     _BATCH_SETTINGS = ("discount", "n_step", "prioritized")
 
     def memory(self) -> Replay:
@@ -101,6 +102,7 @@ class DQN(QAgent[DQNConfig]):
 class PQN(QAgent[PQNConfig]):
     """Regresses on the Q(λ) `Target`s of `Rollouts`. It needs a normalised network."""
 
+    _CONFIG = PQNConfig
     _BATCH_SETTINGS = ("discount", "td_lambda")
 
     def memory(self) -> Rollouts:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from agents import observations, parallel, schedules, settings
+from agents import observations, parallel, schedules, usage
 from agents.agent import Agent
 from agents.dqn.config import LossConfig, NetworkConfig, OptimizerConfig, QConfig
 from agents.dqn.heads import make_head
@@ -68,6 +68,7 @@ Loss = Callable[[LossInputs], Array | tuple[Array, dict[str, Array]]]
 
 
 class QAgent(Agent, Generic[C]):
+    _CONFIG: ClassVar[type[QConfig]]
     # The settings that decide what a batch holds.
     _BATCH_SETTINGS: ClassVar[tuple[str, ...]]
 
@@ -91,11 +92,18 @@ class QAgent(Agent, Generic[C]):
             loss: From `LossInputs` to each example's loss, or to that and metrics. The agent
                 applies the batch's weights. Priorities follow the built-in error.
         """
+        if not isinstance(config, self._CONFIG):
+            kinds = type(self).__name__, self._CONFIG.__name__, type(config).__name__
+            raise InputError("{} needs a {}, not a {}.".format(*kinds))
+        if isinstance(axis_name, optax.GradientTransformation):
+            raise InputError("Pass the optimiser by name, as optimizer=optax.adam(1e-3).")
+        if optimizer is not None and not hasattr(optimizer, "update"):
+            raise InputError("optimizer must be one that optax has made, as optax.adam(1e-3).")
         self.config = config
         self._shared = functools.partial(parallel.mean, axis_name=axis_name)
         self._network, self._is_module = as_network(network), isinstance(network, nn.Module)
         self._head = make_head(config)
-        self._has_own_optimizer = optimizer is not None
+        self._has_own_optimizer, self._has_own_loss = optimizer is not None, loss is not None
         self._optimizer = optimizer or _descent_direction(config)
         self._loss: Loss = loss or (lambda inputs: inputs.default_loss)
 
@@ -104,10 +112,10 @@ class QAgent(Agent, Generic[C]):
         params = self._network.init(key, observation)
         if not isinstance(self._network, BuiltInNetwork):
             if observation is not None:
-                jax.eval_shape(self._outputs, params, observation, key)
-            settings.refuse_unread(self.config, NetworkConfig, "network")
+                self._try_network(params, observation, key)
+            self._refuse_ignored(NetworkConfig, "network")
         if self._has_own_optimizer:
-            settings.refuse_unread(self.config, OptimizerConfig, "optimizer")
+            self._refuse_ignored(OptimizerConfig, "optimizer")
         return State(params, None, self._optimizer.init(params), jnp.zeros((), jnp.int32))
 
     def q_values(self, params: Tree, observation: Tree, key: Array | None = None) -> Array:
@@ -193,7 +201,8 @@ class QAgent(Agent, Generic[C]):
             return metrics["loss"], Report(metrics, jax.vmap(head.error)(taken, atoms, masses))
 
         gradients, report = jax.grad(loss_of, has_aux=True)(state.params)
-        settings.refuse_unread(config, LossConfig, "loss")
+        if self._has_own_loss:
+            self._refuse_ignored(LossConfig, "loss")
         change, optimizer = self._optimizer.update(
             self._shared(gradients), state.optimizer, state.params
         )
@@ -205,19 +214,44 @@ class QAgent(Agent, Generic[C]):
             params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
         return State(params, state.target_params, optimizer, state.updates + 1), report
 
+    def _try_network(self, params: Tree, observation: Tree, key: Array) -> None:
+        try:
+            jax.eval_shape(self._outputs, params, observation, key)
+        except TypeError as error:
+            if self._is_module or not self.config.noisy:
+                raise
+            jax.eval_shape(self._network.apply, params, observation)
+            raise InputError(
+                "With noisy, the network's apply must take a key after the observation. Add one, "
+                "or turn it off with --nonoisy."
+            ) from error
+
+    def _refuse_ignored(self, group: Any, part: str) -> None:
+        """Of the settings of a built-in part, those that were chosen and that nothing has read."""
+        config = self.config
+        ignored = {*usage.chosen(config)} & {*usage.unread(config)}
+        for field in dataclasses.fields(group):
+            if field.name not in ignored or not (value := vars(config)[field.name]):
+                continue
+            message = (
+                f"{field.name}={value} would be ignored: it is a setting of the built-in {part}, "
+                f"and this agent has its own. Leave it out, or use config.{field.name} in yours."
+            )
+            # A network of one's own may well be what these describe, with the numbers written out.
+            if field.name not in ("network", "hidden_size"):
+                raise InputError(message)
+            warnings.warn(message, stacklevel=3)
+
     def _check_origin(self, batch: Tree) -> None:
         """These settings act through the memory, so a batch from another would override them."""
-        made_with, remedy = origin.made_with(batch), "Sample from agent.memory()."
-        for name in sorted({*self._BATCH_SETTINGS} & {*settings.changed(self.config)}):
-            value = vars(self.config)[name]
-            if name not in settings.given(self.config):
-                continue
-            if made_with.get(name, value) != value:
+        config, made_with, remedy = self.config, origin.made_with(batch), "Use agent.memory()."
+        for name in sorted({*self._BATCH_SETTINGS} & {*usage.chosen(config)}):
+            if made_with.get(name, value := vars(config)[name]) != value:
                 raise InputError(
                     f"The config has {name}={value}, and this batch is from a memory with "
                     f"{made_with[name]}. {remedy}"
                 )
-            if name not in made_with and name in settings.unread(self.config):
+            if name not in made_with and name in {*usage.unread(config)} & {*usage.changed(config)}:
                 message = f"{name}={value} does not change a batch that was made by hand. {remedy}"
                 warnings.warn(message, stacklevel=4)
 

@@ -1,5 +1,6 @@
 """A user's network, in whichever form, as a `Network`."""
 
+import inspect
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -16,6 +17,8 @@ AnyNetwork: TypeAlias = nn.Module | Network | tuple[Callable, Callable]
 def as_network(network: AnyNetwork) -> Network:
     """A Flax module's `apply` also takes a key, which becomes its "dropout" and "noise" streams."""
     if isinstance(network, tuple | list):
+        if [*inspect.signature(network[1]).parameters][1:2] == ["rng"]:
+            raise InputError("Wrap a Haiku network as hk.without_apply_rng(hk.transform(f)).")
         return network if isinstance(network, Network) else Network(*network)
     if not isinstance(network, nn.Module):
         raise InputError(

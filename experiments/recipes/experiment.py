@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agents import settings as configs
+from agents import usage
 from agents.settings import Config, InputError, suggest
 from envs.atari import AtariConfig
 from experiments.recipes.catalog import BUILT_IN, LOADED_AS
@@ -59,7 +59,7 @@ class Experiment(AnyEnvProgram):
         bases = {k: p.settings for k, p in built_in.ANY.items() if _extends(config, p.settings)}
         bases = bases or {"default": built_in.PLAIN}
         inherited = type(next(iter(bases.values())).agent)
-        own = {*configs.given(config), *_declared_after(type(config), inherited)}
+        own = {*usage.chosen(config), *_declared_after(type(config), inherited)}
         overrides = {key: vars(config)[key] for key in own} | dict(defaults)
         presets = {key: AnyEnv(_with_agent(base, config), overrides) for key, base in bases.items()}
         known = [key for form in next(iter(presets.values())).examples() for key in form.flat()]
@@ -69,7 +69,7 @@ class Experiment(AnyEnvProgram):
             )
         super().__init__(name, presets, make_agent)
         self.own_settings = frozenset(overrides)
-        self.chosen_settings = frozenset({*configs.given(config), *defaults})
+        self.chosen_settings = frozenset({*usage.chosen(config), *defaults})
         file = inspect.stack(0)[1].frame.f_globals.get("__file__")
         self.source = Source.of(Path(file)) if file and Path(file).is_file() else None
 

@@ -26,6 +26,7 @@ __all__ = ["Checkpoints", "Progress", "diverged"]
 
 _log = logging.getLogger(__name__)
 
+_MEANS = "learner.metrics."
 # Longer than the name of any segment, since a path's length has a limit.
 _TRIAL = ".trial-of-whether-a-checkpoint-can-be-written-here"
 
@@ -113,8 +114,8 @@ class Checkpoints:
         step, params = stored_policy.load(self._run, which)
         if like is not None and (differences := arrays.shape_differences(params, like)):
             raise InputError(
-                f"The checkpoint in {self._run} is of another network than its config.yaml "
-                f"describes: {differences[0]}. Undo any edit of that file."
+                f"The checkpoint in {self._run} is of another network than the run now has: "
+                f"{differences[0]}. Undo any edit of its config.yaml or of the experiment's file."
             )
         return step, params
 
@@ -168,10 +169,15 @@ class Checkpoints:
         state = arrays.load(folder / "state", progress.has_checksums)
         if self._suffix:
             state |= arrays.load(folder / f"state{self._suffix}", progress.has_checksums)
-        if differences := arrays.shape_differences(state, task.state()):
+        # An agent may have gained or lost a metric. A new one's running mean starts at 0.
+        wanted = task.state()
+        means = {name: state.get(name, x) for name, x in wanted.items() if name.startswith(_MEANS)}
+        state = {name: x for name, x in state.items() if not name.startswith(_MEANS)} | means
+        if differences := arrays.shape_differences(state, wanted):
             raise InputError(
-                f"Checkpoint {step} in {self._path} was saved with other settings than its "
-                f"config.yaml now has: {differences[0]}. Undo the edit, or use a new --workdir."
+                f"Checkpoint {step} in {self._path} was saved with other settings or other code: "
+                f"{differences[0]}. Undo any edit of its config.yaml or of the experiment's file, "
+                "or use a new --workdir."
             )
         stored_policy.read(folder, progress)
         task.restore(state)

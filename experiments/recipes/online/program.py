@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from agents import settings as configs
 from agents.settings import Config, InputError, matrix, setting
 from agents.types import Tree
 from experiments.formats.model import Model
@@ -55,18 +54,19 @@ class OnlineProgram(Program):
     def make_task(self, request: Request, stopwatch: Stopwatch) -> OnlineTask:
         settings: OnlineSettings = request.recipe.settings
         values, usual = settings.flat(), request.preset.flat()
-        chosen = {name for name in request.given if values[name] != usual[name]}
-        chosen |= self.chosen_settings & {
-            *configs.changed(settings.agent),
-            *configs.changed(settings.backend),
-        }
+        typed = set(request.given)
+        if vars(settings.agent).keys() <= typed:
+            # A run's own config.yaml repeats its preset.
+            typed = {name for name in typed if values[name] != usual[name]}
+        # What is turned off needs no effect.
+        chosen = {name for name in typed | self.chosen_settings if values.get(name)}
         # A setting that the agent shares with the run takes effect there.
         chosen -= {*vars(settings.run), *vars(settings.env), *vars(settings.play)}
-        task = OnlineTask(settings, self.make_agent, stopwatch, chosen)
+        task = OnlineTask(settings, self.make_agent, stopwatch)
         if ignored := [name for name in task.unused if name in chosen]:
             spelled = " ".join(f"--{name}={values[name]}" for name in ignored)
             problem = (
-                f"{spelled} would have no effect: with these settings the agent never uses it."
+                f"{spelled} would have no effect: with these settings the agent never reads it."
             )
             if not self._lenient:
                 raise InputError(f"{problem} Leave it out.")

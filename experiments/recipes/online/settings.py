@@ -1,10 +1,10 @@
 """The settings of a run in which an agent learns as it plays."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from agents import settings as configs
+from agents import usage
 from agents.agent import Agent, RecurrentAgent
 from agents.networks import compute
 from agents.observations import EnvSpec
@@ -49,16 +49,15 @@ class OnlineSettings(Settings):
     def protocol(self) -> dict[str, Any]:
         return self.env.protocol() | {"epsilon": self.play.eval_epsilon}
 
-    def agent_config(self, chosen: Iterable[str] = ()) -> Any:
-        """A new copy, for `make_agent`. `chosen` names the settings that must take effect."""
+    def agent_config(self) -> Any:
+        """A new copy, for `make_agent`."""
         spanning = (name for name in self.declared("whole_run") if not vars(self.agent)[name])
-        config = dataclasses.replace(self.agent, **dict.fromkeys(spanning, self.run.total_steps))
-        configs.mark_given(config, chosen)
-        return config
+        with usage.in_run():
+            return dataclasses.replace(self.agent, **dict.fromkeys(spanning, self.run.total_steps))
 
 
 def build(make_agent: MakeAgent, config: Any, env: EnvSpec, how: compute.Compute) -> AnyAgent:
-    with compute.using(how):
+    with compute.using(how), usage.in_run():
         agent = make_agent(config, env)
     if not isinstance(agent, AnyAgent):
         raise InputError(

@@ -1,13 +1,12 @@
 """An agent that learns as it plays, as a task for the shared loop."""
 
 import logging
-from collections.abc import Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
-from agents import settings as configs
+from agents import usage
 from agents.replay import Memory
 from agents.replay.memory import RingMemory
 from agents.settings import InputError
@@ -35,16 +34,11 @@ class OnlineTask:
     """
 
     def __init__(
-        self,
-        settings: OnlineSettings,
-        make_agent: MakeAgent,
-        stopwatch: Stopwatch,
-        chosen: Iterable[str] = (),
+        self, settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch
     ) -> None:
-        """`chosen` names the settings that the user asked for."""
         self._settings, self._make_agent, self._stopwatch = settings, make_agent, stopwatch
         self._backend = backend = Backend(settings.backend)
-        self._env, config = settings.spec(), settings.agent_config(chosen)
+        self._env, config = settings.spec(), settings.agent_config()
         self._agent = agent = build(make_agent, config, self._env, backend.compute)
         # Its counts are the whole run's. What this process keeps is its share.
         self._memory = agent.memory()
@@ -53,7 +47,7 @@ class OnlineTask:
         share: Any = self._memory.for_env(self._env, hosts.count())
         own = self._env.num_envs // hosts.count()
         self._shapes = traced = shapes.trace(agent, share, self._env, settings.env.blank_step(own))
-        self.unused = configs.unread(config) + configs.unread(backend.compute)
+        self.unused = usage.unread(config) + usage.unread(backend.compute)
 
         self._learner = Learner(agent.update, traced.metrics, backend.parallel, backend.fused)
         self._learner.check_state_fits(traced.state)

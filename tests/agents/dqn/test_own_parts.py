@@ -4,6 +4,7 @@ import dataclasses
 import pickle
 
 import flax.linen as nn
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,6 +70,35 @@ def test_the_loss_is_scaled_before_gradients_are_clipped():
 def test_what_could_not_take_effect_is_refused(values, parts, message):
     with pytest.raises(InputError, match=message):
         updated(DQN(DQNConfig(**values), TABLE, **parts))
+
+
+def test_a_class_default_is_refused_too_and_printing_the_config_changes_nothing():
+    kind = dataclasses.make_dataclass(
+        "A", [("dueling", bool, True)], bases=(DQNConfig,), frozen=True
+    )
+    config = kind()
+    assert "dueling=True" in repr(config)
+    assert {config} == {kind()}
+    with pytest.raises(InputError, match="dueling=True would be ignored"):
+        updated(DQN(config, TABLE))
+    with pytest.warns(UserWarning, match="hidden_size=64 would be ignored"):
+        updated(DQN(DQNConfig(hidden_size=64, dueling=False), TABLE))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: DQN(DQNConfig(), TABLE, optax.sgd(1)), "by name"),
+        (lambda: DQN(DQNConfig(), TABLE, optimizer=optax.sgd), "one that optax has made"),
+        (lambda: PQN(DQNConfig(), TABLE), "PQN needs a PQNConfig"),
+        (lambda: DQN(DQNConfig(), nn.Dense), "must be a flax.linen module"),
+        (lambda: DQN(DQNConfig(), hk.transform(lambda x: x)), "without_apply_rng"),
+        (lambda: DQN(DQNConfig(noisy=True), TABLE), "--nonoisy"),
+    ],
+)
+def test_a_part_of_the_wrong_kind_is_named(make, message):
+    with pytest.raises(InputError, match=message):
+        updated(make())
 
 
 def test_a_setting_that_ones_own_part_uses_is_accepted():

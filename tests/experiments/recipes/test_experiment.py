@@ -119,6 +119,7 @@ def test_other_codebases_flags_lead_to_ours(flag, ours):
     "flags",
     [
         {"spare": True},
+        {"dueling": True},
         {"noisy": 0.5},
         {"hidden_size": 512},
         {"optimizer": "radam"},
@@ -131,6 +132,19 @@ def test_a_flag_that_the_agent_never_uses_is_refused(flags, tmp_path):
     ):
         train(OWN, workdir=tmp_path, **flags)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_agent_may_copy_its_config_and_gain_a_metric_when_it_resumes(tmp_path):
+    def experiment(metrics):
+        def make_agent(config, env):
+            config = dataclasses.replace(config, double=False)
+            return DQN(config, nn.Dense(2), loss=lambda inputs: (inputs.default_loss, metrics))
+
+        return Experiment("a", config=DQNConfig(), make_agent=make_agent, defaults=TINY)
+
+    train(experiment({"old": 1.0}), workdir=tmp_path)
+    first, *_, last = train(experiment({"new": 0.0}), workdir=tmp_path, total_steps=240).metrics
+    assert (first["old"], last["new"], "old" in last) == (1, 0, False)
 
 
 def test_a_network_with_too_many_outputs_is_refused(tmp_path):
