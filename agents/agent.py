@@ -51,6 +51,10 @@ class BaseAgent(abc.ABC):
         """
         return {}
 
+    def export_metadata(self) -> dict[str, Tree]:
+        """What the user of an exported file needs to know about this agent, as JSON values."""
+        return {}
+
 
 class Agent(BaseAgent):
     """An agent whose action depends on the current observation alone."""

@@ -14,6 +14,7 @@ from experiments.recipes import catalog
 from experiments.recipes.online.program import OnlineProgram
 from experiments.runtime import devices, sweeps
 from experiments.runtime.program import Program
+from experiments.runtime.requests import UnusedSetting
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.sweeps import Point, Sweep
@@ -83,9 +84,10 @@ class Plan(NamedTuple):
             try:
                 with devices.limited(1):
                     self.program.make_task(self.program.understand(point.flags), Stopwatch(False))
-            except InputError as error:
-                if re.search("would (have no effect|be ignored)", str(error)):
-                    raise InputError(f"At {point.name}: {error}") from error
+            except UnusedSetting as error:
+                raise InputError(f"At {point.name}: {error}") from error
+            except InputError:
+                continue
 
 
 def named(fixed: Sequence[str]) -> set[str]:

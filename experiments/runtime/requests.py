@@ -7,6 +7,10 @@ from agents.settings import Config, InputError, setting
 from experiments.runtime import config, hosts
 
 
+class UnusedSetting(InputError):
+    """A chosen setting would have no effect, on any machine."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Invocation(hosts.ClusterConfig):
     """Flags that say where and how a run happens. They are not among its settings."""

@@ -11,7 +11,6 @@ from envs.scavenger import Scavenger
 from experiments import evaluate, export, option_keyboard
 from experiments.keyboards import learn_phi, load_keyboard, load_phi, train_keyboard
 from experiments.runs import load_run
-from tests.agents.keyboard.compiling import compile_quickly, unoptimised  # noqa: F401
 from tests.agents.keyboard.ring import EXACT, GAMMA, STATES, WEIGHTS, Ring
 from tests.programs import TINY_ARENA, python
 
@@ -48,14 +47,12 @@ def arrived(observation, action, step):
 
 
 @pytest.fixture(scope="module")
-@unoptimised()
 def arenas():
     steps = jax.jit(jax.vmap(ENV.reset))(jax.random.split(jax.random.key(5), 64))[1]
     return np.asarray(steps.observation["arena"])
 
 
 @pytest.fixture(scope="module")
-@unoptimised()
 def phi():
     return learn_phi(20, width=3, env=ENV, hidden_sizes=[8])
 

@@ -104,7 +104,7 @@ def test_tuples_and_arguments_reach_a_point_as_they_were_typed(own):
     ("ending", "flags", "message"),
     [
         ("", "--grid=spare=0,1", "At spare=1: --spare=1 would have no effect"),
-        ("", "-- --hidden_size=7", "hidden_size=7 would be ignored"),
+        ("", "-- --hidden_size=7", "hidden_size=7 would have no effect"),
         ("", "-- --preset=dqn --env=gymnasium:nowhere.py:A-v0", "names the file nowhere.py"),
         ("EXPERIMENT.main()", "", "under `if __name__"),
         ("raise SystemExit", "", "exits when it is imported"),

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,12 +22,6 @@ from experiments.runtime.versions import FORMAT_VERSION
 _EXAMPLES, _STEPS_BETWEEN_EXAMPLES = 16, 10
 
 
-@runtime_checkable
-class _HasMetadata(Protocol):
-    def export_metadata(self) -> dict[str, Any]:
-        """What the user of an exported file needs to know about this agent, as JSON values."""
-
-
 def make_model(stored: Stored, format: str) -> Model:
     """docs/export.md names the inputs and outputs."""
     agent, env = stored.agent, stored.recipe.settings.env
@@ -38,9 +32,8 @@ def make_model(stored: Stored, format: str) -> Model:
         "step": stored.step,
         "params_sha256": arrays.sha256(stored.params),
         "config": stored.recipe.flat(),
+        **agent.export_metadata(),
     }
-    if isinstance(agent, _HasMetadata):
-        metadata |= agent.export_metadata()
     is_plain = isinstance(agent, Agent) and not agent.tasks() and not isinstance(seen, Mapping)
     names = shapes.policy_outputs(agent, stored.params, stored.env).keys()
     if format == "onnx" and is_plain and names == {"q_values", "action"}:

@@ -16,7 +16,7 @@ from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSetti
 from experiments.recipes.online.task import OnlineTask
 from experiments.runtime import config, video
 from experiments.runtime.program import Program
-from experiments.runtime.requests import Evaluation, Opening, Request
+from experiments.runtime.requests import Evaluation, Opening, Request, UnusedSetting
 from experiments.runtime.run_folder import RunFolder, local
 from experiments.runtime.stopwatch import Stopwatch
 
@@ -69,7 +69,7 @@ class OnlineProgram(Program):
                 f"{spelled} would have no effect: with these settings the agent never reads it."
             )
             if not self._lenient:
-                raise InputError(f"{problem} Leave it out.")
+                raise UnusedSetting(f"{problem} Leave it out.")
             _log.warning(problem)
         return task
 

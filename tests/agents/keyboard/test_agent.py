@@ -25,7 +25,6 @@ from agents.keyboard import (
 )
 from agents.replay import Transition
 from agents.settings import InputError
-from tests.agents.keyboard.compiling import compile_quickly, unoptimised  # noqa: F401
 from tests.agents.keyboard.ring import (
     CUMULANTS,
     EXACT,
@@ -57,7 +56,6 @@ def tabular(weights, actions=2):
 
 
 @pytest.fixture(scope="module")
-@unoptimised()
 def psi():
     # 25 steps are no multiple of the batch, so each episode's last batch is partly empty.
     return np.asarray(learned(tabular(WEIGHTS), Ring()).params)

@@ -8,7 +8,6 @@ from agents.observations import EnvSpec, Image, Integers
 from agents.replay import Transition
 from agents.settings import InputError
 from agents.types import Decision, TimeStep
-from tests.agents.keyboard.compiling import compile_quickly  # noqa: F401
 
 KEY = jax.random.key(0)
 CELLS = EnvSpec(observation=Integers(5), num_actions=3, num_envs=4)

@@ -14,7 +14,6 @@ from envs.pool import Pool
 from experiments import evaluate, export, option_keyboard
 from experiments.keyboards import load_keyboard
 from experiments.runs import load_run, train
-from tests.agents.keyboard.compiling import compile_quickly, unoptimised  # noqa: F401
 from tests.experiments.recipes.keyboard import levers
 from tests.programs import TINY_ATARI_KEYBOARD, outcome, summary
 
@@ -22,7 +21,6 @@ LEVERS = f"gymnasium:{levers.__name__}:Levers-v0"
 
 
 @pytest.fixture(scope="module")
-@unoptimised()
 def own_run(tmp_path_factory):
     flags = {"num_envs": 2, "hidden_size": 8, "batch_size": 32, "learning_starts": 40}
     flags |= {"update_period": 2, "target_period": 20, "epsilon": 1, "learning_rate": 0.02}
@@ -31,7 +29,6 @@ def own_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-@unoptimised()
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("atari") / "run"
     option_keyboard.main([*TINY_ATARI_KEYBOARD, f"--workdir={path}"])

@@ -7,14 +7,12 @@ from agents.settings import InputError
 from experiments import option_keyboard
 from experiments.keyboards import load_keyboard
 from experiments.runtime import figures
-from tests.agents.keyboard.compiling import unoptimised
 from tests.programs import TINY_ARENA, TINY_KEYBOARD, contents, metrics, outcome, summary
 
 # A free area of 3 × 3 holds two objects of each kind on average, and ten steps reach them all.
 TASK = [*TINY_ARENA, "--max_episode_steps=10", "--eval_episodes=200", "--num_seeds=2"]
 
 
-@unoptimised()
 def study(name, folder, *flags):
     option_keyboard.main([f"--study={name}", *flags, f"--workdir={folder}"])
     assert (folder / "figure.png").read_bytes().startswith(b"\x89PNG")
