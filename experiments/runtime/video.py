@@ -1,6 +1,7 @@
 """A game's screens, as a film."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,10 @@ def film(
         def add(screen: np.ndarray) -> None:
             nonlocal screens
             if not seconds or screens < seconds * fps:
-                out.append_data(screen)
+                with warnings.catch_warnings():
+                    # JAX warns of any fork. This one starts ffmpeg at once.
+                    warnings.filterwarnings("ignore", "os.fork")
+                    out.append_data(screen)
             screens += 1
 
         yield add
