@@ -4,7 +4,7 @@ import jax
 import pytest
 
 from experiments import dqn_atari, dqn_cartpole, option_keyboard
-from tests.programs import TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG
+from tests.programs import TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG, TRAINING_ENV
 
 # Runs are compared bit for bit, which a GPU does not promise. JAX_PLATFORMS=cuda,cpu overrides it.
 jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
@@ -18,11 +18,14 @@ def pytest_configure(config):
     """
     if config.option.markexpr != "not slow":
         return
-    flags = ["--xla_backend_optimization_level=0"]
-    # XLA aborts on a flag that it does not know, and these are not in every version.
+    shared = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}".strip()
+    # XLA aborts on a flag that it does not know, and only this version's knows these.
     if jax.__version__.startswith("0.10."):
-        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
-    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+        quicker = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ["XLA_FLAGS"] = TRAINING_ENV["XLA_FLAGS"] = f"{quicker} {shared}"
+        # JAX reads the variable now. TensorFlow, whose XLA is another, will read it later.
+        jax.devices()
+    os.environ["XLA_FLAGS"] = shared
 
 
 @pytest.fixture(scope="session", autouse=True)

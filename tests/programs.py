@@ -1,12 +1,15 @@
 """Runs the commands, and reads what they leave."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+# For commands that must compile as this process does. They load no TensorFlow.
+TRAINING_ENV = {}
 
 TINY_CARTPOLE = (
     "--total_steps=1200 --num_envs=4 --hidden_size=16 --batch_size=16 --learning_starts=100 "
@@ -49,6 +52,8 @@ def launch(module, *flags):
 def start(module, *flags, package="experiments", **options):
     command = [sys.executable, "-m", f"{package}.{module}", *map(str, flags)]
     pipe = subprocess.PIPE
+    if module.startswith("dqn") or package == "launch":
+        options["env"] = {**options.get("env", os.environ), **TRAINING_ENV}
     return subprocess.Popen(command, cwd=ROOT, stdout=pipe, stderr=pipe, text=True, **options)
 
 

@@ -96,7 +96,7 @@ class Windows:
                 raise InputError("There are too few episodes for each process. Use fewer.")
             raise InputError("No episode has a step with an action to learn from.")
         self._pool = pool
-        self._order = self._dice(self._epoch, 1 + self._first).permutation(pool.windows)
+        self._order = self._rng(self._epoch, 1 + self._first).permutation(pool.windows)
         self._next = None if whole else self._reader.submit(self._read, *self._following())
 
     def _following(self) -> tuple[int, int]:
@@ -105,7 +105,7 @@ class Windows:
 
     def _read(self, epoch: int, first: int) -> _Pool:
         chunks, size = {}, 0
-        for chunk in self._dice(epoch, 0).permutation(self._chunks)[first:].tolist():
+        for chunk in self._rng(epoch, 0).permutation(self._chunks)[first:].tolist():
             part, parts = (0, 1) if self._whole_chunks else self._share
             chunks[chunk] = self._data[chunk][(part + chunk) % parts :: parts]
             size += sum(leaf.nbytes for leaf in jax.tree.leaves(chunks[chunk]))
@@ -121,5 +121,5 @@ class Windows:
         ]
         return _Pool(episodes, np.array(windows), first + len(chunks))
 
-    def _dice(self, *purpose: int) -> np.random.Generator:
+    def _rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self._share[0], *purpose])

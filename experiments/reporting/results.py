@@ -78,7 +78,7 @@ def _find(path: Path) -> Iterator[Path]:
                 yield from (Path(top, point.name) for point in sweeps.read(Path(top)).points)
             except InputError:
                 yield Path(top)
-        elif {"metrics.jsonl", "summary.json", ".lock"} & set(files):
+        elif {"metrics.jsonl", "summary.json", ".lock", ".config.yaml"} & set(files):
             below.clear()
             yield Path(top)
 

@@ -55,7 +55,7 @@ def read(folder: RunFolder) -> dict[str, Any]:
     forms = format1_forms(values["experiment"], values["preset"]) or [{}]
     # A preset may have had several forms. The run's is the one nearest to its settings.
     nearest = max(forms, key=lambda form: sum(values.get(k) == v for k, v in form.items()))
-    known = {"preset_values": nearest, "first_total_steps": values.get("total_steps")}
+    known: dict[str, Any] = {"preset_values": nearest}
     if "eval_epsilon" in values:
         kind: Any = AtariConfig if "env" in values else CartPoleConfig
         env = kind(**{name: values[name] for name in vars(kind()).keys() & values.keys()})

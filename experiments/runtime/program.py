@@ -13,7 +13,16 @@ import jax
 import psutil
 
 from agents.settings import Config, InputError, choose, setting
-from experiments.runtime import config, descriptions, devices, entry, flags, hosts, resuming
+from experiments.runtime import (
+    config,
+    descriptions,
+    devices,
+    entry,
+    flags,
+    hosts,
+    resuming,
+    stored_config,
+)
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.loop import Loop
 from experiments.runtime.requests import Evaluation, Invocation, Opening, Request
@@ -115,6 +124,13 @@ class Program(abc.ABC):
             given["preset"] = self.default_preset(given)
         recipe = config.resolve(self.name, self.presets, given)
         preset = config.form_for(self.presets[recipe.preset], given)
+        if invocation.config and stored_config.version(local(invocation.config)) == 1:
+            # The run that wrote this file had the default of each setting that came later.
+            earlier = descriptions.format1_forms(self.name, recipe.preset)
+            known = preset.renamed({name: None for form in earlier for name in form})
+            later = {k: v for k, v in preset.defaults().flat().items() if k not in known}
+            given = {k: v for k, v in later.items() if v != preset.flat()[k]} | given
+            recipe = config.resolve(self.name, self.presets, given)
         given = {k: v for k, v in preset.renamed(given).items() if k in preset.flat()}
         return Request(recipe, invocation, given, preset)
 
@@ -170,7 +186,6 @@ class Program(abc.ABC):
                 "experiment": self.name,
                 "preset_values": request.preset.flat(),
                 "default_values": recipe.settings.defaults().flat(),
-                "first_total_steps": total_steps,
                 "protocol": task.protocol(),
                 **program.describe(recipe.settings),
             }

@@ -27,9 +27,10 @@ def default_path(recipe: config.Recipe, usual: config.Settings, given: Collectio
     settings, path = recipe.settings, _named(recipe, usual.flat(), given)
     # The same command may have begun a run when the preset had other values.
     for before in descriptions.format1_forms(recipe.experiment, recipe.preset)[:1]:
-        earlier = RunFolder(_named(recipe, usual.flat() | settings.renamed(before), given))
+        defaults = settings.defaults().flat()
+        earlier = RunFolder(_named(recipe, defaults | settings.renamed(before), given))
         if earlier.path != path and earlier.holds_run():
-            stored = settings.renamed(earlier.stored_values())
+            stored = defaults | settings.renamed(earlier.stored_values())
             named = (name for name in given if name not in settings.may_change)
             if all(stored.get(name) == settings.flat()[name] for name in named):
                 return earlier.path
@@ -96,11 +97,11 @@ def as_begun(folder: RunFolder, recipe: config.Recipe, given: Container[str]) ->
         for name, value in _plain(settings.flat()).items()
         if name not in given and value != stored[name] == preset[name]
     }
-    if kept and not _differences(folder, settings, stored, description).keys() - kept.keys():
+    if kept and not _differences(folder, settings, stored).keys() - kept.keys():
         settings = settings.replace(**kept)
         spelled = ", ".join(f"{name}={value}" for name, value in kept.items())
         _log.info(f"The run in {folder.path} keeps the values that it began with: {spelled}.")
-    differences = _differences(folder, settings, stored, description)
+    differences = _differences(folder, settings, stored)
     if phrases := [phrase for name, phrase in differences.items() if name not in kept]:
         raise InputError(
             f"{folder.path} holds a run with other settings: {'; '.join(phrases)}.\n{resume}"
@@ -115,42 +116,34 @@ def as_begun(folder: RunFolder, recipe: config.Recipe, given: Container[str]) ->
 
 
 def warn_of_new_length(folder: RunFolder, settings: config.Settings, task: Task) -> None:
-    """Schedules that span the whole run jump when its length changes."""
-    values, total = settings.flat(), settings.schedule().total_steps
-    spanning = [name for name in settings.declared("whole_run") if not values[name]]
-    before = folder.stored_values().get("total_steps", total)
-    if not spanning or before == total:
-        return
-    old, new = (
-        map(task.learning_rate, (before, total)) if isinstance(task, Anneals) else (None,) * 2
-    )
-    if old is None or new is None:
-        effect = "stretches the schedules that span the run"
-    elif old != new:
-        effect = (
-            f"{'raises' if new > old else 'lowers'} the learning rate from {old:.3g} to {new:.3g}"
+    """A schedule jumps when its length changes, as it may when a run is extended."""
+    values, stored = settings.flat(), folder.stored_values()
+    for name in settings.declared("whole_run"):
+        before, now = (each.get(name) or each["total_steps"] for each in (stored, values))
+        old = new = None
+        if before != now and isinstance(task, Anneals):
+            old, new = (task.learning_rate(settings.replace(**{name: n})) for n in (before, now))
+        if before == now or (old is not None and old == new):
+            continue
+        effect = "its schedule jumps"
+        if old is not None and new is not None:
+            verb = "raises" if new > old else "lowers"
+            effect = f"that {verb} the learning rate from {old:.3g} to {new:.3g}"
+        advice = f" To avoid that, stop and add --{name}={before} --workdir={folder.path}."
+        _log.warning(
+            f"--{name} was in effect {before:,} and is now {now:,}: {effect}."
+            + ("" if values[name] else advice)
         )
-    else:
-        return
-    length = descriptions.read(folder)["first_total_steps"]
-    flags = " ".join(f"--{name}={length}" for name in spanning)
-    _log.warning(
-        f"Changing --total_steps from {before:,} to {total:,} {effect}. To keep the first "
-        f"schedule, stop and add {flags} --workdir={folder.path}."
-    )
 
 
-def _differences(
-    folder: RunFolder, settings: config.Settings, stored: dict, description: dict
-) -> dict[str, str]:
+def _differences(folder: RunFolder, settings: config.Settings, stored: dict) -> dict[str, str]:
     """A phrase for each setting that may not change, and has."""
     wanted, free = _plain(settings.flat()), set(settings.may_change)
     reached = min(stored.get("total_steps", 0), max([0, *saved_steps(folder.path)]))
     if wanted.get("total_steps", 0) < reached:
         free.remove("total_steps")
-    # Spelling out the length that a schedule has had is no change.
-    lengths = stored.get("total_steps"), description["first_total_steps"]
-    free |= {k for k in settings.declared("whole_run") if not stored[k] and wanted[k] in lengths}
+    # A schedule that has followed the run's length may be given one of its own.
+    free |= {name for name in settings.declared("whole_run") if not stored[name]}
     return {
         name: f"{name} is {stored[name]} there and {value} here"
         for name, value in wanted.items()

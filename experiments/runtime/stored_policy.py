@@ -76,7 +76,11 @@ def _refusal(run: Path, step: int, damage: Damaged, consequence: str = "") -> In
     steps = set(saved_steps(run)) - {step}
     if damage.path.name == progress.FILE and _has_checksums(damage.path.parent):
         steps.add(step)
-    remedy = f", or choose one of {sorted(steps)} with --checkpoint" if steps else ""
+    remedy = (
+        f", or, to evaluate or export, choose one of {sorted(steps)} with --checkpoint"
+        if steps
+        else ""
+    )
     return InputError(
         f"Checkpoint {step} is damaged: {arrays.cause(damage)}{consequence}. Restore it from a "
         f"backup{remedy}."

@@ -38,8 +38,8 @@ class KeepsFiles(Protocol):
 class Anneals(Protocol):
     """A task whose learning rate may depend on the run's length."""
 
-    def learning_rate(self, total_steps: int) -> float | None:
-        """The present one in a run of that length, or None if it is unknown."""
+    def learning_rate(self, settings: Any) -> float | None:
+        """What it would be now under `settings`, or None if that is unknown."""
 
 
 class Task(Protocol):

@@ -135,8 +135,8 @@ class OnlineTask:
             metrics["train_return"] = float(np.concatenate(scores).astype(np.float32).mean())
         return metrics | {"games": sum(finished)}
 
-    def learning_rate(self, total_steps: int) -> float | None:
-        config = self._settings.replace(total_steps=total_steps).agent_config()
+    def learning_rate(self, settings: OnlineSettings) -> float | None:
+        config = settings.agent_config()
         agent: AnyAgent = build(self._make_agent, config, self._env, self._backend.compute)
         metrics = agent.metrics(sharding.one_copy(self._learner.state.agent), self.step)
         return float(metrics["learning_rate"]) if "learning_rate" in metrics else None

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from agents import schedules
+from agents import schedules, specs
 from agents.types import Report, Steps, Tree
 from envs.datasets.windows import Windows
 from experiments.recipes.sequence import accuracy, keras_weights
@@ -35,7 +35,7 @@ class Imitation:
         self._parallel = DataParallel()
         self._source = _make_source(settings)
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
-        self._cursor, self.updates, self._is_checked = np.zeros(3, int), 0, False
+        self._cursor, self.updates = np.zeros(3, int), 0
         self._learner = Learner(self._learn, ("loss", "token_accuracy"), self._parallel)
         self._learner.check_state_fits(jax.eval_shape(self._agent.init, jax.random.key(0)))
 
@@ -56,6 +56,8 @@ class Imitation:
     def allocate(self) -> None:
         self._learner.allocate(self._agent.init, self._settings.run.seed)
         self._clipped = self._parallel.join(np.float32(0))
+        with hosts.together():
+            self._learner.check_update_fits(self._batch_shapes(), 0)
         if self._keras:
             self.adopt(keras_weights.transplant(self._keras, jax.device_get(self.policy())))
             self._keras = None
@@ -78,10 +80,6 @@ class Imitation:
         """One update. Its batch is gathered while the last one runs."""
         own = self._settings.training.batch_size // hosts.count()
         batch = self._parallel.join(self._time("sampling", self._windows.take, own), 0)
-        if not self._is_checked:
-            with hosts.together():
-                self._learner.check_update_fits(batch, self.updates)
-            self._is_checked = True
         self.wait()
         report = self._time("learning", self._learner.update, batch, self.updates, self.step)
         self._clipped += report.metrics["clipped"]
@@ -94,12 +92,12 @@ class Imitation:
         """The data's files are open only while they are read."""
 
     def metrics(self) -> dict[str, float]:
-        rate = self.learning_rate(self._settings.run.total_steps)
+        rate = self.learning_rate(self._settings)
         clipped = round(float(self._clipped))
         return self._learner.means() | {"clipped_actions": clipped, "learning_rate": rate}
 
-    def learning_rate(self, total_steps: int) -> float:
-        return float(self._learning_rate(total_steps, self.updates))
+    def learning_rate(self, settings: SequenceSettings) -> float:
+        return float(self._learning_rate(settings, self.updates))
 
     def evaluate(self) -> dict[str, Any]:
         settings, interface = self._settings, self._source.interface
@@ -137,20 +135,31 @@ class Imitation:
         learner = {"agent": agent, "means": means, "clipped": self._clipped}
         return {"learner": learner, "data": self._cursor}
 
+    def _batch_shapes(self) -> Steps:
+        interface, settings = self._source.interface, self._settings
+        lead = settings.training.batch_size, settings.agent.window
+
+        def batch_of(field: Any) -> jax.ShapeDtypeStruct:
+            action_type = np.float32 if isinstance(field, specs.Bounded) else np.int32
+            return jax.ShapeDtypeStruct((*lead, *field.shape), getattr(field, "dtype", action_type))
+
+        fields = jax.tree.map(batch_of, (dict(interface.observation), dict(interface.action)))
+        return Steps(*fields, jax.ShapeDtypeStruct(lead, bool))
+
     def _learn(self, state: Tree, key: Array, batch: Steps, step: Tree) -> tuple[Tree, Report]:
         state, report = self._agent.update(state, key, batch)
         clipped = report.metrics["clipped_share"] * batch.mask.sum()
         return state, Report(report.metrics | {"clipped": clipped})
 
-    def _learning_rate(self, total_steps: int, update: Tree) -> Array:
-        config = self._settings.training
+    def _learning_rate(self, settings: SequenceSettings, update: Tree) -> Array:
+        config, total_steps = settings.training, settings.run.total_steps
         length = max(1, round((config.anneal_steps or total_steps) / self._per_update))
         falling = config.learning_rate, config.learning_rate_end, length
         return schedules.learning_rate(*falling, update, config.warmup_updates, update)
 
     def _optimizer(self) -> optax.GradientTransformation:
         config = self._settings.training
-        rate = functools.partial(self._learning_rate, self._settings.run.total_steps)
+        rate = functools.partial(self._learning_rate, self._settings)
         norm = config.max_gradient_norm
         clip = optax.clip_by_global_norm(norm) if norm else optax.identity()
         return optax.chain(clip, optax.adam(rate, b2=config.optimizer_decay))

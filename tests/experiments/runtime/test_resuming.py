@@ -75,11 +75,18 @@ def test_extending_a_run_tells_both_learning_rates_and_the_flag_that_avoids_the_
     assert "raises the learning rate from 0.0005 to 0.00525" in caplog.text
     assert "--anneal_steps=100 " in caplog.text
     caplog.clear()
-    with pytest.raises(InputError, match="anneal_steps is 0 there and 150 here"):
-        dqn_cartpole.main([*flags, "--total_steps=300", "--anneal_steps=150"])
-    dqn_cartpole.main([*flags, "--total_steps=300", "--anneal_steps=100"])
+    dqn_cartpole.main([*flags, "--total_steps=300", "--anneal_steps=200"])
     assert "learning rate" not in caplog.text
     assert metrics(tmp_path)[-1]["learning_rate"] == pytest.approx(0.0005)
+    with pytest.raises(InputError, match="anneal_steps is 200 there and 400 here"):
+        dqn_cartpole.main([*flags, "--total_steps=400", "--anneal_steps=400"])
+
+
+def test_a_released_config_repeats_its_run_though_the_preset_has_new_settings(tmp_path):
+    unpack("format1_pqn_pong", tmp_path)
+    program = catalog.find("dqn_atari")
+    assert program.request({"config": tmp_path / "config.yaml"}).recipe.flat()["loss_scale"] == 1
+    assert program.request({"preset": "pqn"}).recipe.flat()["loss_scale"] == 0.5
 
 
 def test_another_number_of_cores_is_named(cartpole_run, tmp_path, monkeypatch, caplog):
