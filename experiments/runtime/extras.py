@@ -6,6 +6,12 @@ from agents.settings import InputError
 
 # Each extra's modules, and the packages that hold them.
 _EXTRAS = {
+    "gymnax": {"gymnax": "gymnax"},
+    "hdf5": {"h5py": "h5py"},
+    "lerobot": {"av": "av", "pyarrow": "pyarrow"},
+    "pretrained": {"huggingface_hub": "huggingface-hub", "safetensors": "safetensors"},
+    "serve": {"msgpack": "msgpack", "websockets": "websockets"},
+    "wandb": {"wandb": "wandb"},
     "onnx": {"onnx": "onnx", "onnxruntime": "onnxruntime"},
     "rlds": {"tensorflow": "tensorflow", "tensorflow_datasets": "tensorflow-datasets"},
     "slurm": {"submitit": "submitit"},
