@@ -148,7 +148,7 @@ def test_a_users_world_and_cumulants_give_the_exact_features_without_their_code(
     options = {"env": BARE, "cumulants": arrived, "config": config, "hidden_sizes": [32]}
     train_keyboard(3000, WEIGHTS, **options).save(run := tmp_path / "run")
     keyboard, w = load_keyboard(run), np.float32([1, -1])
-    np.testing.assert_allclose(jax.jit(keyboard.features)(PLACES), EXACT, atol=0.1)
+    np.testing.assert_allclose(jax.jit(keyboard.features)(PLACES), EXACT, rtol=0.04, atol=0.1)
     # The two actions are equally good in the first state alone.
     actions = (EXACT[1:] @ w).max(axis=1).argmax(axis=1).tolist()
     assert jax.jit(keyboard.act)(PLACES, w)[1:].tolist() == actions

@@ -136,12 +136,11 @@ def test_a_released_run_and_a_new_one_with_its_settings_are_one_method(name, pro
     flags = ["--config=s/old/config.yaml", "--seed=7"]
     if name == "pqn_pong":
         # The release had no such setting, and today's preset does not keep its default.
-        made_up("today", 1, *flags)
+        made_up("today", 1, *flags, "--loss_scale=0.5")
         assert grouped("s", "today") == {
             "dqn_atari pqn loss_scale=1.0": ["old"],
             "dqn_atari pqn loss_scale=0.5": ["today"],
         }
-        flags.append("--loss_scale=1")
     made_up("s/new", 1, *flags, program=program.PROGRAM)
     assert list(grouped("s").values()) == [["new", "old"]]
 

@@ -138,7 +138,7 @@ def test_a_config_that_no_longer_fits_its_checkpoints_is_refused(cartpole_run, t
     run = unfinished(cartpole_run, tmp_path)
     edit(run, "replay_capacity: 300", "replay_capacity: 200")
     before = contents(run)
-    with pytest.raises(InputError, match=r"other settings .* Undo the edit"):
+    with pytest.raises(InputError, match=r"other settings .* Undo any edit"):
         dqn_cartpole.main([f"--config={run}/config.yaml", f"--workdir={run}"])
     assert contents(run) == before
     edit(run, "hidden_size: 16", "hidden_size: 8")
