@@ -1,14 +1,15 @@
 """Descriptions of observations and actions. A spec is a dictionary of these, by field."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from agents.settings import InputError
 
-IMAGE, INSTRUCTION = "image", "natural_language_embedding"
+IMAGE, INSTRUCTION, STATE = "image", "natural_language_embedding", "state"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Array:
 
     shape: tuple[int, ...]
     dtype: str = "float32"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Standardized(Array):
+    """A vector that the network is given as (x - mean) / deviation, with one of each a number."""
+
+    mean: list[float]
+    deviation: list[float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +66,17 @@ class OneHot:
 
 ObservationSpec = Mapping[str, Array]
 ActionSpec = Mapping[str, Bounded | Discrete | OneHot]
+
+
+def camera(index: int) -> str:
+    """The field of a camera, counted from 0: image, image2, image3 and so on."""
+    return f"{IMAGE}{index + 1}" if index else IMAGE
+
+
+def cameras(fields: Iterable[str]) -> list[str]:
+    """Those of an observation's fields that are cameras, in their order."""
+    found = (name for name in fields if re.fullmatch(rf"{IMAGE}\d*", name))
+    return sorted(found, key=lambda name: (len(name), name))
 
 
 def blank(spec: ObservationSpec, *batch: int) -> dict[str, np.ndarray]:

@@ -11,6 +11,9 @@ class SequenceConfig(Config):
     topic: ClassVar[str] = "The network"
 
     window: int = setting(6, "Frames that an action depends on.", at_least=1, at_most=256)
+    action_chunk: int = setting(
+        1, "Actions that are predicted at once, from this step on.", at_least=1, at_most=256
+    )
     bins: int = setting(256, "Values of an action's token.", at_least=2, at_most=65_536)
     rounding: str = setting(
         "centre",

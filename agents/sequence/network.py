@@ -14,7 +14,8 @@ from agents.sequence.efficientnet import EfficientNet, FiLM
 from agents.sequence.tokenizer import Tokenizer
 from agents.sequence.transformer import Transformer
 from agents.sequence.weights import Dense, randomize
-from agents.specs import IMAGE, INSTRUCTION, ActionSpec
+from agents.settings import InputError
+from agents.specs import INSTRUCTION, STATE, ActionSpec, cameras
 from agents.types import Tree
 
 # The entry of a network's parameters that is measured and not learned.
@@ -30,7 +31,7 @@ class SequenceNetwork(NamedTuple):
         encode: (parameters, observations, key) to each frame's tokens [batch, ...] and a dictionary
             of the entries that have changed: "batch_stats", or none.
         predict: (parameters, tokens [batch, time, ...], key) to logits [batch, time, action tokens,
-            bins]. No step may depend on a later one.
+            bins], with a chunk's actions one after another. No step may depend on a later one.
     """
 
     init: Callable[..., Tree]
@@ -41,7 +42,8 @@ class SequenceNetwork(NamedTuple):
 def make_network(
     config: SequenceConfig, action_spec: ActionSpec, cpu_kernels: bool = True
 ) -> SequenceNetwork:
-    """It reads an observation's `image`, and its `natural_language_embedding` if it has one.
+    """It reads an observation's `image`, and any `image2`, `image3` and so on, `state` and
+    `natural_language_embedding`. Cameras share the encoder, and the state is one more token.
 
     `cpu_kernels` changes the speed alone. Turn it off on a GPU or a TPU.
     """
@@ -68,20 +70,54 @@ class _RT1(nn.Module):
         self.encoder = EfficientNet(self.config, self.cpu_kernels)
         self.projection = _Projection(self.config)
         self.token_learner = _TokenLearner(self.config.frame_tokens)
+        self.state_encoder = _StateEncoder(self.config.width)
         self.transformer = Transformer(self.config, self.action_tokens)
 
     def __call__(self, observation: Tree) -> Array:
         return self.predict(self.encode(observation, False)[:, None], False)
 
     def encode(self, observation: Tree, train: bool) -> Array:
-        image, instruction = observation[IMAGE], observation.get(INSTRUCTION)
-        if size := self.config.image_size:
-            image = jax.image.resize(image, (image.shape[0], size, size, image.shape[3]), "linear")
+        images = [observation[name] for name in cameras(observation)]
+        image, instruction = (
+            _one_batch(images, self.config.image_size),
+            observation.get(INSTRUCTION),
+        )
+        if instruction is not None:
+            instruction = jnp.repeat(instruction, len(images), axis=0)
         features = self.encoder(image, instruction, train)
-        return self.token_learner(self.projection(features, instruction))
+        tokens = self.token_learner(self.projection(features, instruction))
+        tokens = tokens.reshape(-1, len(images) * tokens.shape[1], tokens.shape[2])
+        if STATE in observation:
+            tokens = jnp.concatenate([tokens, self.state_encoder(observation[STATE])], axis=1)
+        return tokens
 
     def predict(self, tokens: Array, train: bool) -> Array:
         return self.transformer(tokens, train)
+
+
+def _one_batch(images: list[Array], size: int) -> Array:
+    """Every camera's frames, resized, as [batch × cameras, height, width, channels]."""
+    if size:
+        images = [
+            jax.image.resize(x, (x.shape[0], size, size, x.shape[3]), "linear") for x in images
+        ]
+    if len(shapes := {x.shape[1:] for x in images}) > 1:
+        raise InputError(
+            f"Cameras share an encoder, and these give {' and '.join(map(str, sorted(shapes)))}. "
+            "Set --image_size, and choose --image_keys with the same number of channels."
+        )
+    return jnp.stack(images, axis=1).reshape(-1, *shapes.pop())
+
+
+class _StateEncoder(nn.Module):
+    """The robot's own state [batch, numbers] as a token, [batch, 1, width]."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, state: Array) -> Array:
+        hidden = nn.gelu(Dense(2 * self.width, name="hidden")(state))
+        return Dense(self.width, name="token")(hidden)[:, None]
 
 
 class _Projection(nn.Module):

@@ -10,10 +10,11 @@ from agents.sequence.weights import Dense, deviation
 
 
 class Transformer(nn.Module):
-    """[batch, time, frame tokens, width] to [batch, time, action tokens, bins].
+    """[batch, time, frame tokens, width] to [batch, time, chunk × action tokens, bins].
 
     A step is its frame's tokens and then a blank for each of its action's, so no action is ever an
-    input. Each token of the action is read from the place before its own.
+    input. Each token of the action is read from the place before its own. That place gives the
+    token for every action of a chunk, so a longer chunk adds nothing to the sequence.
     """
 
     config: SequenceConfig
@@ -30,7 +31,9 @@ class Transformer(nn.Module):
         for index in range(config.layers):
             x = _Layer(config, name=f"layer{index}")(x, train)
         x = x.reshape(batch, time, step, width)[:, :, seen - 1 : -1]
-        return Dense(config.bins, name="output")(x)
+        x = Dense(config.action_chunk * config.bins, name="output")(x)
+        x = x.reshape(batch, time, self.action_tokens, config.action_chunk, config.bins)
+        return x.swapaxes(2, 3).reshape(batch, time, -1, config.bins)
 
 
 class _Layer(nn.Module):

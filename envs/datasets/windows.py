@@ -21,11 +21,15 @@ class Episodes(Protocol):
     def __getitem__(self, chunk: int, /) -> list[Steps]: ...
 
 
-def window(episode: Steps, start: int, length: int) -> Steps:
-    """Steps from `start` on. Past the episode's end its last step repeats, masked out."""
-    time = np.arange(start, start + length)
-    steps = jax.tree.map(lambda x: x[np.minimum(time, len(x) - 1)], episode)
-    return steps._replace(mask=steps.mask & (time < len(episode.mask)))
+def window(episode: Steps, start: int, length: int, ahead: int = 0) -> Steps:
+    """Steps from `start` on, with the actions and the mask of `ahead` more.
+
+    Past the episode's end its last step repeats, masked out.
+    """
+    time = np.arange(start, start + length + ahead)
+    seen = {name: x[time[:length].clip(max=len(x) - 1)] for name, x in episode.observation.items()}
+    action = {name: x[time.clip(max=len(x) - 1)] for name, x in episode.action.items()}
+    return Steps(seen, action, episode.mask.take(time, mode="clip") & (time < len(episode.mask)))
 
 
 def stack(windows: Sequence[Steps]) -> Steps:
@@ -54,8 +58,10 @@ class Windows:
         seed: int,
         pool_bytes: float,
         share: tuple[int, int] = (0, 1),
+        ahead: int = 0,
     ) -> None:
-        """`share` is (i, n): take the i-th of n parts of the episodes."""
+        """`share` is (i, n): take the i-th of n parts of the episodes. `ahead` is `window`'s."""
+        self._ahead = ahead
         self._data, self._length, self._seed, self._pool_bytes = data, length, seed, pool_bytes
         # Whole chunks save reading, but a few of unequal size would make unequal parts.
         self._share, self._whole_chunks = share, len(data) >= _CHUNKS_EACH * share[1]
@@ -79,7 +85,7 @@ class Windows:
                 self._enter(self._next.result() if self._next else self._pool)
                 continue
             episode, start = self._order[self._given]
-            taken.append(window(self._pool.episodes[episode], start, self._length))
+            taken.append(window(self._pool.episodes[episode], start, self._length, self._ahead))
             self._given += 1
         return stack(taken)
 

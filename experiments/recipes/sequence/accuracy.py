@@ -49,7 +49,7 @@ def _cases(data: windows.Episodes, length: int) -> Iterator[tuple[Steps, int]]:
 @functools.partial(jax.jit, static_argnums=0)
 def _score(agent: SequencePolicy, params: Tree, batch: Steps, now: Array) -> dict[str, Array]:
     tokenizer, rows = agent.tokenizer, jnp.arange(len(now))
-    tokens = agent.logits(params, batch.observation)[rows, now].argmax(axis=-1)
+    tokens = agent.choose(agent.logits(params, batch.observation)[rows, now])[:, 0]
     wanted, got = jax.tree.map(lambda x: x[rows, now], batch.action), tokenizer.decode(tokens)
     scores = {"token_accuracy": (tokens == tokenizer.encode(wanted)).mean(axis=1)}
     errors = [

@@ -122,8 +122,8 @@ class ClonePlayer:
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         self._seen[specs.IMAGE][self._playing] = _image(observation)
-        action, self._first = self._actor(self._seen, self._first)["action"], False
-        return action[self._playing]
+        action, self._first = self._actor.chunks(self._seen, self._first), False
+        return action[self._playing, 0, 0].astype(np.int32)
 
 
 def _image(stacks: np.ndarray) -> np.ndarray:

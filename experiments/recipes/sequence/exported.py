@@ -40,7 +40,7 @@ def make_model(policy: Policy, format: str) -> AgentsPolicy:
         "1/seq_idx": np.int32((agent.config.window - np.arange(_EXAMPLES)).clip(0)),
     }
     for name, blank in specs.blank(spec, _EXAMPLES).items():
-        scale = 256 if name == specs.IMAGE else blank.shape[-1] ** -0.5
+        scale = 256 if name in specs.cameras(spec) else blank.shape[-1] ** -0.5
         examples[f"0/observation/{name}"] = (scale * rng.random(blank.shape)).astype(blank.dtype)
     metadata = {
         "format_version": FORMAT_VERSION,

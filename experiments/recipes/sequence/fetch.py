@@ -64,7 +64,7 @@ def try_out(
 
     def act(images: np.ndarray, told: np.ndarray, first: bool) -> np.ndarray:
         observation = {specs.IMAGE: images, specs.INSTRUCTION: embeddings[told]}
-        return actor(observation, first)["world_vector"]
+        return actor.chunks(observation, first)[:, 0]
 
     with video.film(film, seconds) as add:
 

@@ -15,7 +15,8 @@ from experiments.runtime.versions import FORMAT_VERSION
 
 _FILE = "interface.json"
 _KINDS: dict[str, Any] = {
-    kind.__name__: kind for kind in (specs.Array, specs.Bounded, specs.Discrete, specs.OneHot)
+    kind.__name__: kind
+    for kind in (specs.Array, specs.Standardized, specs.Bounded, specs.Discrete, specs.OneHot)
 }
 
 
@@ -24,7 +25,9 @@ class Interface:
     """The specs, and where they came from.
 
     Attributes:
-        origin: A data set's keys and splits, or a teacher's game.
+        origin: A data set's keys and splits, or a teacher's game. Its "keys" are the first
+            camera's ("image"), any "other_images", the "instruction", the "actions", and for any
+            "state" each key with its count of numbers.
         sentence_encoder: The `name` and `sha256` of the one that made the instructions' vectors.
             None if they came with the data, or if there are none.
     """
@@ -33,6 +36,20 @@ class Interface:
     action: specs.ActionSpec
     origin: dict[str, Any]
     sentence_encoder: dict[str, str] | None = None
+
+    def camera_keys(self) -> dict[str, str]:
+        """For each camera of the observation, what the data call it."""
+        keys = self.origin.get("keys", {})
+        names = [keys.get("image", specs.IMAGE), *keys.get("other_images", [])]
+        return dict(zip(specs.cameras(self.observation), names, strict=True))
+
+    def state_keys(self) -> dict[str, int]:
+        """The data's keys that are joined to make the state, each with its count of numbers."""
+        return dict(self.origin.get("keys", {}).get("state", []))
+
+    def instruction_key(self) -> str:
+        """What the data call the instruction, if the policy takes one."""
+        return self.origin.get("keys", {}).get("instruction", specs.INSTRUCTION)
 
     def to_json(self) -> dict[str, Any]:
         # Lists, since the order of an action's fields is that of its tokens.

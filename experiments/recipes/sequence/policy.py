@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from agents.sequence import SequenceConfig, SequencePolicy, make_network
 from agents.types import Tree
 from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.interface import Interface
+from experiments.recipes.sequence.observations import Observations
 from experiments.recipes.sequence.settings import EXPERIMENT, PRESETS
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.resuming import stored_recipe
@@ -42,6 +43,10 @@ class Policy:
     ) -> np.ndarray:
         """Texts as `natural_language_embedding`s. `encoder` may name a copy of the run's own."""
         return self.interface.open_encoder(str(encoder))(instructions)
+
+    def controller(self, encoder: str | os.PathLike[str] = "") -> "Controller":
+        """For one robot, with a history of its own. `encoder` is as in `embed`."""
+        return Controller(self, Observations(self.interface, str(encoder)))
 
 
 def make_agent(
@@ -81,6 +86,32 @@ class Actor:
         firsts = np.full(self._envs, first)
         action, self._history = _act(self._agent, self._params, self._history, observation, firsts)
         return jax.device_get(action)
+
+    def chunks(self, observation: Tree, first: bool) -> np.ndarray:
+        """The same as float32 [envs, chunk, dimensions], with the fields in the spec's order."""
+        action, lead = self(observation, first), (self._envs, self._agent.config.action_chunk)
+        fields = [action[name].reshape(*lead, -1) for name in self._agent.tokenizer.spec]
+        return np.concatenate(fields, axis=-1, dtype=np.float32)
+
+
+class Controller:
+    """Takes one robot's observations under the data set's own keys, and gives its next actions.
+
+    Several controllers may share one `Observations`, and so one sentence encoder.
+    """
+
+    def __init__(self, policy: Policy, observations: Observations) -> None:
+        self._actor, self._observations, self._first = Actor(policy, 1), observations, True
+
+    def __call__(self, observation: Mapping[str, Any]) -> np.ndarray:
+        """[chunk, dimensions]. An observation that is refused leaves the history as it was."""
+        seen = {name: x[None] for name, x in self._observations.convert(observation).items()}
+        actions, self._first = self._actor.chunks(seen, self._first)[0], False
+        return actions
+
+    def reset(self) -> None:
+        """The next observation begins an episode."""
+        self._first = True
 
 
 _act = jax.jit(SequencePolicy.act, static_argnums=0)

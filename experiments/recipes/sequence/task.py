@@ -71,7 +71,8 @@ class Imitation:
         self._data = self._source.open(self._folder)
         size = settings.training.shuffle_megabytes * 1e6
         length, seed = settings.agent.window, settings.run.seed
-        self._windows = Windows(self._data[0], length, seed, size, hosts.share())
+        ahead = settings.agent.action_chunk - 1
+        self._windows = Windows(self._data[0], length, seed, size, hosts.share(), ahead)
         self._windows.restore(self._cursor)
         with hosts.together():
             self._windows.start()
@@ -137,18 +138,21 @@ class Imitation:
 
     def _batch_shapes(self) -> Steps:
         interface, settings = self._source.interface, self._settings
-        lead = settings.training.batch_size, settings.agent.window
+        seen = settings.training.batch_size, settings.agent.window
+        acted = seen[0], seen[1] + settings.agent.action_chunk - 1
 
         def batch_of(field: Any) -> jax.ShapeDtypeStruct:
+            lead = seen if isinstance(field, specs.Array) else acted
             action_type = np.float32 if isinstance(field, specs.Bounded) else np.int32
             return jax.ShapeDtypeStruct((*lead, *field.shape), getattr(field, "dtype", action_type))
 
-        fields = jax.tree.map(batch_of, (dict(interface.observation), dict(interface.action)))
-        return Steps(*fields, jax.ShapeDtypeStruct(lead, bool))
+        both = dict(interface.observation), dict(interface.action)
+        observation, action = jax.tree.map(batch_of, both)
+        return Steps(observation, action, jax.ShapeDtypeStruct(acted, bool))
 
     def _learn(self, state: Tree, key: Array, batch: Steps, step: Tree) -> tuple[Tree, Report]:
         state, report = self._agent.update(state, key, batch)
-        clipped = report.metrics["clipped_share"] * batch.mask.sum()
+        clipped = report.metrics["clipped_share"] * batch.mask[:, : self._agent.config.window].sum()
         return state, Report(report.metrics | {"clipped": clipped})
 
     def _learning_rate(self, settings: SequenceSettings, update: Tree) -> Array:

@@ -108,3 +108,39 @@ def test_xlas_convolutions_give_what_the_cpu_kernels_do():
     np.testing.assert_allclose(
         jax.jit(other.logits)(params(), seen), LOGITS(params(), seen), atol=1e-3
     )
+
+
+def test_a_chunk_learns_the_actions_that_follow_until_the_episode_ends():
+    network = SequenceNetwork(
+        init=lambda key, observation: {"table": jnp.log(jnp.array([[1.0, 3], [4, 1]]))},
+        encode=lambda params, observation, key: (observation["room"], {}),
+        predict=lambda params, x, key: jnp.broadcast_to(params["table"], (*x.shape, 2, 2)),
+    )
+    spec = {"room": specs.Array((), "int32")}, {"door": specs.Discrete(2)}
+    config = dataclasses.replace(SMALL, bins=2, action_chunk=2)
+    agent = SequencePolicy(config, network, optax.sgd(1), *spec)
+    rooms, state = {"room": np.zeros((1, 2), np.int32)}, agent.init(KEY)
+    batch = Steps(rooms, {"door": np.array([[1, 0, 1]])}, np.array([[True, True, False]]))
+    # The first step's chunk is (1, 0). The second's is (0, past the end).
+    loss = jax.jit(agent.update)(state, KEY, batch)[1].metrics["loss"]
+    assert loss == pytest.approx(-math.log(0.75 * 0.8 * 0.25) / 3)
+    history, first = agent.initial_history(state.params, 1), np.ones(1, bool)
+    action, _ = jax.jit(agent.act)(state.params, history, at(rooms, slice(None), 0), first)
+    assert action["door"].tolist() == [[1, 0]]
+
+
+def test_every_camera_and_the_state_reach_only_their_own_episodes_chunk():
+    config = dataclasses.replace(CONFIG, image_size=8, action_chunk=4, window=1)
+    spec = {
+        "image": specs.Array((16, 16, 3), "uint8"),
+        "image2": specs.Array((8, 12, 3), "uint8"),
+        "state": specs.Standardized((2,), mean=[100, 0], deviation=[50, 1]),
+    }
+    agent = SequencePolicy(config, make_network(config, ACTION), optax.sgd(1), spec, ACTION)
+    own, logits = jax.jit(agent.init)(KEY).params, jax.jit(agent.logits)
+    plain = logits(own, specs.blank(spec, 2, 1))
+    assert plain.shape == (2, 1, 4 * 3, 256)
+    for name in spec:
+        changed = specs.blank(spec, 2, 1)
+        changed[name][1] = 200
+        assert np.any(logits(own, changed) != plain, axis=(1, 2, 3)).tolist() == [False, True]
