@@ -61,10 +61,40 @@ RANDOM_AND_HUMAN = {
     "Zaxxon": (32.5, 9173.3),
 }
 
+# Aitchison, Sweetser and Hutter (2022) chose these games, and fitted a weight to each, to predict
+# the median over all 57. The weights are those in the first author's github.com/maitchison/PPO.
+MEDIAN_WEIGHTS = {
+    "atari10": {
+        "Amidar": 0.082464,
+        "BattleZone": 0.188820,
+        "Bowling": 0.055903,
+        "DoubleDunk": 0.085192,
+        "Frostbite": 0.069126,
+        "KungFuMaster": 0.098617,
+        "NameThisGame": 0.128697,
+        "Phoenix": 0.164327,
+        "Qbert": 0.059229,
+        "Riverraid": 0.048594,
+    },
+    "atari5": {
+        "BattleZone": 0.381975,
+        "DoubleDunk": 0.067910,
+        "NameThisGame": 0.310804,
+        "Phoenix": 0.124126,
+        "Qbert": 0.080485,
+    },
+    "atari3": {"BattleZone": 0.370565, "NameThisGame": 0.513268, "Phoenix": 0.101517},
+}
+
 SETS = {
     "atari57": tuple(RANDOM_AND_HUMAN),
-    # Aitchison, Sweetser and Hutter (2022).
-    "atari5": ("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert"),
+    # The games of the benchmark that allows 100,000 steps of training.
+    "atari100k": tuple(
+        """Alien Amidar Assault Asterix BankHeist BattleZone Boxing Breakout ChopperCommand
+        CrazyClimber DemonAttack Freeway Frostbite Gopher Hero Jamesbond Kangaroo Krull KungFuMaster
+        MsPacman Pong PrivateEye Qbert RoadRunner Seaquest UpNDown""".split()
+    ),
+    **{name: tuple(weights) for name, weights in MEDIAN_WEIGHTS.items()},
 }
 
 

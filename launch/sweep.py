@@ -21,7 +21,7 @@ from launch.tpu import Tpu, TpuConfig
 
 _GRID = (
     "A flag and its values, as seed=0,1,2 or seed=0..4. Repeat it for each flag. env also takes "
-    "atari57 and atari5."
+    "atari57, atari100k, atari10, atari5 and atari3."
 )
 
 

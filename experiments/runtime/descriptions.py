@@ -9,8 +9,6 @@ import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envs.atari import AtariConfig
-from envs.cartpole import CartPoleConfig
 from experiments.runtime.run_folder import RunFolder
 
 # What a sweep knew of the code at its launch. The point that runs that code fills it in.
@@ -57,6 +55,10 @@ def read(folder: RunFolder) -> dict[str, Any]:
     nearest = max(forms, key=lambda form: sum(values.get(k) == v for k, v in form.items()))
     known: dict[str, Any] = {"preset_values": nearest}
     if "eval_epsilon" in values:
+        # They load JAX and EnvPool, which a report of newer runs does without.
+        from envs.atari import AtariConfig
+        from envs.cartpole import CartPoleConfig
+
         kind: Any = AtariConfig if "env" in values else CartPoleConfig
         env = kind(**{name: values[name] for name in vars(kind()).keys() & values.keys()})
         known["protocol"] = env.protocol() | {"epsilon": values["eval_epsilon"]}

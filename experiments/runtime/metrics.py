@@ -4,21 +4,27 @@ The checksums are in a file of their own, so that two runs with the same results
 lines. Each is written before its line.
 """
 
+import contextlib
+import io
+import itertools
 import json
 import logging
 import os
 import shutil
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from experiments.runtime import progress
 from experiments.runtime.checked_files import Damaged, checksum, write_atomically
-from experiments.runtime.run_folder import RunFolder, refuse_later_format
+from experiments.runtime.run_folder import RunFolder
 
 _FILE, _CHECKSUMS, _DAMAGED = "metrics.jsonl", "metrics.checksums", "metrics.jsonl.damaged"
+_BATCH_BYTES = 1_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -28,21 +34,27 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
 
     Raises `Damaged` if a line has changed or is lost.
     """
-    refuse_later_format(run)
-    # Before the lines, which a live run writes first.
+    return [line for batch in read_batches(run) for line in batch]
+
+
+def read_batches(run: Path) -> Iterator[list[dict[str, Any]]]:
+    """The same lines, a megabyte at a time, so that a log of any length takes little memory."""
+    # Before the lines, which a live run writes first. The summary refuses a later format.
+    finished = RunFolder(run).readable_summary().get("steps", 0)
     saved = list(progress.readable(run).values())[-1:]
-    logged = max([RunFolder(run).readable_summary().get("steps", 0), *(p.logged for p in saved)])
+    logged = max([finished, *(p.logged for p in saved)])
     if repaired := (run / _DAMAGED).exists():
         _log.warning(f"{run / _FILE} was damaged, and may lack lines. {_DAMAGED} is the old file.")
-    lines, problem = _read(run, 0 if repaired else logged, any(p.has_checksums for p in saved))
-    if problem:
+
+    def refuse(problem: str) -> None:
         remedy = (
             "delete any summary.json and resume the run, which keeps only the intact lines"
             if saved
             else "choose another --workdir to start again"
         )
         raise Damaged(run / _FILE, problem, f"Restore it from a backup, or {remedy}.")
-    return lines
+
+    return _read(run, 0 if repaired else logged, refuse, any(p.has_checksums for p in saved))
 
 
 class Metrics:
@@ -52,11 +64,12 @@ class Metrics:
         It also drops those that are damaged, and keeps a copy of the file.
         """
         self._path, self._checksums = run / _FILE, run / _CHECKSUMS
-        lines, problem = _read(run, logged, until=logged)
-        if problem:
+        problems: list[str] = []
+        lines = list(itertools.chain(*_read(run, logged, problems.append, until=logged)))
+        if problems:
             _log.warning(
-                f"{self._path} is damaged: it {problem}. The run goes on with its intact lines, "
-                f"and keeps the old file as {_DAMAGED}."
+                f"{self._path} is damaged: it {problems[0]}. The run goes on with its intact "
+                f"lines, and keeps the old file as {_DAMAGED}."
             )
             self._path.touch()
             shutil.copyfile(self._path, run / _DAMAGED)
@@ -89,49 +102,86 @@ class Metrics:
 
 
 def _read(
-    run: Path, logged: int, expects_checksums: bool = False, until: int | None = None
-) -> tuple[list[dict[str, Any]], str]:
-    """The intact lines, and the first problem, if there is one.
+    run: Path,
+    logged: int,
+    on_problem: Callable[[str], None],
+    expects_checksums: bool = False,
+    until: int | None = None,
+) -> Iterator[list[dict[str, Any]]]:
+    """The intact lines, in batches.
 
     Args:
         run: The run's folder.
         logged: The step that the lines must reach.
+        on_problem: Is told of each problem, in words that go on from the file's name.
         expects_checksums: Warn of lines that have none.
         until: The step after which a problem does not matter.
     """
-    texts = _contents(run / _FILE).splitlines(keepends=True)
-    sums = [text.decode(errors="replace") for text in _contents(run / _CHECKSUMS).split(b"\n")[:-1]]
-    if texts and not texts[-1].endswith(b"\n") and _parse(texts[-1]) is None:
-        texts.pop()
-    texts = [text.strip() for text in texts if text.strip()]
-    lines: list[dict[str, Any]] = []
-    problems, known = [], set(sums)
-    for index, text in enumerate(texts):
-        if until is not None and (lines[-1]["step"] if lines else 0) >= until:
-            break
-        line, own = _parse(text), checksum(text)
-        if line is None:
-            problems.append(f"has no JSON object in line {index + 1}")
-        elif type(line.get("step")) is not int:
-            problems.append(f"has no step in line {index + 1}")
-        elif lines and line["step"] < lines[-1]["step"]:
-            problems.append(f"goes back to step {line['step']:,} in line {index + 1}")
-        elif index >= len(sums) or own == sums[index]:
-            lines.append(line)
-        elif own in known:
-            problems.append(f"has lost or gained a line before line {index + 1}")
-            lines.append(line)
-        else:
-            problems.append(f"does not match {_CHECKSUMS} in line {index + 1}")
-    if (reached := lines[-1]["step"] if lines else 0) < logged:
-        ending = f"ends at step {reached:,}" if (run / _FILE).exists() else "is missing"
-        problems.append(f"{ending}, though the run has logged step {logged:,}")
-    if expects_checksums and len(sums) < len(texts):
+    number = checked = reached = 0
+    known: set[bytes] = set()
+    for batch in _batches(run):
+        lines = []
+        for line, own, stored in batch:
+            if until is not None and reached >= until:
+                break
+            number += 1
+            checked += bool(stored)
+            if line is None:
+                on_problem(f"has no JSON object in line {number}")
+            elif type(step := line.get("step")) is not int:
+                on_problem(f"has no step in line {number}")
+            elif step < reached:
+                on_problem(f"goes back to step {step:,} in line {number}")
+            elif not stored or own == stored:
+                lines.append(line)
+                reached = step
+            elif own in (known := known or _all_checksums(run)):
+                on_problem(f"has lost or gained a line before line {number}")
+                lines.append(line)
+                reached = step
+            else:
+                on_problem(f"does not match {_CHECKSUMS} in line {number}")
+        yield lines
+    if expects_checksums and checked < number:
         _log.warning(
             f"{run / _CHECKSUMS} is cut short or missing, so the metrics from line "
-            f"{len(sums) + 1} on cannot be checked."
+            f"{checked + 1} on cannot be checked."
         )
-    return lines, problems[0] if problems else ""
+    if reached < logged:
+        ending = f"ends at step {reached:,}" if (run / _FILE).exists() else "is missing"
+        on_problem(f"{ending}, though the run has logged step {logged:,}")
+
+
+def _batches(run: Path) -> Iterator[Iterator[tuple[dict[str, Any] | None, bytes, bytes | None]]]:
+    """For each line: its values, its checksum, and the checksum that was stored for it."""
+    with _open(run / _FILE) as file, _open(run / _CHECKSUMS) as checksums:
+        while texts := file.readlines(_BATCH_BYTES):
+            is_last = not texts[-1].endswith(b"\n")
+            if is_last and _parse(texts[-1]) is None:
+                texts.pop()
+            texts = list(filter(None, map(bytes.strip, texts)))
+            stored = list(itertools.islice(checksums, len(texts)))
+            if stored and not stored[-1].endswith(b"\n"):
+                stored.pop()
+            own = [b"%08x\n" % crc for crc in map(zlib.crc32, texts)]
+            yield itertools.zip_longest(_parse_all(texts), own, stored)
+            # What a live run adds from here on would begin within a line.
+            if is_last:
+                return
+
+
+def _all_checksums(run: Path) -> set[bytes]:
+    with _open(run / _CHECKSUMS) as checksums:
+        return set(checksums)
+
+
+def _parse_all(texts: list[bytes]) -> list[dict[str, Any] | None]:
+    """One call for all lines takes half the time. Only a damaged file needs a call for each."""
+    with contextlib.suppress(ValueError):
+        lines = json.loads(b"[%b]" % b",".join(texts))
+        if len(lines) == len(texts) and set(map(type, lines)) == {dict}:
+            return lines
+    return list(map(_parse, texts))
 
 
 def _parse(text: bytes) -> dict[str, Any] | None:
@@ -142,8 +192,8 @@ def _parse(text: bytes) -> dict[str, Any] | None:
     return line if isinstance(line, dict) else None
 
 
-def _contents(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""
+def _open(path: Path) -> BinaryIO:
+    return path.open("rb") if path.exists() else io.BytesIO()
 
 
 def _append(path: Path, text: str) -> None:

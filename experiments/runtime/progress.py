@@ -5,11 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
-from experiments.runtime import checked_files, hosts
+from experiments.runtime import checked_files
 from experiments.runtime.checked_files import Damaged
 from experiments.runtime.versions import FORMAT_VERSION
 
 FILE = "progress.json"
+
+
+def _processes() -> int:
+    # It loads JAX, which a report does without.
+    from experiments.runtime import hosts
+
+    return hosts.count()
 
 
 @dataclasses.dataclass
@@ -27,7 +34,7 @@ class Progress:
     timed_seconds: float = 0.0
     params_sha256: str = ""
     segments: list[list[int]] = dataclasses.field(default_factory=list)
-    processes: int = dataclasses.field(default_factory=hosts.count)
+    processes: int = dataclasses.field(default_factory=_processes)
     cores: int | None = None
     format_version: int = FORMAT_VERSION
 

@@ -12,10 +12,11 @@ import filelock
 from agents.settings import InputError
 from experiments.runtime import checked_files, config, stored_config
 from experiments.runtime.checked_files import Damaged, write_atomically
-from experiments.runtime.versions import refuse_later
+from experiments.runtime.versions import FORMAT_VERSION, refuse_later
 from experiments.runtime.yaml_files import read_yaml
 
 _ENTRIES = ("checkpoints", "metrics.jsonl", "summary.json", "tensorboard")
+_CURRENT = f'{{\n  "format_version": {FORMAT_VERSION},'.encode()
 
 _log = logging.getLogger(__name__)
 
@@ -39,8 +40,10 @@ def refuse_later_format(run: Path) -> None:
         refuse_later(settings, stored_config.version(settings))
     names = ("summary.json", "run.json", "inputs.json", "interface.json")
     for path in (*(run / name for name in names), *run.glob("checkpoints/*/progress.json")):
-        with contextlib.suppress(Damaged):
-            checked_files.read_json(path)
+        with contextlib.suppress(Damaged, FileNotFoundError, NotADirectoryError):
+            # Every reader comes here, so a file that begins with today's format is not parsed.
+            if not path.read_bytes().startswith(_CURRENT):
+                checked_files.read_json(path)
 
 
 def check_config(path: Path) -> None:

@@ -20,7 +20,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     Each is the text that was typed, or a list of such, so that the setting's type decides what
     `1.10` means. A mapping under `env_args` is a dictionary with YAML's own types.
     """
-    return _read(path, as_typed)
+    return _read(path, yaml_tree.load(path), as_typed)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         _check_flat(path, name, node)
         return _values(node, lambda scalar: scalar.value)
 
-    return _read(path, convert)
+    return _read(path, yaml_tree.load_stored(path), convert)
 
 
 def flag_name(key: object) -> str:
@@ -61,9 +61,11 @@ def as_typed(path: Path, name: str, node: Node) -> Any:
     return _values(node, _argument if isinstance(node, dict) else lambda scalar: scalar.text)
 
 
-def _read(path: Path, convert: Callable[[Path, str, Node], Any]) -> dict[str, Any]:
+def _read(
+    path: Path, tree: Node | None, convert: Callable[[Path, str, Node], Any]
+) -> dict[str, Any]:
     expected = f"{path} must hold lines such as 'learning_rate: 1e-4'."
-    entries = by_flag(path, yaml_tree.load(path), expected)
+    entries = by_flag(path, tree, expected)
     # First, since a later format may hold anything.
     if "format_version" in entries:
         _check_version(path, entries.pop("format_version"))

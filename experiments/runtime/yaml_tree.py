@@ -1,6 +1,7 @@
 """A YAML file as lists, dictionaries and scalars that keep their text, within fixed limits."""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -17,6 +18,9 @@ MOST_VALUES = 20_000
 MOST_LEVELS = 20
 
 _TAG = "tag:yaml.org,2002:"
+# A setting as qdeck writes it, which means the same in any file: a value, or a list of values.
+_VALUE = rb"(?:-?[\w./](?:[\w./:=,+-]*[\w./])?|'[ -&(-~]*'|\[\])"
+_ENTRY = re.compile(rb"([a-z][a-z0-9_]*):(?: %b\n|\n(?:- %b\n)+)" % (_VALUE, _VALUE))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,26 @@ class Scalar:
 
 
 Node: TypeAlias = Scalar | list["Node"] | dict[Scalar, "Node"]
+
+
+def load_stored(path: Path) -> Node | None:
+    """The same as `load` but for line numbers, and quick for many files that share their lines.
+
+    Parsing a run's settings takes longer than reading its metrics, and a sweep has thousands.
+    """
+    if path.stat().st_size < MOST_VALUES:
+        text = re.sub(rb"\A#[ -~]*\n", b"", path.read_bytes())
+        entries = {found[1]: found[0] for found in _ENTRY.finditer(text)}
+        if text and b"".join(entries.values()) == text:
+            return dict(map(_entry, entries.values()))
+    return load(path)
+
+
+@functools.lru_cache(maxsize=4096)
+def _entry(text: bytes) -> tuple[Scalar, Node]:
+    mapping = _Builder(Path(), text).document()
+    assert isinstance(mapping, dict)
+    return mapping.popitem()
 
 
 def load(path: Path) -> Node | None:

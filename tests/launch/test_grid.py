@@ -22,7 +22,10 @@ def dry_run(capsys, *flags):
 def test_the_named_sets_are_envpools_games():
     axes = grid.parse(["env=Atari-57"])
     assert len(set(axes["env"]) & set(GAMES)) == 57
-    assert set(grid.parse(["env=atari5"])["env"]) < set(axes["env"])
+    names = ["atari3", "Atari-5", "atari10", "atari100k"]
+    three, five, ten, short = (set(grid.parse([f"env={name}"])["env"]) for name in names)
+    assert list(map(len, (three, five, ten, short))) == [3, 5, 10, 26]
+    assert three < five < ten < set(axes["env"]) > short
 
 
 def test_spellings_of_one_point_are_one_folder():
