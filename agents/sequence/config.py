@@ -26,13 +26,15 @@ class SequenceConfig(Config):
     )
     shift_columns: int = setting(50, "And sideways by as many.", at_least=0, at_most=1000)
 
-    encoder: str = setting("b3", "The size of the EfficientNet.", choices=("b3", "small"))
+    encoder: str = setting(
+        "b3", "An EfficientNet of either size, or a ResNet.", choices=("b3", "small", "resnet18")
+    )
     image_size: int = setting(
         300, "Images are resized to this square; 0 never.", at_least=0, at_most=2048
     )
     normalization: str = setting(
         "batch",
-        "In the EfficientNet. frozen keeps the statistics that it starts with; frame normalises "
+        "In the encoder. frozen keeps the statistics that it starts with; frame normalises "
         "each frame's feature map alone.",
         choices=("batch", "frozen", "frame"),
     )

@@ -11,6 +11,7 @@ from jax import Array
 
 from agents.sequence.config import SequenceConfig
 from agents.sequence.efficientnet import EfficientNet, FiLM
+from agents.sequence.resnet import ResNet18
 from agents.sequence.tokenizer import Tokenizer
 from agents.sequence.transformer import Transformer
 from agents.sequence.weights import Dense, randomize
@@ -67,7 +68,11 @@ class _RT1(nn.Module):
     cpu_kernels: bool
 
     def setup(self) -> None:
-        self.encoder = EfficientNet(self.config, self.cpu_kernels)
+        self.encoder = (
+            ResNet18(self.config)
+            if self.config.encoder == "resnet18"
+            else EfficientNet(self.config, self.cpu_kernels)
+        )
         self.projection = _Projection(self.config)
         self.token_learner = _TokenLearner(self.config.frame_tokens)
         self.state_encoder = _StateEncoder(self.config.width)

@@ -44,6 +44,12 @@ class TrainingConfig(Config):
     keras_weights: str = setting(
         "", "Start the encoder from Keras's EfficientNet-B3: a weights file, or imagenet."
     )
+    resnet_weights: str = setting(
+        "",
+        "Start the encoder from a ResNet-18 in safetensors: a model of the hub, as "
+        "timm/resnet18.a1_in1k, a folder or a file.",
+    )
+    freeze_encoder: bool = setting(False, "Of the encoder, train only FiLM.")
 
 
 def _task(name: str) -> str:
@@ -140,6 +146,19 @@ class SequenceSettings(Settings):
             raise InputError(
                 "--keras_weights needs --encoder=b3, and --normalization=batch or frozen, as "
                 "--preset=rt1 has them."
+            )
+        if self.training.resnet_weights and self.run.init_from:
+            raise InputError("--resnet_weights and --init_from both start the encoder. Give one.")
+        if self.training.resnet_weights and (
+            agent.encoder != "resnet18" or agent.normalization == "frame"
+        ):
+            raise InputError(
+                "--resnet_weights needs --encoder=resnet18, and --normalization=frozen or batch."
+            )
+        if self.training.freeze_encoder and agent.normalization == "batch":
+            raise InputError(
+                "--normalization=batch would go on changing the encoder's statistics. Give "
+                "--freeze_encoder with --normalization=frozen."
             )
 
     def check_paths(self) -> None:

@@ -10,9 +10,10 @@ import optax
 from jax import Array
 
 from agents import schedules, specs
+from agents.sequence.freezing import with_frozen_encoder
 from agents.types import Report, Steps, Tree
 from envs.datasets.windows import Windows
-from experiments.recipes.sequence import accuracy, keras_weights
+from experiments.recipes.sequence import accuracy, keras_weights, resnet_weights
 from experiments.recipes.sequence.clone import CloneSource
 from experiments.recipes.sequence.fetch import FetchSource
 from experiments.recipes.sequence.policy import Policy, make_agent
@@ -52,6 +53,8 @@ class Imitation:
         # A resumed run has its own weights, and the file may be gone.
         weights = "" if saved_steps(folder) else self._settings.training.keras_weights
         self._keras = keras_weights.read(weights) if weights else None
+        weights = "" if saved_steps(folder) else self._settings.training.resnet_weights
+        self._resnet = resnet_weights.read(weights) if weights else None
 
     def allocate(self) -> None:
         self._learner.allocate(self._agent.init, self._settings.run.seed)
@@ -61,6 +64,9 @@ class Imitation:
         if self._keras:
             self.adopt(keras_weights.transplant(self._keras, jax.device_get(self.policy())))
             self._keras = None
+        if self._resnet:
+            self.adopt(resnet_weights.transplant(self._resnet, jax.device_get(self.policy())))
+            self._resnet = None
 
     def adopt(self, policy: Tree) -> None:
         self._learner.adopt(policy)
@@ -166,7 +172,8 @@ class Imitation:
         rate = functools.partial(self._learning_rate, self._settings)
         norm = config.max_gradient_norm
         clip = optax.clip_by_global_norm(norm) if norm else optax.identity()
-        return optax.chain(clip, optax.adam(rate, b2=config.optimizer_decay))
+        optimizer = optax.chain(clip, optax.adam(rate, b2=config.optimizer_decay))
+        return with_frozen_encoder(optimizer) if config.freeze_encoder else optimizer
 
 
 def _make_source(settings: SequenceSettings) -> Source:
