@@ -15,7 +15,7 @@ from agents.types import Tree
 from experiments.runtime import arrays, hosts, stored_policy
 from experiments.runtime import progress as progress_file
 from experiments.runtime.checked_files import Damaged
-from experiments.runtime.entry import RunError
+from experiments.runtime.entry import Diverged, RunError
 from experiments.runtime.progress import Progress
 from experiments.runtime.run_folder import refuse_later_format
 from experiments.runtime.segments import Segment, Segments
@@ -236,8 +236,8 @@ class Checkpoints:
         return self._path / str(step)
 
 
-def diverged(step: int) -> RunError:
-    return RunError(
+def diverged(step: int) -> Diverged:
+    return Diverged(
         f"The loss or the parameters are not finite at step {step}. Earlier checkpoints are "
         "intact. Try a lower --learning_rate in a new --workdir."
     )

@@ -19,6 +19,10 @@ class RunError(RuntimeError):
     """A run cannot go on. Its last checkpoint is intact."""
 
 
+class Diverged(RunError):
+    """The loss or the parameters are not finite."""
+
+
 # What a user can mend.
 EXPECTED = (InputError, RunError, OSError)
 

@@ -124,13 +124,13 @@ def together() -> Iterator[None]:
     if count() == 1:
         yield
         return
-    problem = ""
+    problem, cause = "", None
     try:
         yield
     except EXPECTED as error:
-        problem = explain(error)
+        problem, cause = explain(error), error
     if first := next(filter(None, gather(problem)), ""):
-        raise _Agreed(first)
+        raise _Agreed(first) from cause
 
 
 def once(function: Callable[[], T]) -> T:

@@ -4,14 +4,14 @@ import importlib.metadata
 import logging
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import jax
 
 from agents.settings import InputError
-from experiments.runtime import devices, figures, hosts, resuming, starting
+from experiments.runtime import devices, figures, hosts, resuming, starting, stopping
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display
@@ -73,15 +73,17 @@ class Loop:
             hosts.once(lambda: resuming.warn_of_new_length(folder, recipe.settings, task))
         self._note_cores()
         hosts.once(lambda: folder.begin(recipe, recipe.settings.inputs(), description))
-        task.start()
+        hosts.once(lambda: stopping.clear(folder.path))
         self._metrics = self._display = None
-        if hosts.is_primary():
-            self._metrics = Metrics(folder.path, self._progress.logged)
-            self._display = Display(task.step, self._config.total_steps)
+        with self._noting_errors():
+            task.start()
+            if hosts.is_primary():
+                self._metrics = Metrics(folder.path, self._progress.logged)
+                self._display = Display(task.step, self._config.total_steps)
 
     def run(self) -> int:
         """Trains to the end, or until a signal comes, and saves. Returns that signal, or 0."""
-        with self._stop, ExitStack() as opened:
+        with self._stop, self._noting_errors(), ExitStack() as opened:
             for each in (self._metrics, self._display, self._trace):
                 if each:
                     opened.callback(each.close)
@@ -92,7 +94,9 @@ class Loop:
                     self._report()
             if self._task.step:
                 self._save()
-            if not self._stop.signal:
+            if self._stop.signal:
+                self._note_stop(self._stop.signal)
+            else:
                 hosts.once(self._finish)
         if self._stopwatch.enabled and hosts.is_primary():
             print(self._stopwatch.table())
@@ -101,6 +105,22 @@ class Loop:
         else:
             _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
         return self._stop.signal
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._note_stop(error)
+            raise
+
+    def _note_stop(self, reason: BaseException | int) -> None:
+        if hosts.is_primary():
+            # After an error, a task may not even know its step.
+            step = self._progress.logged
+            with suppress(Exception):
+                step = self._task.step
+            stopping.note(self._folder.path, step, reason)
 
     def _finish(self) -> None:
         if figure := self._progress.evaluation.get("figure"):

@@ -10,6 +10,7 @@ import pytest
 from agents.settings import InputError
 from experiments import dqn_atari, dqn_cartpole
 from experiments.runs import load_run
+from experiments.runtime.checked_files import read_json
 from experiments.runtime.entry import RunError
 from experiments.runtime.metrics import read_metrics
 from tests.programs import TINY_CARTPOLE, TINY_PONG, contents, outcome, python, start, wait_for
@@ -69,7 +70,14 @@ def test_a_signal_saves_and_the_same_command_goes_on(cartpole_run, tmp_path, sto
     assert process.returncode == 128 + stop
     assert f"Saved at step {load_run(tmp_path, 'latest').step:,}." in said
     assert not (tmp_path / "summary.json").exists()
+    assert read_json(tmp_path / "stopped.json") == {
+        "format_version": 2,
+        "step": load_run(tmp_path, "latest").step,
+        "cause": "interrupted",
+        "message": f"Stopped by {stop.name}.",
+    }
     dqn_cartpole.main([*TINY_CARTPOLE, f"--workdir={tmp_path}"])
+    assert not (tmp_path / "stopped.json").exists()
     assert outcome(tmp_path) == outcome(cartpole_run)
 
 
@@ -173,3 +181,5 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_its_checkpoints(tmp_p
     with pytest.raises(RunError, match="not finite at step 500"):
         dqn_cartpole.main([*TINY_CARTPOLE, *flags])
     assert load_run(tmp_path, "latest").step == logged(tmp_path) == 400
+    stopped = read_json(tmp_path / "stopped.json")
+    assert (stopped["step"], stopped["cause"]) == (500, "diverged")

@@ -1,11 +1,16 @@
 """A run folder from a task that only counts, so that tests of storage compile nothing."""
 
+import threading
+import time
+
 import numpy as np
 
 from experiments.runtime import config, resuming
 from experiments.runtime.checkpoints import Checkpoints
+from experiments.runtime.loop import Loop
 from experiments.runtime.metrics import Metrics
 from experiments.runtime.run_folder import RunFolder
+from experiments.runtime.stopwatch import Stopwatch
 
 RECIPE = config.Recipe("toy", "plain", config.Settings(run=config.RunConfig(total_steps=30)))
 # The first is the best, so that by step 30 only its policy is kept.
@@ -37,6 +42,49 @@ class Counter:
 
     def write(self, rows, values):
         self.written |= dict(zip(rows, values["rows"][:, 0].tolist(), strict=True))
+
+
+class Stepper(Counter):
+    """The same as a whole task, for the real loop. It calls `on_step` with itself at each step."""
+
+    updates = 1
+
+    def __init__(self, on_step=lambda task: None):
+        super().__init__()
+        self.on_step = on_step
+
+    def advance(self):
+        self.step += 1
+        self.on_step(self)
+
+    def read(self, rows):
+        assert set(rows) <= set(self.held()), "The ring has overwritten these rows."
+        assert threading.current_thread() is threading.main_thread()
+        return super().read(rows)
+
+    def metrics(self):
+        return {"loss": 1 / self.step}
+
+    def evaluate(self):
+        return {"eval_return": SCORES.get(self.step, 0.0)}
+
+    def protocol(self):
+        return {}
+
+    def allocate(self):
+        pass
+
+    start = wait = allocate
+
+
+def loop(run, task, **settings):
+    """Starts or resumes `task` in the real loop. Returns the signal that stopped it, or 0."""
+    periods = {"total_steps": 30, "log_every": 5, "checkpoint_every": 10, "eval_every": 0}
+    recipe = config.Recipe(
+        "toy", "plain", config.Settings(run=config.RunConfig(**periods | settings))
+    )
+    with (folder := RunFolder(run)).claim():
+        return Loop(task, recipe, folder, {}, Stopwatch(), False, time.time()).run()
 
 
 def train(run, until=30):
