@@ -59,6 +59,7 @@ class EnvSpec:
         num_envs: The number of environments that training steps side by side.
         frame_stack: Frames along an observation's first axis, oldest first; 1 if it is no stack.
         name: The environment's name.
+        binary: An observation's floats are all 0 or 1, so a memory may keep each in one byte.
     """
 
     observation: Tree
@@ -66,6 +67,7 @@ class EnvSpec:
     num_envs: int = 1
     frame_stack: int = 1
     name: str = ""
+    binary: bool = False
 
     def flatten(self, observation: Tree) -> jax.Array:
         """Observations as float32 vectors for a dense layer, [batch, features].
@@ -78,6 +80,11 @@ class EnvSpec:
     def blank(self, batch_size: int = 1) -> Tree:
         """Zeros with the shapes and types of a batch of observations."""
         return jax.tree.map(lambda x: np.zeros((batch_size, *x.shape), x.dtype), self.observation)
+
+
+def is_grid(spec: Tree) -> bool:
+    """Whether observations are one array [height, width, channels] that holds no pixels."""
+    return isinstance(spec, Array) and len(spec.shape) == 3
 
 
 def action_mask(observation: Tree) -> jax.Array | None:

@@ -1,6 +1,7 @@
 """What changes as a run goes on, for every agent: rates, exploration and the target network."""
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -25,4 +26,6 @@ def learning_rate(
 
 def sync_target(params: Tree, target: Tree, updates: Array, every: int, each: int = 1) -> Tree:
     """`params` once in `every` steps and otherwise `target`, if an update stands for `each`."""
-    return jax.lax.cond(updates * each % every < each, lambda: params, lambda: target)
+    # With `lax.cond`, a GPU would wait for the host to read the condition.
+    is_due = updates * each % every < each
+    return jax.tree.map(lambda new, old: jnp.where(is_due, new, old), params, target)

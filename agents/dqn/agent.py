@@ -52,14 +52,9 @@ class DQN(QAgent[DQNConfig]):
     def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
         """ε-greedy actions for a batch of observations, `step` steps into the run."""
         key, noise = jax.random.split(key)
-        shape = jax.eval_shape(self.q_values, state.params, observation)
-        explores, random = self._explore(key, shape, observation, step)
-        greedy = jax.lax.cond(
-            explores.all(),
-            lambda: random,
-            lambda: self.q_values(state.params, observation, noise).argmax(1).astype(jnp.int32),
-        )
-        return Decision(jnp.where(explores, random, greedy))
+        q = self.q_values(state.params, observation, noise)
+        explores, random = self._explore(key, q, observation, step)
+        return Decision(jnp.where(explores, random, q.argmax(axis=1)))
 
     def update(
         self, state: State, key: Array, batch: Transition, step: Tree = 0

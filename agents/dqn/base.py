@@ -146,7 +146,7 @@ class QAgent(Agent, Generic[C]):
 
     def _learning_rate(self, step: Tree, updates: Tree) -> Array:
         config = self.config
-        if config.learning_rate_end != 1 and not config.anneal_steps:
+        if not config.anneal_steps and config.learning_rate_end != 1:
             raise InputError(
                 "learning_rate_end would be ignored: outside a run, anneal_steps=0 has no length "
                 "to anneal over. Set anneal_steps."

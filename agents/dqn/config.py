@@ -12,8 +12,9 @@ class NetworkConfig(Config):
 
     network: str = setting(
         "nature",
-        "The layers before the hidden one. All but mlp need an image, and small takes any size.",
-        choices=("nature", "compact", "data_efficient", "impala", "small", "mlp"),
+        "The layers before the hidden one. All but mlp need an image. small is minatar's one "
+        "convolution with padding, and takes any size.",
+        choices=("nature", "compact", "data_efficient", "impala", "small", "minatar", "mlp"),
     )
     pad_convolutions: bool = setting(
         False, "Pad the convolutions of nature and data_efficient, as Dopamine does."

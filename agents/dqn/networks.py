@@ -10,8 +10,8 @@ from jax import Array
 
 from agents import specs
 from agents.dqn.config import QConfig
-from agents.networks import compute, convolution, images, layers
-from agents.observations import EnvSpec, Image, as_vector
+from agents.networks import compact, compute, convolution, images, layers
+from agents.observations import EnvSpec, Image, as_vector, is_grid
 from agents.settings import InputError
 from agents.types import Network, Tree
 
@@ -20,10 +20,11 @@ _CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "data_efficient": ((32, 5, 5), (64, 5, 5)),
     "small": ((16, 3, 1),),
+    "minatar": ((16, 3, 1),),
 }
 _IMPALA_FEATURES = (16, 32, 32)
 # The shortest side that leaves a network a feature map.
-SMALLEST_IMAGE = {"nature": 36, "data_efficient": 25, "compact": 12}
+SMALLEST_IMAGE = {"nature": 36, "data_efficient": 25, "compact": 12, "minatar": 3}
 
 
 class BuiltInNetwork(Network):
@@ -46,7 +47,7 @@ def make_network(
         config: A `DQNConfig` or a `PQNConfig`.
         num_actions: An `EnvSpec`, for a network that takes any observation. With a number,
             observations are vectors, or images [batch, frames, height, width] of 0 to 255.
-        cpu_kernels: Convolve in the way that is fastest on a CPU.
+        cpu_kernels: Compute in the way that is fastest on a CPU, inside `lax.scan` too.
         bfloat16: Compute in bfloat16. The parameters and the last layer stay float32.
     """
     cpu_kernels = compute.current().cpu_kernels if cpu_kernels is None else cpu_kernels
@@ -55,7 +56,7 @@ def make_network(
     module = _QNetwork(
         config,
         env or EnvSpec(observation=None, num_actions=num_actions),  # type: ignore[arg-type]
-        convolution.matmul_conv if cpu_kernels else convolution.xla_conv,
+        cpu_kernels,
         jnp.bfloat16 if bfloat16 else jnp.float32,
     )
 
@@ -72,25 +73,28 @@ class _QNetwork(nn.Module):
     """The layers' names are part of the checkpoint format.
 
     Each image has a torso of its own. All other entries of an observation share a dense layer.
+    A lone array [height, width, channels], such as MinAtar's, is an image that needs no scaling.
     """
 
     config: QConfig
     env: EnvSpec
-    convolve: Callable[[Array, Array, int], Array]
+    cpu_kernels: bool
     dtype: Any
 
     @nn.compact
     def __call__(self, observation: Tree) -> Array:
         config, features, vectors = self.config, [], []
         for prefix, spec, x in self._entries(observation):
-            is_image = isinstance(spec, Image)
+            is_image, scale = isinstance(spec, Image), 1 / 255
+            if config.network not in ("mlp", "compact") and is_grid(self.env.observation):
+                spec, is_image, scale = Image(spec.shape), True, 1
             x = images.channels_first(spec, x) if is_image else as_vector(spec, x)
             background = None
             if config.subtract_background:
                 shaped = x.reshape(-1, *spec.shape) if isinstance(spec, specs.Array) else x
                 background = layers.Background(name=f"{prefix}background")(shaped)
             if is_image and config.network != "mlp":
-                features.append(self._torso(x, background, prefix))
+                features.append(self._torso(x, scale, background, prefix))
             else:
                 x = x if background is None else x - background.reshape(1, *x.shape[1:])
                 vectors.append(x.reshape(x.shape[0], -1) / (255 if is_image else 1))
@@ -119,7 +123,7 @@ class _QNetwork(nn.Module):
         return [("", spec or guess, observation)]
 
     @nn.nowrap
-    def _torso(self, x: Array, background: Array | None, prefix: str) -> Array:
+    def _torso(self, x: Array, scale: float, background: Array | None, prefix: str) -> Array:
         """Of images [batch, channels, height, width]."""
         name = self.config.network
         padded = name == "small" or (name in _CONVOLUTIONS and self.config.pad_convolutions)
@@ -132,27 +136,30 @@ class _QNetwork(nn.Module):
             return self._compact(x, background, prefix)
         x, background = jax.tree.map(lambda x: x.transpose(0, 2, 3, 1), (x, background))
         if name == "impala":
-            return self._impala(x, background, prefix).reshape(x.shape[0], -1)
+            return self._impala(x, scale, background, prefix).reshape(x.shape[0], -1)
         for index, shape in enumerate(_CONVOLUTIONS[name]):
             conv = self._conv(layer := f"{prefix}conv{index}", *shape, padded)
-            x = self._activate(conv(x) if index else conv(x, 1 / 255, background), layer)
+            x = self._activate(conv(x) if index else conv(x, scale, background), layer)
         return x.reshape(x.shape[0], -1)
 
     @nn.nowrap
     def _compact(self, x: Array, background: Array | None, prefix: str) -> Array:
-        """Convolutions of 4 × 4 and 3 × 3 that do not overlap, and so are matrix products."""
-        n, first, second = x.shape[0], f"{prefix}conv0", f"{prefix}conv1"
-        patches, offset = jax.tree.map(images.nested_patches, (x, background))
-        x = self._activate(self._conv(first, 16, 1, 1)(patches, 1 / 255, offset), first)
-        x = self._dense(32, second)(x.reshape(-1, 9 * 16))
-        return self._activate(x.reshape(n, -1, 32), second).reshape(n, -1)
+        names, shapes = (f"{prefix}conv0", f"{prefix}conv1"), ((16 * x.shape[1], 16), (9 * 16, 32))
+        weights = [
+            layers.Weights(shape, self._initializer(), self.dtype, name=name)()
+            for name, shape in zip(names, shapes, strict=True)
+        ]
+        # LayerNorm has parameters, and Flax cannot make those inside a loop.
+        in_pieces = self.cpu_kernels and self.config.normalization != "layer"
+        activate = lambda x, index: self._activate(x, names[index])  # noqa: E731
+        return compact.torso(x, background, weights, activate, in_pieces)
 
     @nn.nowrap
-    def _impala(self, x: Array, background: Array | None, prefix: str) -> Array:
+    def _impala(self, x: Array, scale: float, background: Array | None, prefix: str) -> Array:
         """The large network of Espeholt et al. (2018), without its LSTM."""
         for stage, features in enumerate(_IMPALA_FEATURES):
             conv = self._conv(f"{prefix}conv{stage}", features, 3, 1, padded=True)
-            x = conv(x) if stage else conv(x, 1 / 255, background)
+            x = conv(x) if stage else conv(x, scale, background)
             x = nn.max_pool(x, (3, 3), strides=(2, 2), padding="SAME")
             for block in "ab":
                 y = x
@@ -183,9 +190,8 @@ class _QNetwork(nn.Module):
     @nn.nowrap
     def _conv(self, name: str, features: int, size: int, stride: int, padded: bool = False) -> Any:
         init = self._initializer()
-        return layers.Conv(
-            features, size, stride, self.convolve, init, self.dtype, padded, name=name
-        )
+        convolve = convolution.cpu_conv if self.cpu_kernels else convolution.xla_conv
+        return layers.Conv(features, size, stride, convolve, init, self.dtype, padded, name=name)
 
     @nn.nowrap
     def _dense(

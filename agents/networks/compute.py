@@ -12,7 +12,7 @@ from agents.settings import Config, setting
 class Compute(Config):
     """Neither setting changes a network's parameters."""
 
-    cpu_kernels: bool = setting(False, "Convolve in the way that is fastest on a CPU.")
+    cpu_kernels: bool = setting(False, "Compute in the way that is fastest on a CPU.")
     bfloat16: bool = setting(False, "Compute all but the last layer in bfloat16.")
 
 

@@ -25,6 +25,20 @@ class Background(nn.Module):
         return jax.lax.stop_gradient(mean.value)
 
 
+class Weights(nn.Module):
+    """A dense layer's kernel and bias, for a function that applies them itself."""
+
+    shape: tuple[int, int]
+    kernel_init: Callable[..., Array]
+    dtype: Any
+
+    @nn.compact
+    def __call__(self) -> tuple[Array, Array]:
+        kernel = self.param("kernel", self.kernel_init, self.shape)
+        bias = self.param("bias", nn.initializers.zeros, self.shape[1:])
+        return kernel.astype(self.dtype), bias.astype(self.dtype)
+
+
 class Conv(nn.Module):
     """A square convolution of `scale * (images - offset)`, [batch, height, width, channels].
 
@@ -42,9 +56,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, images: Array, scale: float = 1.0, offset: Array | None = None) -> Array:
         shape = (self.size, self.size, images.shape[-1], self.features)
-        # A kernel of 1 × 1 is stored as a dense layer's is.
-        kernel = self.param("kernel", self.kernel_init, shape[2:] if self.size == 1 else shape)
-        kernel = (kernel.reshape(shape) * scale).astype(self.dtype)
+        kernel = (self.param("kernel", self.kernel_init, shape) * scale).astype(self.dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(self.dtype)
 
         def convolve(x: Array) -> Array:

@@ -56,6 +56,14 @@ class Memory(abc.ABC):
         Every array of the batch has the batch axis first.
         """
 
+    def prepare(self, state: Tree, run_key: Array, update: Tree) -> Tree:
+        """`state`, with any work done once that all the batches of one step share.
+
+        The loop may pass the result to `batch` in place of `state`, for `update` and the others
+        that are due with it.
+        """
+        return state
+
     def batch_key(self, run_key: Array, update: Tree) -> Array:
         """The key that the loop gives `batch`. By default each update has a new one."""
         return jax.random.fold_in(run_key, update)
@@ -73,15 +81,17 @@ class RingMemory(Memory):
         batch_size: Examples in a batch.
         frame_stack: Frames along an observation's first axis; 1 if it is no stack.
         frame_channels: Entries of that axis for each frame: 3 for colour.
+        binary: Observations are floats that are all 0 or 1, and are no stack.
     """
 
     batch_size: int
     frame_stack: int = 1
     frame_channels: int = 1
+    binary: bool = False
 
     @property
     def stack(self) -> rings.Stack:
-        return rings.Stack(self.frame_stack, self.frame_channels)
+        return rings.Stack(self.frame_stack, self.frame_channels, self.binary)
 
     def for_env(self, env: EnvSpec, processes: int = 1) -> Self:
         if self.batch_size % processes:
@@ -92,6 +102,7 @@ class RingMemory(Memory):
             batch_size=self.batch_size // processes,
             frame_stack=env.frame_stack,
             frame_channels=channels,
+            binary=env.binary,
         )
 
     def add(self, state: Tree, step: TimeStep) -> Tree:

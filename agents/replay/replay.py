@@ -15,6 +15,7 @@ from agents.types import TimeStep, Tree
 
 # Errors are held within these, so that every transition can be drawn and no sum overflows.
 _SMALLEST_ERROR, _LARGEST_ERROR = 1e-6, 1e6
+_SPARE_DRAWS = 16
 
 
 class Transition(NamedTuple):
@@ -33,7 +34,7 @@ class Transition(NamedTuple):
 
 
 class ReplayState(NamedTuple):
-    """`priorities` is 0 wherever the ring holds no whole transition."""
+    """`priorities` is 0 wherever the ring holds no whole transition. A uniform replay has none."""
 
     ring: rings.Ring
     priorities: sum_tree.SumTree
@@ -94,6 +95,8 @@ class Replay(RingMemory):
     def add(self, state: ReplayState, step: TimeStep) -> ReplayState:
         """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""
         ring = rings.add(state.ring, step, self.stack)
+        if not self.priority_exponent:
+            return state._replace(ring=ring)
         completed = ring.count - 1 - self.n_step
         # The oldest frame in this row's stack has just been overwritten.
         expired = ring.count - 2 + self.frame_stack
@@ -113,21 +116,26 @@ class Replay(RingMemory):
         Weights are priority^-β, scaled so that the largest in the batch is 1.
         """
         ring = state.ring
-        index = sum_tree.sample(state.priorities, key, self.batch_size)
+        if self.priority_exponent:
+            index = sum_tree.sample(state.priorities, key, self.batch_size)
+            priority = sum_tree.get(state.priorities, index)
+            # Only a replay with no transition in it gives a priority of 0.
+            weight = jnp.where(priority > 0, (priority.min() / priority) ** importance_exponent, 0)
+        else:
+            index, weight = self._uniform(ring, key)
         row, env = index // ring.envs, index % ring.envs
         ahead = (row[:, None] + 1 + jnp.arange(self.n_step)[None]) % ring.rows, env[:, None]
         counts = jnp.cumsum(ring.first[ahead], axis=1) == 0
         discounts = jnp.cumprod(jnp.where(counts, self.discount * ring.discount[ahead], 1), axis=1)
         before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
-        priority, rewards = sum_tree.get(state.priorities, index), ring.reward[ahead]
+        rewards = ring.reward[ahead]
         batch = Transition(
             observation=rings.observations(ring, row, env, self.stack),
             action=ring.action[row, env],
             reward=jnp.sum(jnp.expand_dims(counts * before, range(2, rewards.ndim)) * rewards, 1),
             discount=discounts[:, -1],
             next_observation=rings.observations(ring, row + counts.sum(1), env, self.stack),
-            # Only a replay with no transition in it gives a priority of 0.
-            weight=jnp.where(priority > 0, (priority.min() / priority) ** importance_exponent, 0),
+            weight=weight,
         )
         batch = origin.marked(
             batch, discount=self.discount, n_step=self.n_step, prioritized=self.priority_exponent
@@ -143,3 +151,21 @@ class Replay(RingMemory):
             priorities=sum_tree.put(state.priorities, index, priority),
             max_priority=jnp.maximum(state.max_priority, priority.max()),
         )
+
+    def _uniform(self, ring: rings.Ring, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Indices of transitions, and weights that are 1 unless no transition was found.
+
+        The action before a reset step begins no transition. Such draws are passed over: spare
+        ones take their places, and if those run out, the batch repeats itself.
+        """
+        oldest = jnp.maximum(ring.count - ring.rows + self.frame_stack - 1, 0)
+        held = jnp.maximum(ring.count - self.n_step - oldest, 0)
+        # Even where every other step is a reset, the spare draws are seldom too few.
+        draws = jax.random.bits(key, (2 * self.batch_size + _SPARE_DRAWS,), jnp.uint32)
+        slot = (draws % jnp.maximum(held * ring.envs, 1).astype(jnp.uint32)).astype(jnp.int32)
+        row, env = oldest + slot // ring.envs, slot % ring.envs
+        valid = (held > 0) & ~ring.first[(row + 1) % ring.rows, env]
+        found, rank = valid.sum(), jnp.where(valid, jnp.cumsum(valid) - 1, len(valid))
+        index = jnp.zeros_like(slot).at[rank].set(row % ring.rows * ring.envs + env, mode="drop")
+        chosen = index[jnp.arange(self.batch_size) % jnp.maximum(found, 1)]
+        return chosen, jnp.full(self.batch_size, found > 0, jnp.float32)

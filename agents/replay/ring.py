@@ -13,10 +13,14 @@ from agents.types import TimeStep, Tree
 
 
 class Stack(NamedTuple):
-    """An observation's first axis holds `frames` frames of `channels` entries, oldest first."""
+    """An observation's first axis holds `frames` frames of `channels` entries, oldest first.
+
+    A `binary` observation's floats are kept as booleans.
+    """
 
     frames: int = 1
     channels: int = 1
+    binary: bool = False
 
 
 class Ring(NamedTuple):
@@ -113,7 +117,8 @@ def take(ring: Ring, tree: Tree, row: jax.Array, env: jax.Array) -> Tree:
 def observations(ring: Ring, row: jax.Array, env: jax.Array, stack: Stack) -> Tree:
     """What environments `env` [batch] showed at `row` [batch]. A game's first frame repeats."""
     if stack.frames == 1:
-        return take(ring, ring.frame, row, env)
+        frames = take(ring, ring.frame, row, env)
+        return frames.astype(jnp.float32) if stack.binary else frames
     age = ring.age[row % ring.rows, env]
     back = jnp.minimum(jnp.arange(stack.frames)[None, ::-1], age[:, None])
     frames = take(ring, ring.frame, row[:, None] - back, env[:, None])
@@ -127,6 +132,8 @@ def newest_observations(ring: Ring, stack: Stack) -> Tree:
 
 def _frame(step: TimeStep, stack: Stack) -> Tree:
     newest = newest_frame(step, stack).observation
+    if stack.binary:
+        return newest != 0
     return newest[:, 0] if stack.frames > 1 and stack.channels == 1 else newest
 
 

@@ -48,7 +48,11 @@ class Trajectory(NamedTuple):
 
 
 class RolloutState(NamedTuple):
+    """`prepare` adds the rollout's `returns`, and its `minibatches` of all epochs in order."""
+
     ring: rings.Ring
+    minibatches: jax.Array | None = None
+    returns: jax.Array | None = None
 
 
 def q_lambda_returns(
@@ -116,15 +120,27 @@ class _Epochs(RingMemory):
         """The minibatches of an epoch share one shuffle."""
         return run_key
 
-    def _minibatch(
-        self, ring: rings.Ring, key: jax.Array, update: Tree
-    ) -> tuple[jax.Array, jax.Array]:
-        """The rollout's rows, [length + 1], and which of its examples to take, [batch]."""
-        size = self._examples(ring.envs)
+    def prepare(self, state: RolloutState, run_key: jax.Array, update: Tree) -> RolloutState:
+        size = self._examples(state.ring.envs)
+        epochs = self._rollout(state.ring, update) * self.epochs + jnp.arange(self.epochs)
+        orders = jax.vmap(lambda epoch: _shuffled(jax.random.fold_in(run_key, epoch), size))(epochs)
+        return state._replace(minibatches=orders.reshape(-1, self.batch_size))
+
+    def _rollout(self, ring: rings.Ring, update: Tree) -> Tree:
+        return update // (self.epochs * self._examples(ring.envs) // self.batch_size)
+
+    def _rows(self, ring: rings.Ring, update: Tree) -> jax.Array:
+        """Of the rollout that `update` learns from, [length + 1]."""
+        return (self._rollout(ring, update) * self.length + jnp.arange(self.length + 1)) % ring.rows
+
+    def _minibatch(self, state: RolloutState, key: jax.Array, update: Tree) -> jax.Array:
+        """Which of the rollout's examples to take, [batch]."""
+        if state.minibatches is not None:
+            return state.minibatches[update % len(state.minibatches)]
+        size = self._examples(state.ring.envs)
         epoch, minibatch = jnp.divmod(update, size // self.batch_size)
-        rows = (epoch // self.epochs * self.length + jnp.arange(self.length + 1)) % ring.rows
         order = _shuffled(jax.random.fold_in(key, epoch), size)
-        return rows, order.reshape(-1, self.batch_size)[minibatch]
+        return order.reshape(-1, self.batch_size)[minibatch]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -162,25 +178,29 @@ class Rollouts(_Epochs):
     def sample(self, state: RolloutState, key: jax.Array, update: Tree) -> Tree:
         """The `Target`s of the run's `update`-th update. Pass the same `key` throughout a run."""
         ring = state.ring
-        assert ring.value is not None
-        rows, examples = self._minibatch(ring, key, update)
-        after = rows[1:]
-        returns = q_lambda_returns(
-            ring.reward[after],
-            self.discount * ring.discount[after],
-            ring.first[after],
-            ring.value[rows],
-            self.lambda_,
-        )
+        rows, examples = self._rows(ring, update), self._minibatch(state, key, update)
+        returns = self._returns(ring, rows) if state.returns is None else state.returns
         time, env = jnp.divmod(examples, ring.envs)
         batch = Target(
             observation=rings.observations(ring, rows[time], env, self.stack),
             action=ring.action[rows[time], env],
             value=returns[time, env],
-            weight=1.0 - ring.first[after[time], env],
+            weight=1.0 - ring.first[rows[time + 1], env],
         )
         batch = origin.marked(batch, discount=self.discount, td_lambda=self.lambda_)
         return (batch, rings.take(ring, ring.decision, rows[time], env)) if self.extras else batch
+
+    def prepare(self, state: RolloutState, run_key: jax.Array, update: Tree) -> RolloutState:
+        returns = self._returns(state.ring, self._rows(state.ring, update))
+        return super().prepare(state, run_key, update)._replace(returns=returns)
+
+    def _returns(self, ring: rings.Ring, rows: jax.Array) -> jax.Array:
+        assert ring.value is not None
+        after = rows[1:]
+        discount = self.discount * ring.discount[after]
+        return q_lambda_returns(
+            ring.reward[after], discount, ring.first[after], ring.value[rows], self.lambda_
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -198,7 +218,7 @@ class Trajectories(_Epochs):
         self, state: RolloutState, key: jax.Array, update: Tree, step: Tree
     ) -> tuple[Trajectory, None]:
         ring = state.ring
-        rows, env = self._minibatch(ring, key, update)
+        rows, env = self._rows(ring, update), self._minibatch(state, key, update)
         at = rows[None], env[:, None]
         seen = jax.vmap(
             lambda e: rings.observations(ring, rows, jnp.full_like(rows, e), self.stack)

@@ -35,7 +35,12 @@ def put(tree: SumTree, index: jax.Array, weight: jax.Array) -> SumTree:
 def sample(tree: SumTree, key: jax.Array, count: int) -> jax.Array:
     """Draws `count` indices, independently."""
     index = jnp.zeros(count, jnp.int32)
-    noise = jax.random.gumbel(key, (len(tree), count, _FAN_OUT))
-    for level, gumbel in zip(reversed(tree), noise, strict=True):
-        index = index * _FAN_OUT + (jnp.log(level[index]) + gumbel).argmax(axis=1)
+    uniform = jax.random.uniform(key, (len(tree), count, 1))
+    # A product with this gives running sums, sooner than `cumsum` does.
+    triangle = jnp.triu(jnp.ones((_FAN_OUT, _FAN_OUT)), 1)
+    for level, share in zip(reversed(tree), uniform, strict=True):
+        weights = level[index]
+        before = jnp.dot(weights, triangle, precision="highest")
+        begun = (weights > 0) & (before <= share * weights.sum(axis=1, keepdims=True))
+        index = index * _FAN_OUT + (begun * jnp.arange(_FAN_OUT)[None]).max(axis=1)
     return index

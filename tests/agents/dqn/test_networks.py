@@ -1,10 +1,16 @@
+import re
+
+import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from agents import specs
 from agents.dqn import DQNConfig, make_network
 from agents.networks import convolution
+from agents.observations import EnvSpec
 
 KEY = jax.random.key(0)
 FRAMES = np.random.default_rng(0).integers(0, 256, (3, 4, 84, 84), np.uint8)
@@ -21,7 +27,7 @@ def test_the_cpu_convolution_and_its_gradients_equal_xlas(seed):
         value = jax.value_and_grad(lambda x, w: jnp.sin(convolve(x, w, stride)).mean(), (0, 1))
         return jax.tree.leaves(jax.jit(value)(images, kernel))
 
-    pairs = zip(results(convolution.matmul_conv), results(convolution.xla_conv), strict=True)
+    pairs = zip(results(convolution.cpu_conv), results(convolution.xla_conv), strict=True)
     for ours, xlas in pairs:
         np.testing.assert_allclose(ours, xlas, atol=1e-5)
 
@@ -77,6 +83,44 @@ def test_a_screen_that_equals_the_background_is_seen_as_blank(name):
         params = jax.jit(network.observe)(params, screen)
     assert np.abs(apply(params, np.full_like(FRAMES, 20))).max() < 1e-5
     assert np.abs(apply(params, FRAMES)).max() > 1e-3
+
+
+def test_minatars_network_has_its_published_size_and_does_not_scale_a_grid():
+    env = EnvSpec(observation=specs.Array((10, 10, 4), "float32"), num_actions=3)
+    network = make_network(DQNConfig(network="minatar", hidden_size=128), env)
+    params = jax.tree.map(np.ones_like, jax.jit(network.init)(KEY, env.blank()))
+    assert sum(x.size for x in jax.tree.leaves(params)) == 37 * 16 + 1025 * 128 + 129 * 3
+    assert network.apply(params, env.blank() + 1)[0, 0] == (37 * 1024 + 1) * 128 + 1
+
+
+def test_every_convolution_of_a_gradient_is_rearranged_at_any_depth():
+    module, images = nn.Conv(3, (3, 2), strides=2, padding=1), FRAMES[:, :, :9, :7] / 255
+    params = module.init(KEY, images)
+
+    def gradients(params):
+        gradient = jax.jit(jax.grad(lambda *both: jnp.sin(module.apply(*both)).sum(), (0, 1)))
+        return jax.lax.map(lambda x: gradient(params, x), images[:, None])
+
+    def layouts(function):
+        text = jax.jit(function).lower(params).as_text()
+        return set(re.findall(r"dim_numbers = (\S+),window", text.replace(", ", ",")))
+
+    rearranged = convolution.channels_last(gradients)
+    chex.assert_trees_all_close(rearranged(params), gradients(params), atol=1e-5)
+    assert len(layouts(gradients)) == 3
+    assert layouts(rearranged) == {"[b,0,1,f]x[0,1,i,o]->[b,0,1,f]"}
+
+
+def test_the_compact_network_has_the_same_gradients_in_pieces():
+    options = {"normalization": "feature_map", "subtract_background": True, "hidden_size": 8}
+    config, frames = DQNConfig(network="compact", **options), np.tile(FRAMES, (4, 1, 1, 1))
+    plain, pieces = (make_network(config, 4, cpu_kernels=each) for each in (False, True))
+    params = jax.jit(plain.init)(KEY, frames)
+
+    def gradient(network):
+        return jax.jit(jax.grad(lambda p: jnp.sin(network.apply(p, frames)).sum()))(params)
+
+    chex.assert_trees_all_close(gradient(pieces), gradient(plain), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(("option", "tolerance"), [("cpu_kernels", 1e-5), ("bfloat16", 0.02)])

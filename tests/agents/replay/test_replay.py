@@ -109,3 +109,18 @@ def test_a_sum_tree_of_any_depth_draws_in_proportion(size):
     counts = np.bincount(sum_tree.sample(tree, KEY, 20_000), minlength=size)
     assert counts[index].sum() == 20_000
     np.testing.assert_allclose(counts[index] / 20_000, weight / weight.sum(), atol=0.015)
+
+
+@pytest.mark.parametrize("reset_every", [2, 7])
+def test_a_uniform_replay_draws_each_transition_alike_and_none_that_ends_in_a_reset(reset_every):
+    replay = Replay(capacity=20, batch_size=20_000, discount=1)
+    no, one = np.zeros(1, bool), np.ones(1, np.float32)
+    step = TimeStep(one, one, one, no, no, no, no, no, one)
+    state, add = replay.init(step), jax.jit(replay.add)
+    for t in range(50):
+        state = add(state, step._replace(observation=t * one, first=no | (t % reset_every == 0)))
+    batch, _ = jax.jit(replay.sample)(state, KEY)
+    numbers, counts = np.unique(batch.observation, return_counts=True)
+    assert numbers.tolist() == [t for t in range(29, 49) if (t + 1) % reset_every]
+    np.testing.assert_allclose(counts / 20_000, 1 / len(numbers), atol=0.01)
+    assert (batch.weight == 1).all()
