@@ -13,6 +13,15 @@ def linear(start: float, end: float, steps: int, step: Tree) -> Array:
     return optax.linear_schedule(start, end, steps)(step)
 
 
+def spread(epsilon: Tree, exponent: Tree, envs: int) -> Array:
+    """An ε for each environment, log-uniform from ε to ε^(1 + `exponent`) (Horgan et al., 2018).
+
+    >>> [round(float(each), 4) for each in spread(0.1, exponent=2, envs=3)]
+    [0.1, 0.01, 0.001]
+    """
+    return epsilon ** (1 + exponent * jnp.linspace(0, 1, envs))
+
+
 def learning_rate(
     peak: float, end: float, anneal_steps: int, step: Tree, warmup: int = 0, updates: Tree = 0
 ) -> Array:

@@ -137,7 +137,7 @@ class QAgent(Agent, Generic[C]):
         return {"epsilon": self.epsilon(step), "learning_rate": rate}
 
     def epsilon(self, step: Tree) -> Array:
-        """The chance of a random action."""
+        """The chance of a random action. With `epsilon_spread`, it is the first environment's."""
         config = self.config
         if not (steps := config.epsilon_steps or -(-config.anneal_steps // 10)):
             raise InputError("epsilon_steps=0 means a tenth of anneal_steps. Set one of them.")
@@ -173,7 +173,8 @@ class QAgent(Agent, Generic[C]):
         envs, actions = q.shape
         uniform, legal = jax.random.uniform(key, (2, envs)), observations.action_mask(observation)
         random = observations.random_action(uniform[1], actions if legal is None else legal)
-        return uniform[0] < self.epsilon(step), random
+        epsilon = schedules.spread(self.epsilon(step), self.config.epsilon_spread, envs)
+        return uniform[0] < epsilon, random
 
     def _descend(
         self, state: State, key: Array, batch: Tree, atoms: Array, masses: Array, step: Tree

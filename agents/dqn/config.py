@@ -86,6 +86,14 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
     epsilon_steps: int = setting(
         1_000_000, "Steps over which it falls. 0 is a tenth of --anneal_steps.", at_least=0
     )
+    epsilon_spread: float = setting(
+        0.0,
+        "Give each environment its own chance, from ε in the first to ε^(1 + this) in the last. "
+        "As a switch it means 7.",
+        at_least=0,
+        at_most=100,
+        when_true=7.0,
+    )
 
     @property
     def atoms(self) -> int:

@@ -6,6 +6,26 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+# The slope of `rescale` far from 0. It keeps the inverse's slope finite.
+_LINEAR = 1e-3
+
+
+def rescale(x: Array) -> Array:
+    """h(x) = sign(x)(√(|x| + 1) − 1) + 0.001x, elementwise (Pohlen et al., 2018).
+
+    A network that predicts h(Q) can learn from rewards that are not clipped.
+    """
+    # The same, without the subtraction that would lose the digits of a small x.
+    return x / (jnp.sqrt(jnp.abs(x) + 1) + 1) + _LINEAR * x
+
+
+def unscale(x: Array) -> Array:
+    """The inverse of `rescale`."""
+    # With u = √(|result| + 1) − 1, |x| = 0.001u² + bu. The usual root loses 3 digits in float32.
+    b = 1 + 2 * _LINEAR
+    u = 2 * x / (b + jnp.sqrt(b * b + 4 * _LINEAR * jnp.abs(x)))
+    return u * (jnp.abs(u) + 2)
+
 
 def td_loss(error: Array, huber: bool) -> Array:
     """The squared error, or Huber's loss, whose gradient is the error clipped to ±1."""

@@ -94,6 +94,15 @@ def test_exploration_follows_its_schedule(kind, config, step, epsilon):
     np.testing.assert_allclose(shares, epsilon / 4 + (1 - epsilon) * np.eye(4)[2], atol=0.015)
 
 
+@pytest.mark.parametrize(("kind", "config"), [(DQN, DQNConfig), (PQN, PQNConfig)])
+def test_each_environment_can_have_its_own_epsilon(kind, config):
+    config = config(epsilon_start=0.5, epsilon_end=0.5, epsilon_spread=2)
+    agent, state = tabular(config, [[1, 0]], kind=kind)
+    act = jax.vmap(lambda key: agent.act(state, key, np.zeros(3, int), 0).action)
+    shares = jax.jit(act)(jax.random.split(KEY, 20_000)).mean(axis=0)
+    np.testing.assert_allclose(shares, np.array([1 / 2, 1 / 4, 1 / 8]) / 2, atol=0.01)
+
+
 def test_the_learning_rate_warms_up_by_updates_and_anneals_by_steps():
     config = DQNConfig(learning_rate=1, learning_rate_end=0.2, anneal_steps=100, warmup_updates=3)
     agent, state = tabular(config, [[0, 2], [4, 8]])

@@ -51,3 +51,12 @@ def test_munchausen_bonus_is_the_scaled_log_policy_down_to_a_floor():
     q = jnp.array([0.0, 0.5 * math.log(3), -50])
     assert losses.munchausen_bonus(q, 0, 0.9, 0.5) == pytest.approx(0.9 * 0.5 * math.log(1 / 4))
     assert losses.munchausen_bonus(q, 2, 0.9, 0.5) == pytest.approx(-0.9)
+
+
+def test_rescaling_follows_its_formula_and_is_undone_to_the_last_digits():
+    assert losses.rescale(jnp.array([-8.0, 0, 99])).tolist() == pytest.approx([-2.008, 0, 9.099])
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, 1], 200) * 10 ** rng.uniform(-6, 7, 200)
+    h = np.sign(x) * (np.sqrt(np.abs(x) + 1) - 1) + 0.001 * x
+    np.testing.assert_allclose(losses.rescale(jnp.array(x)), h, rtol=1e-6)
+    np.testing.assert_allclose(losses.unscale(jnp.array(h)), x, rtol=1e-6)

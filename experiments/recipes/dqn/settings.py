@@ -1,0 +1,25 @@
+"""The settings of a run of DQN or PQN."""
+
+import dataclasses
+
+from agents.dqn import PQNConfig
+from agents.settings import InputError
+from experiments.recipes.online.settings import OnlineSettings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QSettings(OnlineSettings):
+    """The agent checks this too. Here, a sweep refuses it before any point starts."""
+
+    def check(self) -> None:
+        agent, envs = self.agent, self.play.num_envs
+        if isinstance(agent, PQNConfig) and agent.rollout_length * envs % agent.batch_size:
+            raise InputError(
+                f"--batch_size={agent.batch_size} must divide a rollout: --rollout_length="
+                f"{agent.rollout_length} times --num_envs={envs} is {agent.rollout_length * envs}."
+            )
+        if agent.epsilon_spread and envs == 1:
+            raise InputError(
+                "--epsilon_spread gives each environment its own ε, and --num_envs is 1. "
+                "Raise it, or add --noepsilon_spread."
+            )
