@@ -17,6 +17,9 @@ from envs.seeds import evaluation_seeds, next_seeds, training_seeds
 
 __all__ = ["Pool", "PoolConfig", "evaluation_seeds", "training_seeds"]
 
+# A `Pool`'s arrays that have a row for each game that is playing.
+_EACH_GAME = ("_score", "_lives", "_will_reset", "_game_ended", "_frames", "_cut")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PoolConfig(EnvConfig):
@@ -92,6 +95,8 @@ class Pool:
         self._frames = np.zeros((count, 0), np.uint8)
         # The games that were cut off here, and that EnvPool would go on with.
         self._cut: np.ndarray | None = None
+        # Those arrays for every seed, as of the last `select`.
+        self._waiting: dict[str, np.ndarray] = {}
 
     def reset(self) -> TimeStep:
         """Begins a new game for every seed, also for those that `keep` dropped."""
@@ -153,11 +158,20 @@ class Pool:
 
     def keep(self, games: np.ndarray) -> None:
         """Between steps, drops the games where the mask `games` is false."""
-        self._ids, self._score = self._ids[games], self._score[games]
-        self._lives, self._frames = self._lives[games], self._frames[games]
-        self._will_reset, self._game_ended = self._will_reset[games], self._game_ended[games]
-        if self._cut is not None:
-            self._cut = self._cut[games]
+        self.select(np.isin(np.arange(len(self._seeds)), self._ids[games]))
+
+    def select(self, games: np.ndarray) -> None:
+        """Between steps, chooses the games that play, by a mask over all seeds. The others wait."""
+        if self._cut is None:
+            self._cut = np.zeros(len(self._ids), bool)
+        for name in _EACH_GAME:
+            if name in self._waiting:
+                self._waiting[name][self._ids] = getattr(self, name)
+            else:
+                self._waiting[name] = np.array(getattr(self, name))
+            setattr(self, name, self._waiting[name][games])
+        self._ids = np.flatnonzero(games).astype(np.int32)
+        self._cut = self._cut if self._cut.any() else None
 
     def render(self) -> np.ndarray:
         """The first game's screen, [height, width, 3], if the pool was made to render."""

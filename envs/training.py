@@ -1,12 +1,13 @@
 """Training games that can be saved, although the emulator cannot.
 
-The same seeds and actions give the same steps, so the state of a pool is its action log. The pool
-is rebuilt with new seeds at a fixed period, longer than any game, to keep that log short.
+The same seeds and actions give the same steps, so the state of a game is its action log. To keep
+that short, a new generation of seeds begins at a fixed period. On Atari each slot of the batch
+moves to it when its game ends. Elsewhere all move at once, at a period longer than any game.
 """
 
-import contextlib
 import logging
 import zlib
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -14,17 +15,32 @@ import numpy as np
 from agents.types import TimeStep
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
-from envs.config import EnvConfig, Envs
+from envs.config import EnvConfig
+from envs.deadline import Deadline, TooSlow
+from envs.generations import Generations
 from envs.seeds import training_seeds
 
 _RECENT_GAMES = 32
+# Making an Atari emulator costs as much as 200 of its steps, which is 2% of the longest period.
+_LONGEST_PERIOD, _SHORTEST_PERIOD = 10_000, 2_000
+# So much `learning` takes a CPU at least as long as an Atari step.
+_LEARNING_PER_STEP = 2e6
 
 
 class TrainingEnvs:
-    """A pool that is stepped by `receive` and `send` in turn, and saved after a `send`."""
+    """A pool that is stepped by `receive` and `send` in turn, and saved after a `send`.
+
+    Args:
+        config: The environment.
+        seed: The run's.
+        num_envs: The games of the whole run.
+        period: The number of actions in each slot between two generations.
+        share: (i, n), to play the i-th of n equal parts of the `num_envs` games.
+        learning: Parameters times the examples that a CPU learns from, for each step. A run that
+            spends its time on those can afford a shorter period.
+    """
 
     _last: TimeStep
-    _pool: Envs
 
     def __init__(
         self,
@@ -33,88 +49,173 @@ class TrainingEnvs:
         num_envs: int,
         period: int | None = None,
         share: tuple[int, int] = (0, 1),
+        learning: float = 0,
     ) -> None:
-        """`period` is the number of actions in each game between two rebuilds.
-
-        `share` is (i, n): play the i-th of n equal parts of the `num_envs` games.
-        """
         self._config, self._seed, self._num_envs = config, seed, num_envs
         own = num_envs // share[1]
         self._own = slice(share[0] * own, (share[0] + 1) * own)
-        period = period or max(30_000, config.time_limit() + 1_000)
-        self._actions = np.zeros((period, own), np.min_scalar_type(config.spec().num_actions - 1))
+        self._is_atari = isinstance(config, AtariConfig)
+        self._period = period or _period(config, learning)
+        self._action_type = np.min_scalar_type(config.spec().num_actions - 1)
         # Checkpoints of these two hold the checksum of the newest frame alone.
         newest_only = isinstance(config, AtariConfig | CartPoleConfig)
         self._update_checksum = _newest_frame_checksum if newest_only else _running_checksum
-        self._open = contextlib.ExitStack()
+        # `sent` counts from the newest generation's beginning. A slot's log begins at `joined`.
         self._generation = self._sent = self._checksum = 0
+        self._actions: list[np.ndarray] = []
+        self._joined = np.zeros(own, int)
+        self._pools = Generations(config, self._seeds, np.zeros(own, int))
+        self._started = False
         self._scores = np.zeros(_RECENT_GAMES, np.float32)
         self.finished = 0
 
-    def start(self) -> None:
-        """Starts the emulators, and brings them to where a restored state left them."""
-        self._rebuild()
-        if self._sent and not self._replay():
-            logging.getLogger(__name__).warning(
+    def start(
+        self, seconds: float = 0, show: Callable[[int, int], None] = lambda done, total: None
+    ) -> str:
+        """Starts the emulators, once, and brings them to where a restored state left them.
+
+        If they cannot get there, they begin new games. It then warns, and returns the cause.
+
+        Args:
+            seconds: The time that this may take, or 0 for any.
+            show: Is told how many steps have been played again, and how many there are.
+        """
+        if self._started:
+            return ""
+        self._started = True
+        if not self._actions:
+            self._last = self._pools.open(self._generation)
+            return ""
+        remedy = ""
+        try:
+            if self._replay(seconds, show):
+                return ""
+            cause = (
                 f"{self._config.name} plays the saved actions differently this time: it is not "
-                "deterministic given its seed, or its code or version has changed. Training goes "
-                "on with new games, so it is not the same as an unbroken run."
+                "deterministic given its seed, or its code or version has changed."
             )
-            self._sent = len(self._actions)
+        except TooSlow as slow:
+            cause = (
+                f"Restoring the games of {self._config.name} would take about "
+                f"{slow.seconds:,.0f} s, which is more than --resume_seconds={seconds:g}."
+            )
+            remedy = " A resume with --resume_seconds=0 waits for the exact games."
+        logging.getLogger(__name__).warning(
+            f"{cause} Training goes on with new games, so it is not the same as an unbroken "
+            f"run.{remedy}"
+        )
+        self._generation, self._sent = self._generation + 1, 0
+        self._move_all()
+        return cause
 
     def receive(self) -> TimeStep:
-        """The next time step. After a rebuild it is a reset step in every game."""
-        if self._sent == len(self._actions):
+        """The next time step. It is a reset step in each slot that joins a new generation."""
+        if self._sent >= self._period:
             self._generation, self._sent = self._generation + 1, 0
-            self._rebuild()
-        self._last = self._pool.receive() if self._sent else self._last
+            if not self._is_atari:
+                self._move_all()
+        if self._actions:
+            before, self._last = self._last, self._pools.receive(self._last)
+            if self._is_atari:
+                self._move(before.game_over | before.time_limit)
         for score in self._last.score[self._last.game_over | self._last.time_limit]:
             self._scores[self.finished % _RECENT_GAMES] = score
             self.finished += 1
-        self._checksum = self._update_checksum(self._last, self._checksum if self._sent else 0)
+        self._checksum = self._update_checksum(self._last, self._checksum if self._actions else 0)
         return self._last
 
     def send(self, action: np.ndarray) -> None:
         """Starts playing `action`, in other threads where the environment has them."""
-        self._actions[self._sent] = action
+        self._actions.append(np.array(action, self._action_type))
         self._sent += 1
-        self._pool.send(action)
+        self._pools.send(action)
 
     def close(self) -> None:
         """Frees the environments. The `state` can still be saved."""
-        self._open.close()
+        self._pools.close()
 
     def recent_scores(self) -> np.ndarray:
         """Raw scores of the last 32 finished games, or of as many as there are."""
         return self._scores[: self.finished]
 
     def state(self) -> dict[str, np.ndarray]:
-        counters = (self._generation, self._sent, self._checksum, self.finished)
-        return {"actions": self._actions, "scores": self._scores, "counters": np.array(counters)}
+        """`actions` has any number of rows."""
+        return {
+            "actions": self._log(),
+            "scores": self._scores.copy(),
+            "counters": np.array((self._generation, self._sent, self._checksum, self.finished)),
+            "slots": np.stack([self._pools.ages, self._joined]),
+        }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Takes back a `state`. The emulators follow at `start`."""
-        self._actions, self._scores = state["actions"].copy(), state["scores"].copy()
         self._generation, self._sent, self._checksum, self.finished = state["counters"].tolist()
+        actions, self._scores = state["actions"].copy(), state["scores"].copy()
+        if len(state.get("slots", ())):
+            ages, self._joined = state["slots"].copy()
+        else:
+            # Format 1 has one generation, and a log of a fixed length.
+            actions, self._joined = actions[: self._sent], np.zeros_like(self._joined)
+            ages = np.full_like(self._joined, self._generation)
+        self._actions, self._pools = list(actions), Generations(self._config, self._seeds, ages)
 
-    def _rebuild(self) -> None:
+    def _seeds(self, generation: int) -> list[int]:
+        return training_seeds(self._seed, self._num_envs, generation)[self._own]
+
+    def _log(self) -> np.ndarray:
+        return np.array(self._actions, self._action_type).reshape(-1, len(self._joined))
+
+    def _move_all(self) -> None:
         self.close()
-        seeds = training_seeds(self._seed, self._num_envs, self._generation)
-        self._pool = self._config.make(seeds[self._own])
-        self._open.callback(self._pool.close)
-        self._last = self._pool.reset()
+        self._actions, self._joined = [], np.zeros_like(self._joined)
+        ages = np.full_like(self._joined, self._generation)
+        self._pools = Generations(self._config, self._seeds, ages)
+        self._last = self._pools.open(self._generation)
 
-    def _replay(self) -> bool:
-        """Plays the logged actions, and says whether they led to the same steps as before."""
-        checksum = self._update_checksum(self._last, 0)
-        try:
-            for action in self._actions[: self._sent - 1]:
-                checksum = self._update_checksum(self._pool.step(action), checksum)
-        except Exception:
-            # These actions once ran without an error. In another game they may be illegal.
+    def _move(self, ended: np.ndarray) -> None:
+        moving = ended & (self._pools.ages < self._generation)
+        if moving.any():
+            self._last = self._pools.move(self._last, moving, self._generation)
+            self._joined[moving] = len(self._actions)
+            del self._actions[: self._joined.min()]
+            self._joined -= self._joined.min()
+
+    def _replay(self, seconds: float, show: Callable[[int, int], None]) -> bool:
+        """Plays the logged actions, and says whether they led to the same steps as before.
+
+        All slots begin together, which keeps the cores busy, and each waits at the end of its log.
+        """
+        log, pools, slots = self._log(), self._pools, np.arange(len(self._joined))
+        # The step that follows a slot's last action has not been received yet.
+        lengths = len(log) - 1 - self._joined
+        deadline, ends = Deadline(seconds, int(lengths.sum()), show), set(lengths.tolist())
+        if self._is_atari:
+            deadline.try_a_few(self._config, self._seeds(self._generation), log)
+        self._last = pools.open(self._generation)
+        deadline.made()
+        checksum, playing = self._update_checksum(self._last, 0), slots >= 0
+        for count in range(lengths.max()):
+            if count in ends:
+                pools.select(playing := lengths > count)
+            try:
+                pools.send(log[self._joined + np.minimum(count, lengths), slots])
+                self._last = pools.receive(self._last)
+            except Exception:
+                # These actions once ran without an error. In another game they may be illegal.
+                return False
+            checksum = self._update_checksum(self._last, checksum)
+            deadline.played(int(np.count_nonzero(playing)))
+        if checksum != self._checksum:
             return False
-        self._pool.send(self._actions[self._sent - 1])
-        return checksum == self._checksum
+        pools.select(slots >= 0)
+        pools.send(log[-1])
+        return True
+
+
+def _period(config: EnvConfig, learning: float) -> int:
+    if not isinstance(config, AtariConfig):
+        return max(30_000, config.time_limit() + 1_000)
+    return max(_SHORTEST_PERIOD, round(_LONGEST_PERIOD / (1 + learning / _LEARNING_PER_STEP)))
 
 
 def _newest_frame_checksum(step: TimeStep, before: int) -> int:
@@ -122,7 +223,7 @@ def _newest_frame_checksum(step: TimeStep, before: int) -> int:
 
 
 def _running_checksum(step: TimeStep, before: int) -> int:
-    """Covers every step since the rebuild: a small world often shows the same one by chance."""
+    """Covers every step of the generation: a small world often shows the same one by chance."""
     for array in jax.tree.leaves((step.observation, step.reward, step.discount, step.first)):
         before = zlib.crc32(array.tobytes(), before)
     return before

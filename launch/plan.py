@@ -14,7 +14,7 @@ from experiments.recipes import catalog
 from experiments.recipes.online.program import OnlineProgram
 from experiments.runtime import devices, sweeps
 from experiments.runtime.program import Program
-from experiments.runtime.requests import UnusedSetting
+from experiments.runtime.requests import Invocation, UnusedSetting
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.sweeps import Point, Sweep
@@ -23,6 +23,7 @@ from launch import grid, snapshot
 
 # The launcher gives these, or they would run nothing.
 _RESERVED = ("workdir", "show_config", "cluster", "coordinator", "num_processes", "process_id")
+_PASSED_ON = ("profile", "trace", "num_devices", "deterministic", "resume_seconds")
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
 EDITED = "changed since an earlier launch of this sweep"
 
@@ -125,9 +126,7 @@ def make(
         chosen = {recipe.settings.preset_flag: recipe.preset}
         chosen |= {name: value for name, value in recipe.settings.flat().items() if name in given}
         chosen |= {
-            k: v
-            for k in ("profile", "trace", "num_devices", "deterministic")
-            if (v := getattr(invocation, k))
+            k: v for k in _PASSED_ON if (v := getattr(invocation, k)) != getattr(Invocation(), k)
         }
         name = _folder_name({axis: chosen.get(axis, text) for axis, text in sorted(values.items())})
         if remote and module.endswith(".py"):

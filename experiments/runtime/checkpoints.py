@@ -26,7 +26,7 @@ __all__ = ["Checkpoints", "Progress", "diverged"]
 
 _log = logging.getLogger(__name__)
 
-_MEANS = "learner.metrics."
+_MEANS, _GAMES = "learner.metrics.", "games."
 # Longer than the name of any segment, since a path's length has a limit.
 _TRIAL = ".trial-of-whether-a-checkpoint-can-be-written-here"
 
@@ -173,7 +173,9 @@ class Checkpoints:
         wanted = task.state()
         means = {name: state.get(name, x) for name, x in wanted.items() if name.startswith(_MEANS)}
         state = {name: x for name, x in state.items() if not name.startswith(_MEANS)} | means
-        if differences := arrays.shape_differences(state, wanted):
+        # The games' log has any length, and format 1 lacks one of their arrays.
+        games = {name: state.get(name, np.zeros(0)) for name in wanted if name.startswith(_GAMES)}
+        if differences := arrays.shape_differences(state := state | games, wanted | games):
             raise InputError(
                 f"Checkpoint {step} in {self._path} was saved with other settings or other code: "
                 f"{differences[0]}. Undo any edit of its config.yaml or of the experiment's file, "

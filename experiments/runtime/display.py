@@ -2,11 +2,13 @@
 
 import sys
 import time
-from typing import Any
+from typing import Any, Self
 
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10
+# A wait is shown once it has lasted so long. Without a terminal it then gets a line each period.
+_SHORT_WAIT, _WAIT_PERIOD = 1, 5
 
 
 def status(step: int, total: int, speed: float | None, recent: dict[str, float]) -> str:
@@ -68,3 +70,36 @@ class Display:
 
     def close(self) -> None:
         self._bar.close()
+
+
+class Wait:
+    """Progress through a wait before training. A short one shows nothing."""
+
+    def __init__(self, label: str) -> None:
+        self._label, self._began = label, time.monotonic()
+        self._next = self._began + _SHORT_WAIT
+        self._bar = tqdm(
+            desc=label,
+            bar_format="{l_bar}{bar}| {remaining} left",
+            dynamic_ncols=True,
+            delay=_SHORT_WAIT,
+            leave=False,
+            disable=not sys.stderr.isatty(),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def move_to(self, done: int, total: int) -> None:
+        if not self._bar.disable:
+            self._bar.total = total
+            self._bar.update(done - self._bar.n)
+        elif (now := time.monotonic()) >= self._next and done < total:
+            self._next = now + _WAIT_PERIOD
+            print(
+                f"{self._label}: {done / total:.0%} after {now - self._began:.0f} s",
+                file=sys.stderr,
+            )

@@ -14,13 +14,14 @@ from agents.settings import InputError
 from experiments.runtime import devices, figures, hosts, resuming, starting, stopping
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
-from experiments.runtime.display import Display
+from experiments.runtime.display import Display, Wait
 from experiments.runtime.entry import EXPECTED
 from experiments.runtime.metrics import Metrics, read_metrics
+from experiments.runtime.requests import Invocation
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.signals import Interrupted, StopRequest
 from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
-from experiments.runtime.task import KeepsFiles, Task
+from experiments.runtime.task import KeepsFiles, PlaysGames, Task
 
 _PACKAGES = (
     "qdeck",
@@ -48,13 +49,13 @@ class Loop:
         folder: RunFolder,
         description: dict[str, Any],
         stopwatch: Stopwatch,
-        trace: bool,
+        invocation: Invocation,
         began: float,
     ) -> None:
         """Restores the folder's newest checkpoint, if it has one."""
         self._task, self._config, self._folder = task, recipe.settings.schedule(), folder
         self._stopwatch, self._stop = stopwatch, StopRequest()
-        self._trace = Trace(folder.path / "tensorboard" if trace else None)
+        self._trace = Trace(folder.path / "tensorboard" if invocation.trace else None)
         self._checkpoints = Checkpoints(folder.path)
         hosts.once(self._refuse_to_start_over)
         with hosts.together():
@@ -76,6 +77,7 @@ class Loop:
         hosts.once(lambda: stopping.clear(folder.path))
         self._metrics = self._display = None
         with self._noting_errors():
+            self._start_games(invocation.resume_seconds)
             task.start()
             if hosts.is_primary():
                 self._metrics = Metrics(folder.path, self._progress.logged)
@@ -105,6 +107,17 @@ class Loop:
         else:
             _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
         return self._stop.signal
+
+    def _start_games(self, seconds: float) -> None:
+        task, progress = self._task, self._progress
+        if not isinstance(task, PlaysGames):
+            return
+        with hosts.together(), Wait("Restoring the games") as wait:
+            cause = task.training_envs.start(seconds, wait.move_to)
+        # An earlier resume from this very checkpoint has left nothing behind.
+        progress.inexact_resumes = [x for x in progress.inexact_resumes if x["step"] < task.step]
+        if cause := max(hosts.gather(cause)):
+            progress.inexact_resumes.append({"step": task.step, "cause": cause})
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -251,6 +264,7 @@ class Loop:
             "best_eval_return": self._progress.best_eval_return,
             "best_step": self._progress.best_step,
             "params_sha256": self._progress.params_sha256,
+            "inexact_resumes": self._progress.inexact_resumes,
             "protocol": self._task.protocol(),
             "versions": {name: each.version for name in _PACKAGES for each in found(name=name)},
             "devices": devices.describe(),

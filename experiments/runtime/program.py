@@ -196,7 +196,7 @@ class Program(abc.ABC):
                 # Another process may have begun a run here since the first look.
                 self.within(folder, request._replace(given=recipe.settings.flat()))
             description = hosts.once(lambda: descriptions.describe(folder, self.source, facts))
-            loop = Loop(task, recipe, folder, description, stopwatch, invocation.trace, began)
+            loop = Loop(task, recipe, folder, description, stopwatch, invocation, began)
             return Outcome(folder.path, loop.run())
 
 

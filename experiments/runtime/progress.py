@@ -36,6 +36,7 @@ class Progress:
     segments: list[list[int]] = dataclasses.field(default_factory=list)
     processes: int = dataclasses.field(default_factory=_processes)
     cores: int | None = None
+    inexact_resumes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     format_version: int = FORMAT_VERSION
 
     @property

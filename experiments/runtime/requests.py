@@ -22,6 +22,12 @@ class Invocation(hosts.ClusterConfig):
     show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
     profile: bool = setting(False, "Time each part of the loop. Parts then no longer overlap.")
     trace: bool = setting(False, "Write a JAX trace of two seconds' learning to tensorboard/.")
+    resume_seconds: float = setting(
+        25.0,
+        "Seconds that a resume may spend on restoring the games; 0 for no limit. If they need "
+        "more, new games begin, and the run is not the same as an unbroken one.",
+        at_least=0,
+    )
     num_devices: int = setting(0, "Devices that each process uses; 0 for all.", at_least=0)
     deterministic: bool = setting(
         False, "On a GPU, use only kernels that repeat their results. It can be much slower."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from experiments.runtime import arrays, checksums
 from experiments.runtime.checked_files import Damaged
+from experiments.runtime.display import Wait
 from experiments.runtime.task import ReplayFrames
 
 # Saving and loading hold a few copies of one segment in memory.
@@ -43,12 +44,14 @@ class Segments:
     def load(
         self, frames: ReplayFrames, segments: list[Segment], needs_checksums: bool = False
     ) -> None:
-        for segment in segments:
-            rows, folder = _held(frames, segment), self._folder(segment)
-            stored = arrays.load(folder, needs_checksums)
-            if any(len(values) < len(rows) for values in stored.values()):
-                raise Damaged(folder, "lacks its first rows")
-            frames.write(rows, {name: values[-len(rows) :] for name, values in stored.items()})
+        with Wait("Reading the replay") as wait:
+            for done, segment in enumerate(segments, 1):
+                rows, folder = _held(frames, segment), self._folder(segment)
+                stored = arrays.load(folder, needs_checksums)
+                if any(len(values) < len(rows) for values in stored.values()):
+                    raise Damaged(folder, "lacks its first rows")
+                frames.write(rows, {name: values[-len(rows) :] for name, values in stored.items()})
+                wait.move_to(done, len(segments))
 
     def keep_only(self, segments: Iterable[Segment]) -> None:
         for folder in set(self._path.glob("*")) - set(map(self._folder, segments)):

@@ -1,11 +1,14 @@
 """What the loop asks of an experiment."""
 
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from agents.types import Tree
+
+if TYPE_CHECKING:
+    from envs.training import TrainingEnvs
 
 
 class ReplayFrames(Protocol):
@@ -32,6 +35,14 @@ class KeepsFiles(Protocol):
 
     def attach(self, folder: Path) -> None:
         """Comes first, and may refuse the folder. Nothing is written there before `start`."""
+
+
+@runtime_checkable
+class PlaysGames(Protocol):
+    """A task whose games are restored by playing them again. The loop starts those first."""
+
+    @property
+    def training_envs(self) -> "TrainingEnvs": ...
 
 
 @runtime_checkable
@@ -96,7 +107,8 @@ class Task(Protocol):
     def state(self) -> dict[str, np.ndarray]:
         """All that the run's future depends on, besides the settings and the frames.
 
-        Names that begin with `learner.` are the same in every process, and are stored once.
+        Names that begin with `learner.` are the same in every process, and are stored once. Those
+        that begin with `games.` may change their shapes. Later work must not change the arrays.
         """
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...

@@ -1,56 +1,99 @@
+import os
+import types
 import zlib
 
-import chex
 import gymnasium
 import numpy as np
 import pytest
 
+from envs import deadline
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from envs.envpool_config import EnvPoolConfig
+from envs.seeds import training_seeds
 from envs.training import TrainingEnvs
 
-ACTIONS = np.random.default_rng(0).integers(4, size=(130, 2))
+ACTIONS = np.random.default_rng(0).integers(4, size=(420, 3))
+# Random play loses its five lives after 130 to 300 steps, so some games reach this limit.
+BREAKOUT, PERIOD = AtariConfig(sticky_actions=0.25, max_episode_steps=180), 20
 
 
 def make(seed=0):
-    return TrainingEnvs(AtariConfig(sticky_actions=0.25, max_episode_steps=40), seed, 2, period=50)
+    return TrainingEnvs(BREAKOUT, seed, 3, period=PERIOD)
 
 
-def play(games, actions):
+def play(games, actions, states=None):
     games.start()
     steps = []
     for action in actions:
         steps.append(games.receive())
         games.send(action)
+        if states is not None:
+            states.append(games.state())
     return steps
 
 
 @pytest.fixture(scope="module")
 def unbroken():
+    """The steps, and the state after each."""
+    states = []
+    return play(make(), ACTIONS, states), states
+
+
+def test_each_game_is_played_whole_with_the_seed_that_was_newest_when_it_began(unbroken):
+    steps, endings = unbroken[0], set()
+    for slot in range(3):
+        count = 0
+        while count < len(steps):
+            alone = BREAKOUT.make([training_seeds(0, 3, count // PERIOD)[slot]])
+            step = alone.reset()
+            while count < len(steps):
+                np.testing.assert_equal([x[slot] for x in steps[count]], [x[0] for x in step])
+                count += 1
+                if step.game_over[0] or step.time_limit[0]:
+                    endings.add(bool(step.game_over[0]))
+                    break
+                step = alone.step(ACTIONS[count - 1, slot, None])
+    assert endings == {True, False}
+
+
+def test_the_log_goes_back_only_to_the_start_of_the_oldest_game(unbroken):
+    began = np.zeros(3, int)
+    for count, (step, state) in enumerate(zip(*unbroken, strict=True)):
+        began[step.new_game] = count
+        np.testing.assert_equal(state["actions"], ACTIONS[began.min() : count + 1])
+    assert began.min() > 0
+
+
+def test_restored_games_go_on_exactly(unbroken, caplog):
+    steps, states = unbroken
+    end = next(i for i, step in enumerate(steps) if (step.game_over | step.time_limit).any())
+    mixed = [i for i, state in enumerate(states[:-60]) if len(set(state["slots"][0])) > 1]
+    # Also at a game's last step, and at the first one of a slot that has moved.
+    for last in [0, end, end + 1, np.random.default_rng(0).choice(mixed)]:
+        games, later = make(), []
+        games.restore(states[last])
+        rest = slice(last + 1, last + 61)
+        np.testing.assert_equal(play(games, ACTIONS[rest], later), steps[rest])
+        np.testing.assert_equal(later, states[rest])
+    assert not caplog.text
+
+
+def test_a_state_of_format_1_is_restored(unbroken, caplog):
+    steps, log = unbroken[0], np.zeros((30_000, 3), np.uint8)
+    log[:15] = ACTIONS[:15]
+    counters = np.array([0, 15, zlib.crc32(steps[14].observation[:, -1].tobytes()), 0])
     games = make()
-    return play(games, ACTIONS), games
+    games.restore({"actions": log, "scores": np.zeros(32, np.float32), "counters": counters})
+    np.testing.assert_equal(play(games, ACTIONS[15:30]), steps[15:30])
+    assert not caplog.text
 
 
-@pytest.mark.parametrize("saved_at", [1, 50, 77])
-def test_restored_games_go_on_exactly(unbroken, saved_at):
-    before, after = make(), make()
-    play(before, ACTIONS[:saved_at])
-    after.restore(before.state())
-    chex.assert_trees_all_equal(play(after, ACTIONS[saved_at:]), unbroken[0][saved_at:])
-    assert after.finished == unbroken[1].finished == 4
-
-
-def test_a_rebuild_is_a_reset_step_in_every_game(unbroken):
-    assert unbroken[0][50].first.all()
-    assert unbroken[0][50].new_game.all()
-
-
-def test_an_emulator_that_plays_differently_is_noticed(caplog):
-    before, after = make(0), make(1)
-    play(before, ACTIONS[:20])
-    after.restore(before.state())
-    assert play(after, ACTIONS[:1])[0].new_game.all()
+def test_an_emulator_that_plays_differently_is_noticed(unbroken, caplog):
+    games = make(1)
+    games.restore(unbroken[1][19])
+    assert "differently" in games.start()
+    assert play(games, ACTIONS[:1])[0].new_game.all()
     assert "differently" in caplog.text
 
 
@@ -109,9 +152,61 @@ def test_a_saved_action_that_is_illegal_in_the_new_game_does_not_stop_a_resume(r
     assert "not deterministic" in caplog.text
 
 
-def test_the_state_of_a_released_config_keeps_its_form():
-    games = TrainingEnvs(CartPoleConfig(), 0, 2)
-    last = play(games, ACTIONS[:3] % 2)[-1]
-    state = games.state()
-    assert (state["actions"].shape, state["actions"].dtype) == ((30_000, 2), np.uint8)
-    assert state["counters"].tolist() == [0, 3, zlib.crc32(last.observation[:, -1].tobytes()), 0]
+def test_other_environments_all_begin_a_generation_at_once():
+    steps = play(TrainingEnvs(CartPoleConfig(), 0, 3, period=5), ACTIONS[:6] % 2)
+    np.testing.assert_equal(steps[5], CartPoleConfig().make(training_seeds(0, 3, 1)).reset())
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A made-up one, whose `now` moves only when a test moves it."""
+    clock = types.SimpleNamespace(now=0.0)
+    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+@pytest.mark.parametrize(("seconds", "is_exact"), [(0, True), (51, True), (49, False)])
+def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, seconds, is_exact):
+    class Slow(Dice):
+        def step(self, action):
+            clock.now += 0.25
+            return 0, action * self.np_random.random(), False, False, {}
+
+    before, after = (TrainingEnvs(registered(Slow), 0, 2) for _ in range(2))
+    play(before, np.ones((101, 2), int))
+    after.restore(before.state())
+    clock.now, shown = 0.0, []
+    cause = after.start(seconds, lambda *counts: shown.append(counts))
+    if is_exact:
+        assert (cause, clock.now, shown[-1]) == ("", 50, (200, 200))
+        np.testing.assert_equal(after.receive(), before.receive())
+    else:
+        assert "about 50 s, which is more than --resume_seconds=49" in cause
+        assert "not the same as an unbroken run" in caplog.text
+        assert clock.now == 1.5
+        assert after.receive().new_game.all()
+
+
+def test_a_few_emulators_show_that_many_would_take_too_long(clock, monkeypatch):
+    made = []
+
+    def make_slowly(config, seeds):
+        """Each game takes a second to make, and a step takes an eighth. They are CartPole's."""
+
+        def step(action):
+            clock.now += len(action) / 8
+
+        clock.now += len(seeds)
+        made.append(len(seeds))
+        pool = CartPoleConfig().make(seeds)
+        pool.step = step
+        return pool
+
+    monkeypatch.setattr(AtariConfig, "make", make_slowly)
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    games = TrainingEnvs(BREAKOUT, 0, 16)
+    log, counters = np.zeros((101, 16), np.uint8), np.array([0, 101, 0, 0])
+    games.restore({"actions": log, "scores": np.zeros(32, np.float32), "counters": counters})
+    # 5 s for the trial, 16 s to make the games, and 1,600 steps.
+    assert "about 221 s" in games.start(25)
+    assert made == [4, 16]

@@ -39,6 +39,7 @@ def test_a_stored_run_plays_as_it_did_and_goes_on(name, tmp_path, caplog):
     assert metrics(tmp_path)[:-1] == lines
     assert summary(tmp_path)["steps"] == run.step + 40
     assert summary(tmp_path)["updates"] > updates
+    assert summary(tmp_path)["inexact_resumes"] == []
 
 
 def test_a_stored_study_gives_the_features_that_it_did_and_resumes(tmp_path, caplog):

@@ -79,6 +79,16 @@ def policy_outputs(agent: AnyAgent, params: Tree, env: EnvSpec, size: int = 3) -
     return chosen
 
 
+def learning_on_cpu(shapes: Shapes, memory: Memory, num_envs: int) -> float:
+    """Parameters times examples, for each step once updates have begun. 0 on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return 0
+    rows, batch = 100_000, jax.tree.leaves(shapes.batch)[0].shape[:1]
+    updates = memory.updates_due(2 * rows, num_envs) - memory.updates_due(rows, num_envs)
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.state.params))
+    return parameters * sum(batch) * updates / (rows * num_envs)
+
+
 def trace(agent: AnyAgent, memory: Memory, env: EnvSpec, blank: TimeStep) -> Shapes:
     """`memory` and `blank` are this process's share."""
     key, state = jax.eval_shape(jax.random.key, 0), state_of(agent, env)

@@ -58,7 +58,11 @@ class OnlineTask:
         self._player = Player(settings, agent)
         self._schedules = jax.jit(agent.metrics)
         self._games = TrainingEnvs(
-            settings.env, settings.run.seed, self._env.num_envs, share=hosts.share()
+            settings.env,
+            settings.run.seed,
+            self._env.num_envs,
+            share=hosts.share(),
+            learning=shapes.learning_on_cpu(traced, self._memory, self._env.num_envs),
         )
 
     @property
@@ -68,6 +72,10 @@ class OnlineTask:
     @property
     def updates(self) -> int:
         return self._updates_due(self.buffer.rows)
+
+    @property
+    def training_envs(self) -> TrainingEnvs:
+        return self._games
 
     def allocate(self) -> None:
         def init(key: jax.Array) -> Tree:

@@ -1,5 +1,6 @@
 import re
 import time
+import types
 
 from experiments import dqn_cartpole
 from experiments.runtime import display
@@ -16,3 +17,12 @@ def test_the_time_left_comes_from_the_speed_of_learning_alone(tmp_path, monkeypa
     # Updates begin after step 100.
     assert {lines[str(step)] for step in range(4, 104, 4)} == {"warming up"}
     assert re.fullmatch(r"\d steps/s, return [\d.]+, loss [\d.]+, \d\d:\d\d left", lines["240"])
+
+
+def test_a_long_wait_is_shown_every_few_seconds(monkeypatch, capsys):
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(display, "time", types.SimpleNamespace(monotonic=lambda: next(ticks) / 2))
+    with display.Wait("Restoring") as wait:
+        for done in range(1, 21):
+            wait.move_to(done, 20)
+    assert capsys.readouterr().err == "Restoring: 10% after 1 s\nRestoring: 60% after 6 s\n"

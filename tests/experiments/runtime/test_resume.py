@@ -1,19 +1,31 @@
+import itertools
 import json
 import random
 import resource
 import shutil
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from agents.settings import InputError
+from envs import deadline
 from experiments import dqn_atari, dqn_cartpole
 from experiments.runs import load_run
 from experiments.runtime.checked_files import read_json
 from experiments.runtime.entry import RunError
 from experiments.runtime.metrics import read_metrics
-from tests.programs import TINY_CARTPOLE, TINY_PONG, contents, outcome, python, start, wait_for
+from tests.programs import (
+    TINY_CARTPOLE,
+    TINY_PONG,
+    contents,
+    outcome,
+    python,
+    start,
+    summary,
+    wait_for,
+)
 
 # The replay wraps many times, and games end by lost lives and at the time limit.
 BREAKOUT = (
@@ -79,6 +91,27 @@ def test_a_signal_saves_and_the_same_command_goes_on(cartpole_run, tmp_path, sto
     dqn_cartpole.main([*TINY_CARTPOLE, f"--workdir={tmp_path}"])
     assert not (tmp_path / "stopped.json").exists()
     assert outcome(tmp_path) == outcome(cartpole_run)
+
+
+def test_a_resume_that_begins_new_games_is_recorded_and_can_be_taken_back(
+    cartpole_run, tmp_path, monkeypatch
+):
+    """On a made-up clock, on which each reading takes a second."""
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    run = unfinished(cartpole_run, tmp_path)
+    shutil.rmtree(run / "checkpoints/1200")
+    flags = [*TINY_CARTPOLE, f"--workdir={run}"]
+    dqn_cartpole.main(flags)
+    (record,) = summary(run)["inexact_resumes"]
+    assert record["step"] == 800
+    assert "--resume_seconds=25" in record["cause"]
+    assert outcome(run) != outcome(cartpole_run)
+
+    shutil.rmtree(run / "checkpoints/1200")
+    (run / "summary.json").unlink()
+    dqn_cartpole.main([*flags, "--resume_seconds=0"])
+    assert summary(run)["inexact_resumes"] == []
+    assert outcome(run) == outcome(cartpole_run)
 
 
 def test_pqn_extended_within_a_rollout_ends_like_one_long_run(pong_run, tmp_path):

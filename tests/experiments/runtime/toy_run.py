@@ -9,6 +9,7 @@ from experiments.runtime import config, resuming
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.loop import Loop
 from experiments.runtime.metrics import Metrics
+from experiments.runtime.requests import Invocation
 from experiments.runtime.run_folder import RunFolder
 from experiments.runtime.stopwatch import Stopwatch
 
@@ -84,7 +85,7 @@ def loop(run, task, **settings):
         "toy", "plain", config.Settings(run=config.RunConfig(**periods | settings))
     )
     with (folder := RunFolder(run)).claim():
-        return Loop(task, recipe, folder, {}, Stopwatch(), False, time.time()).run()
+        return Loop(task, recipe, folder, {}, Stopwatch(), Invocation(), time.time()).run()
 
 
 def train(run, until=30):
