@@ -22,7 +22,7 @@ FORMATS = {
     "tflite": ("tflite", "tensorflow"),
 }
 
-# A choice between nearly equal values may go either way, so a few whole numbers may differ.
+# A choice between nearly equal values may go either way, so a few choices may differ.
 _DIFFERENT_CHOICES = 0.1
 
 
@@ -96,8 +96,9 @@ def _compare(model: Model, runner: Runner, tolerance: float) -> float:
         want, have = (np.concatenate([each[name] for each in both]) for both in (wanted, got))
         if want.shape != have.shape:
             problem = f"has the shape {have.shape}, and JAX's has {want.shape}"
-        elif not np.issubdtype(want.dtype, np.floating):
-            share = np.mean(want != have)
+        elif not (real := np.issubdtype(want.dtype, np.floating)) or name in model.choices:
+            same = np.isclose(have, want, tolerance, tolerance) if real else have == want
+            share = np.mean(~same)
             agrees = float(share) <= _DIFFERENT_CHOICES
             problem = "" if agrees else f"differs from JAX's in {share:.0%} of cases"
         else:

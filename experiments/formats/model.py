@@ -1,7 +1,7 @@
 """What is exported, whatever the format."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -25,12 +25,15 @@ class Model:
         params: The function's parameters, which the file holds.
         examples: A batch of realistic inputs. It gives their shapes, and is used in the check.
         metadata: What a user needs to run the file. It is stored as JSON.
+        choices: Outputs of real numbers that an `argmax` picks. As with whole numbers, the check
+            lets a few of them differ.
     """
 
     function: Callable[[Tree, Arrays], Arrays]
     params: Tree
     examples: Mapping[str, np.ndarray]
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    choices: Collection[str] = ()
 
     def input_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
         """The inputs as JAX types them, with a symbol for the size of the batch."""
@@ -45,7 +48,14 @@ class Model:
 
 @dataclasses.dataclass(frozen=True)
 class AgentsPolicy(Model):
-    """A model that is saved with TF-Agents' signatures. Inputs named `1/...` are its state.
+    """A model that is saved as a policy of TF-Agents, with the names of its flat signature.
 
-    That starts as zeros. The step that `get_train_step` gives is the metadata's.
+    The inputs are `0/step_type`, `0/reward`, `0/discount`, `0/observation/...`, and the state as
+    `1/...`, which starts as zeros. The outputs are `action/...` and `state/...`. The step that
+    `get_train_step` gives is the metadata's.
+
+    Attributes:
+        action_bounds: The least and the greatest values of fields of the action.
     """
+
+    action_bounds: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)

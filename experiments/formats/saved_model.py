@@ -18,8 +18,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from agents.types import Tree
 from experiments.formats.model import Arrays, Model, Runner
 
-# The newest that TensorFlow 2.16 reads. Convention 9 is JAX's oldest, and 2.15 stops at 8.
-_CALLING_CONVENTION, _STABLEHLO = 9, "0.17.7"
+# What TensorFlow 2.15 reads, which is the version that TF-Agents 0.19 is made for.
+_CALLING_CONVENTION, _STABLEHLO = 8, "0.14.0"
 # Functions such as erf are composite operations, which are newer than their own definitions.
 _EXPAND_COMPOSITES = "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
 
@@ -63,13 +63,16 @@ def signature(
         with_gradient=False,
         native_serialization_platforms=platforms,
     )
-    specs = {
+    # As keywords, names such as 0/step_type would be respelled.
+    traced = tf.function(lambda inputs: converted(variables, inputs), autograph=False)
+    return traced.get_concrete_function(input_specs(model))
+
+
+def input_specs(model: Model) -> dict[str, Any]:
+    return {
         name: tf.TensorSpec((None, *shape.shape[1:]), shape.dtype, name)
         for name, shape in model.input_shapes().items()
     }
-    # As keywords, names such as 0/step_type would be respelled.
-    traced = tf.function(lambda inputs: converted(variables, inputs), autograph=False)
-    return traced.get_concrete_function(specs)
 
 
 def load(path: Path, name: str = "serving_default") -> Runner:
@@ -85,7 +88,7 @@ def load(path: Path, name: str = "serving_default") -> Runner:
 def _rewrite_for_old_tensorflow(path: Path) -> None:
     """jax2tf writes the StableHLO of four weeks before JAX's release, and has no option for it.
 
-    A model with an operation that TensorFlow 2.16 lacks is left as it is, with a warning.
+    A model with an operation that TensorFlow 2.15 lacks is left as it is, with a warning.
     """
     file = path / "saved_model.pb"
     saved = SavedModel.FromString(file.read_bytes())
@@ -94,12 +97,12 @@ def _rewrite_for_old_tensorflow(path: Path) -> None:
         program = _in_old_stablehlo(call.attr["module"].s)
         if program is None:
             _log.warning(
-                "This model has an operation that TensorFlow 2.16 lacks. Load it with a "
+                "This model has an operation that TensorFlow 2.15 lacks. Load it with a "
                 "TensorFlow as new as the one that exported it."
             )
             return
         call.attr["module"].s = program
-        # Convention 10 only adds this attribute to convention 9.
+        # Convention 9 only adds tokens to convention 8, and 10 only this attribute.
         call.attr["version"].i = _CALLING_CONVENTION
         call.attr.pop("use_shardy_partitioner", None)
     file.write_bytes(saved.SerializeToString())
@@ -110,8 +113,9 @@ def _rewrite_for_old_tensorflow(path: Path) -> None:
 def _in_old_stablehlo(serialized: bytes) -> bytes | None:
     with ir.Context():
         program = mlir.deserialize_portable_artifact(serialized)
-        # Shardy's operations, as for a sharding constraint, need convention 10.
-        if "sdy." in str(program):
+        # An ordered effect needs convention 9, and a sharding constraint (Shardy) needs 10.
+        text = str(program)
+        if "!stablehlo.token" in text or "sdy." in text:
             return None
         passmanager.PassManager.parse(_EXPAND_COMPOSITES).run(program.operation)
         try:

@@ -6,22 +6,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from experiments.formats import Model, export
-from experiments.formats.model import AgentsPolicy
 
-# Those of XlaCallModule in TensorFlow 2.16.1, which refuses a node with any other.
+# Those of XlaCallModule in TensorFlow 2.15.1, which refuses a node with any other.
 ATTRIBUTES = set(
     "version module Sout Tout Tin dim_args_spec platforms function_list has_token_input_output "
     "disabled_checks _output_shapes".split()
 )
 
 
-def exported_call(function, path, kind=Model):
+def exported_call(function, path):
     """The attributes of the one node that holds the JAX program."""
-    model = kind(
+    model = Model(
         lambda weights, inputs: {"y": function(inputs["x"] @ weights)},
         params=np.eye(2, dtype=np.float32),
         examples={"x": np.float32([[0, 1], [3, 2]])},
-        metadata={"step": 0},
     )
     export(model, "saved_model", path)
     (graph,) = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
@@ -30,13 +28,12 @@ def exported_call(function, path, kind=Model):
     return call.attr
 
 
-@pytest.mark.parametrize("kind", [Model, AgentsPolicy])
-def test_a_saved_model_has_the_versions_that_tensorflow_2_16_reads(tmp_path, caplog, kind):
-    call = exported_call(jax.lax.erf, tmp_path, kind)
-    assert call["version"].i == 9
-    assert b"StableHLO_v0.17.7\0" in call["module"].s[:32]
+def test_a_saved_model_has_the_versions_that_tensorflow_2_15_reads(tmp_path, caplog):
+    call = exported_call(jax.lax.erf, tmp_path)
+    assert call["version"].i == 8
+    assert b"StableHLO_v0.14.0\0" in call["module"].s[:32]
     assert set(call) <= ATTRIBUTES
-    assert "2.16 lacks" not in caplog.text
+    assert "2.15 lacks" not in caplog.text
 
 
 def batched_gather(x):
@@ -51,4 +48,4 @@ def sharded(x):
 @pytest.mark.parametrize("function", [batched_gather, sharded])
 def test_a_newer_operation_still_exports_with_a_warning(tmp_path, caplog, function):
     assert exported_call(function, tmp_path)["version"].i == 10
-    assert "TensorFlow 2.16 lacks" in caplog.text
+    assert "TensorFlow 2.15 lacks" in caplog.text
