@@ -1,0 +1,1 @@
+"""openpi's websocket protocol, for any function from an observation to actions."""
