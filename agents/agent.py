@@ -39,7 +39,7 @@ class BaseAgent(abc.ABC):
     def reward(self, observation: Tree, action: Array, step: TimeStep) -> Array:
         """What the memory stores as the reward for `action` at `observation`, which led to `step`.
 
-        It is [envs], or [envs, cumulants]. Scores are always the environment's own.
+        It is [envs], or [envs, cumulants]. It has no effect on scores.
         """
         return step.reward
 
@@ -50,6 +50,14 @@ class BaseAgent(abc.ABC):
         added. The first task's score is `eval_return`. An exported policy has them as inputs.
         """
         return {}
+
+    def task_reward(self, observation: Tree, action: Array, step: TimeStep, **task: Tree) -> Array:
+        """For `tasks` that have rewards of their own: those of one of them, [envs].
+
+        If an agent defines it, an evaluation sums it in place of the environment's reward, and
+        `eval_return` is the mean over the tasks. `task` is what `policy` was given.
+        """
+        raise NotImplementedError
 
     def export_metadata(self) -> dict[str, Tree]:
         """What the user of an exported file needs to know about this agent, as JSON values."""

@@ -15,6 +15,8 @@ from envs.seeds import evaluation_seeds
 
 GAMES_AT_ONCE = 64
 
+Reward = Callable[[Tree, np.ndarray, TimeStep], np.ndarray]
+
 
 class Scores(NamedTuple):
     """Each game's raw score and length in steps, and whether the time limit cut it off."""
@@ -56,6 +58,7 @@ def evaluate(
     seed: int = 0,
     epsilon: float = 0.0,
     on_screen: Callable[[np.ndarray], object] | None = None,
+    reward: Reward | None = None,
 ) -> Scores:
     """Plays `games` games to their ends, each in an environment of its own.
 
@@ -70,6 +73,8 @@ def evaluate(
         seed: No seed shares a game with another, or with training.
         epsilon: The chance of a random legal action at each step.
         on_screen: Called with each screen of the first game.
+        reward: To sum in place of the game's own: from observations, actions and the time steps
+            that they led to, to [games].
     """
     seeds = evaluation_seeds(seed, games)
     num_actions, results = config.spec().num_actions, []
@@ -77,7 +82,7 @@ def evaluate(
         wave = seeds[start : start + GAMES_AT_ONCE]
         film = None if start else on_screen
         with contextlib.closing(config.make(wave, render=film is not None)) as pool:
-            results += _play(pool, policy, wave, num_actions, epsilon, film)
+            results += _play(pool, policy, wave, num_actions, epsilon, film, reward)
     returns, lengths, timed_out = zip(*results, strict=True)
     return Scores(list(returns), list(lengths), list(timed_out))
 
@@ -89,6 +94,7 @@ def _play(
     num_actions: int,
     epsilon: float,
     on_screen: Callable[[np.ndarray], object] | None,
+    reward: Reward | None,
 ) -> list[tuple[float, int, bool]]:
     rng = [np.random.default_rng(seed) for seed in seeds]
     playing, lengths = np.arange(len(seeds)), np.zeros(len(seeds), int)
@@ -106,7 +112,9 @@ def _play(
         for index, game in enumerate(playing):
             if epsilon and rng[game].random() < epsilon:
                 action[index] = _random_action(rng[game], step.observation, index, num_actions)
-        score, step = step.score, pool.step(action)
+        score, seen, step = step.score, step.observation, pool.step(action)
+        if reward:
+            step = step._replace(score=score + np.where(step.first, 0, reward(seen, action, step)))
         lengths[playing] += ~step.first
         # A game that ends during the no-ops after a lost life shows only as a new game.
         ended = step.game_over | step.time_limit | step.new_game

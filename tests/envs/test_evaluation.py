@@ -39,6 +39,16 @@ def test_a_score_is_raw_and_spans_all_lives():
     assert scores.returns[0] > 100
 
 
+def test_another_reward_is_summed_over_each_games_own_steps():
+    def two_a_step(seen, action, step):
+        assert len(seen) == len(action) == len(step.first)
+        return np.full(len(action), 2.0)
+
+    plain, doubled = (evaluate(CartPoleConfig(), lean, 9, reward=r) for r in (None, two_a_step))
+    assert len(set(plain.returns)) > 1
+    assert doubled.returns == [2 * each for each in plain.returns]
+
+
 def test_more_games_extend_the_same_list():
     few, many = (evaluate(CartPoleConfig(), lean, games, epsilon=0.5) for games in (3, 9))
     assert few.returns == many.returns[:3] != evaluate(CartPoleConfig(), lean, 3).returns

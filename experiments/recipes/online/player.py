@@ -32,7 +32,12 @@ def check_range(action: np.ndarray, num_actions: int) -> np.ndarray:
 class Player:
     def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
         self._settings, self._agent = settings, agent
-        self._choose = jax.jit(self._policy)
+        self._choose, self._task_reward = jax.jit(self._policy), jax.jit(self._agents_reward)
+        self.has_task_reward = shapes.has_task_reward(agent)
+
+    def protocol(self) -> dict[str, Any]:
+        own = {"reward": "the agent's task_reward"} if self.has_task_reward else {}
+        return self._settings.protocol() | own
 
     def play(
         self,
@@ -51,16 +56,15 @@ class Player:
         if isinstance(agent, RecurrentAgent):
             policy = _Recurrent(agent, act)
         epsilon = self._settings.play.eval_epsilon
-        return evaluation.evaluate(env, policy, games, seed, epsilon, on_screen)
+        reward = functools.partial(_padded, functools.partial(self._task_reward, task), largest)
+        return evaluation.evaluate(
+            env, policy, games, seed, epsilon, on_screen, reward if self.has_task_reward else None
+        )
 
     def _act(
         self, params: Tree, task: Tree, largest: int, num_actions: int, *inputs: Tree
     ) -> tuple[np.ndarray, Tree]:
-        games = len(jax.tree.leaves(inputs)[0])
-        size = largest if games > _SMALL_BATCH else min(largest, _SMALL_BATCH)
-        padded = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), inputs)
-        chosen = self._choose(params, task, *padded)
-        action, carry = jax.tree.map(lambda x: np.asarray(x)[:games], chosen)
+        action, carry = _padded(functools.partial(self._choose, params, task), largest, *inputs)
         return check_range(action, num_actions), carry
 
     def _policy(self, params: Tree, task: Tree, observation: Tree, past: Tree) -> tuple[Tree, Tree]:
@@ -69,6 +73,17 @@ class Player:
             return outputs(agent.policy(params, observation, **inputs))["action"], None
         chosen, carry = agent.policy(params, observation, agent.context(*past), **inputs)
         return outputs(chosen)["action"], carry
+
+    def _agents_reward(self, task: Tree, observation: Tree, action: Tree, step: TimeStep) -> Tree:
+        inputs = shapes.batched_task(self._agent, observation, task)
+        return self._agent.task_reward(observation, action, step, **inputs)
+
+
+def _padded(function: Callable[..., Tree], largest: int, *inputs: Tree) -> Tree:
+    games = len(jax.tree.leaves(inputs)[0])
+    size = largest if games > _SMALL_BATCH else min(largest, _SMALL_BATCH)
+    padded = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), inputs)
+    return jax.tree.map(lambda x: np.asarray(x)[:games], function(*padded))
 
 
 class _Recurrent:

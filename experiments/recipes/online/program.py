@@ -89,7 +89,7 @@ class OnlineProgram(Program):
         with video.film(film or None, evaluation.video_seconds, settings.env.fps) as on_screen:
             params, player = jax.device_put(policy.params), policy.player()
             scores = player.play(params, evaluation.episodes, evaluation.seed, on_screen, task)
-        return scores.describe() | {"protocol": settings.protocol(), "step": policy.step}
+        return scores.describe() | {"protocol": player.protocol(), "step": policy.step}
 
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
         policy = self.load(opening.run, opening.checkpoint).playable(opening.env)

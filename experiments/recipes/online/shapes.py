@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from agents.agent import RecurrentAgent, outputs
+from agents.agent import BaseAgent, RecurrentAgent, outputs
 from agents.observations import EnvSpec
 from agents.replay import Memory
 from agents.settings import InputError
@@ -59,6 +59,10 @@ def batched_task(agent: AnyAgent, observation: Tree, task: dict[str, Tree]) -> d
             raise InputError(f"{name} must be {list(usual.shape)}, not {list(value.shape)}.")
         inputs[name] = jnp.broadcast_to(value.astype(usual.dtype), (size, *usual.shape))
     return inputs
+
+
+def has_task_reward(agent: AnyAgent) -> bool:
+    return type(agent).task_reward is not BaseAgent.task_reward
 
 
 def policy_outputs(agent: AnyAgent, params: Tree, env: EnvSpec, size: int = 3) -> dict[str, Tree]:
@@ -116,6 +120,8 @@ def trace(agent: AnyAgent, memory: Memory, env: EnvSpec, blank: TimeStep) -> Sha
     reward = jax.eval_shape(agent.reward, blank.observation, decision.action, blank)
     if reward.shape[:1] != (own,):
         raise InputError(f"The agent's reward must be [envs, ...], not {list(reward.shape)}.")
+    if has_task_reward(agent):
+        _check_task_reward(agent, decision.action, blank)
     step = blank._replace(reward=np.zeros(reward.shape, np.float32))
     stored = jax.eval_shape(functools.partial(memory.init, step), decision, carry)
     batch, index = jax.eval_shape(memory.batch, stored, key, 0, 0)
@@ -144,6 +150,13 @@ def _check_actions(method: str, action: Tree, size: int) -> None:
             f"The agent's {method} must give integer actions [{size}] for a batch of {size}, and "
             f"it gives {found}."
         )
+
+
+def _check_task_reward(agent: AnyAgent, action: Tree, blank: TimeStep) -> None:
+    task = batched_task(agent, blank.observation, {})
+    shape = jax.eval_shape(agent.task_reward, blank.observation, action, blank, **task).shape
+    if shape != action.shape:
+        raise InputError(f"The agent's task_reward must be [envs], not {list(shape)}.")
 
 
 def _check_same(method: str, name: str, before: Tree, after: Tree) -> None:

@@ -157,11 +157,12 @@ class OnlineTask:
             name: self._player.play(params, games, seed, task=task)
             for name, task in (tasks or {"": {}}).items()
         }
-        first = next(iter(scores.values()))
+        counted = list(scores.values())[: None if self._player.has_task_reward else 1]
+        by_game = np.mean([each.returns for each in counted], axis=0)
         result = {
-            "eval_return": first.mean,
-            "eval_returns": first.returns,
-            "eval_timeouts": sum(first.timed_out),
+            "eval_return": float(by_game.mean()),
+            "eval_returns": by_game.tolist(),
+            "eval_timeouts": sum(sum(each.timed_out) for each in counted),
             "protocol": self.protocol(),
         }
         if tasks:
@@ -173,7 +174,7 @@ class OnlineTask:
         return result
 
     def protocol(self) -> dict[str, Any]:
-        return self._settings.protocol()
+        return self._player.protocol()
 
     def policy(self) -> Tree:
         return arrays.nested(self._learner.params())

@@ -151,6 +151,33 @@ def test_extras_and_an_own_reward_belong_to_their_transitions_and_scores_stay_ra
         run.q_values(run.params, {"cell": [0], "action_mask": [[1, 1, 0]]})
 
 
+class Priced(Walker):
+    """A step costs its task's price, times the number of the cell that it reaches."""
+
+    def tasks(self):
+        return {"cheap": {"price": 1.0}, "dear": {"price": 3.0}}
+
+    def policy(self, params, observation, price):
+        return super().policy(params, observation)
+
+    def task_reward(self, observation, action, step, price):
+        return -price * step.observation["cell"]
+
+
+def test_tasks_with_rewards_of_their_own_are_scored_by_those(tmp_path):
+    experiment = experiment_of(Priced(), env=CORRIDOR)
+    run = train(experiment, workdir=tmp_path / "run")
+    assert run.summary["results"] == {"cheap": -6, "dear": -18}
+    assert (run.summary["eval_return"], run.metrics[-1]["train_return"]) == (-12, 1)
+    scores = experiment.score(Evaluation(run=run.path, episodes=2), {"w": "2"})
+    assert scores["returns"] == [-12, -12]
+    assert "task_reward" in scores["protocol"]["reward"]
+    agent = Priced()
+    agent.task_reward = lambda *_, price: price.sum()
+    with pytest.raises(InputError, match=r"task_reward must be \[envs\], not \[\]"):
+        train(experiment_of(agent, env=CORRIDOR), workdir=tmp_path / "other")
+
+
 class Totals(Memory):
     """Keeps each environment's total reward."""
 
