@@ -15,6 +15,9 @@ from gymnasium.envs import registration
 from agents.settings import InputError, suggest
 from envs import arguments, names
 
+gymnasium.register("Scavenger-v0", "envs.scavenger_env:ScavengerEnv", max_episode_steps=50)
+gymnasium.register("Trip-v0", "envs.trip:Trip", max_episode_steps=2)
+
 
 def find(module: str, id: str) -> registration.EnvSpec:
     """Gymnasium's record of `id`, once `module` is imported. With no version, the latest."""
@@ -109,7 +112,7 @@ def _unknown(module: str, id: str) -> str:
     added = [
         each.id
         for each in gymnasium.registry.values()
-        if not str(each.entry_point).startswith("gymnasium.")
+        if not str(each.entry_point).startswith(("gymnasium.", "envs."))
         and not getattr(each.entry_point, "__module__", "").startswith("gymnasium.")
     ]
     if module:

@@ -13,7 +13,7 @@ from agents.settings import InputError, choose
 from agents.types import TimeStep, Tree
 
 REWARDERS = ("linear", "balanced", "sequential")
-_MOVES = np.array([[0, 1], [0, -1], [-1, 0], [1, 0]])
+MOVES = ((0, 1), (0, -1), (-1, 0), (1, 0))
 
 
 class State(NamedTuple):
@@ -54,7 +54,7 @@ class Scavenger:
     """
 
     action_meanings: ClassVar[tuple[str, ...]] = ("y + 1", "y - 1", "x - 1", "x + 1")
-    num_actions: ClassVar[int] = len(_MOVES)
+    num_actions: ClassVar[int] = len(MOVES)
 
     arena_size: int = 11
     num_channels: int = 2
@@ -113,7 +113,7 @@ class Scavenger:
         """Moves the player: 0 is y + 1, 1 is y − 1, 2 is x − 1 and 3 is x + 1."""
         if not isinstance(action, jax.core.Tracer) and not 0 <= int(action) < self.num_actions:
             raise InputError(f"There is no action {action}: they are 0 to {self.num_actions - 1}.")
-        player = jnp.clip(state.player + jnp.asarray(_MOVES)[action], 1, self.arena_size - 1)
+        player = jnp.clip(state.player + jnp.asarray(MOVES)[action], 1, self.arena_size - 1)
         here = (state.cells == player[None]).all(axis=1)
         objects = jax.nn.one_hot(state.kinds, self.num_channels)
         taken = (here[:, None] * objects).sum(axis=0)

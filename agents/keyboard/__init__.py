@@ -8,6 +8,7 @@ from agents.keyboard.networks import mlp_features, mlp_phi
 from agents.keyboard.phi import PhiLearner, Rewarded
 from agents.keyboard.regression import Regression
 from agents.keyboard.replayed import ReplayedKeyboard, ReplayedKeyboardConfig
+from agents.keyboard.universal import UniversalFeatures, UniversalFeaturesConfig
 from agents.keyboard.worlds import Chords, LearnedCumulants, RewardAsCumulant, World
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "ReplayedKeyboardConfig",
     "RewardAsCumulant",
     "Rewarded",
+    "UniversalFeatures",
+    "UniversalFeaturesConfig",
     "World",
     "all_chords",
     "gpe",

@@ -1,6 +1,6 @@
 """Cumulants: the features of a transition, which a task's weights w sum to its reward."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,25 @@ def points_and_lives(observation: Tree, action: Array, step: TimeStep) -> Array:
     """The `POINTS_AND_LIVES`, which every Atari game has."""
     won, lost = jnp.maximum(step.reward, 0), jnp.maximum(-step.reward, 0)
     return jnp.stack([won, lost, step.life_lost], axis=1)
+
+
+def observed(observation: Tree, action: Array, step: TimeStep) -> Array:
+    """The entry `cumulants` of the observation that an action led to."""
+    if not (isinstance(step.observation, Mapping) and "cumulants" in step.observation):
+        raise InputError(
+            "The environment's observation has no entry named cumulants. Add one, or give the "
+            "agent of your own experiment cumulants=, a function of (observation, action, step)."
+        )
+    return step.observation["cumulants"]
+
+
+def described(cumulants: Cumulants) -> list[str] | str:
+    """For the user of an exported file."""
+    if cumulants is points_and_lives:
+        return list(POINTS_AND_LIVES)
+    if cumulants is observed:
+        return "the environment's own"
+    return f"those of the function {name_of(cumulants)}"
 
 
 def name_of(cumulants: Cumulants) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from agents.settings import InputError
 from envs.scavenger import Scavenger
+from envs.scavenger_env import ScavengerEnv
 from tests.programs import ROOT
 
 RECORDED = ROOT.parent / "shared/reference/scavenger_episodes.jsonl"
@@ -104,3 +105,25 @@ def test_a_reset_fills_distinct_free_cells_evenly():
 def test_what_cannot_be_is_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("egocentric", [True, False])
+def test_the_gymnasium_environment_plays_as_the_pure_one(egocentric):
+    rules = {"arena_size": 5, "num_channels": 3, "num_objects": 9, "w": (1, -2, 4)}
+    pure, rng = Scavenger(**rules, egocentric=egocentric), np.random.default_rng(0)
+    env, from_above = (ScavengerEnv(**rules, egocentric=each) for each in (egocentric, False))
+    layouts = set()
+    for seed in range(5):
+        cells = np.argwhere(from_above.reset(seed=seed)[0]["arena"])
+        objects, (player,) = cells[cells[:, 2] < 3], cells[cells[:, 2] == 3, :2]
+        assert len(objects) == 9
+        layouts.add(cells.tobytes())
+        state, first = pure.from_layout(player, objects)
+        np.testing.assert_array_equal(env.reset(seed=seed)[0]["arena"], first.observation["arena"])
+        actions = rng.integers(4, size=40)
+        seen, rewards, *_ = zip(*map(env.step, actions), strict=True)
+        expected = play(pure, state, actions)
+        assert list(rewards) == expected.reward.tolist()
+        for name, values in expected.observation.items():
+            np.testing.assert_array_equal([each[name] for each in seen], values)
+    assert len(layouts) == 5

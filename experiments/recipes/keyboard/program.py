@@ -1,11 +1,11 @@
-"""`experiments.option_keyboard`: the studies on Scavenger, and the Atari keyboard."""
+"""`experiments.option_keyboard`: the keyboard's studies, and universal successor features."""
 
 import dataclasses
 from typing import Any, ClassVar
 
 from agents.settings import Config, InputError, setting
 from experiments.formats.model import Model
-from experiments.recipes.keyboard import atari, exported, stored, studies
+from experiments.recipes.keyboard import atari, exported, stored, studies, universal
 from experiments.recipes.keyboard.task import StudyTask
 from experiments.runtime import hosts
 from experiments.runtime.program import Program
@@ -16,7 +16,7 @@ from experiments.runtime.stopwatch import Stopwatch
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _ExportFlags(Config):
-    topic: ClassVar[str] = "A keyboard study (every one but atari)"
+    topic: ClassVar[str] = "A keyboard study (every one but atari, universal and trip)"
 
     part: str = setting("", "keyboard, phi, or one such as keyboard_3 or phi_3.")
     seed_index: int = setting(0, "Which of its seeds, from 0.", at_least=0)
@@ -26,10 +26,13 @@ class _KeyboardProgram(Program):
     export_flags = _ExportFlags()
 
     def __init__(self, loader: str) -> None:
-        super().__init__(stored.EXPERIMENT, {**studies.STUDIES, **atari.PROGRAM.presets})
+        online = {**atari.PROGRAM.presets, **universal.PROGRAM.presets}
+        super().__init__(stored.EXPERIMENT, {**studies.STUDIES, **online})
         self.loader = f"experiments.keyboards.{loader}"
 
     def for_preset(self, preset: str) -> Program:
+        if preset in universal.PROGRAM.presets:
+            return universal.PROGRAM
         return {"atari": atari.PROGRAM, "phi": _PHI_PROGRAM}.get(preset, PROGRAM)
 
     def make_task(self, request: Request, stopwatch: Stopwatch) -> StudyTask:

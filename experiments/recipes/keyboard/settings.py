@@ -22,7 +22,7 @@ class SeedsConfig(BaseRunConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ArenaConfig(Config):
-    topic: ClassVar[str] = "Scavenger (every study but atari)"
+    topic: ClassVar[str] = "Scavenger (every study but atari, universal and trip)"
 
     arena_size: int = setting(11, "Cells along a side, the wall included.", at_least=2, at_most=64)
     num_channels: int = setting(2, "Kinds of object.", at_least=1, at_most=16)
@@ -45,7 +45,7 @@ ARENA_SETTINGS = [field.name for field in dataclasses.fields(ArenaConfig)]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Config):
-    topic: ClassVar[str] = "Networks (every study but atari)"
+    topic: ClassVar[str] = "Networks (every study but atari, universal and trip)"
 
     hidden_sizes: str = setting(
         "64,128", "Units in each layer of an MLP.", numbers="counts", at_least=1, at_most=4096
@@ -54,7 +54,7 @@ class NetworkConfig(Config):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainingConfig(KeyboardConfig):
-    topic: ClassVar[str] = "The keyboard (every study but phi and atari)"
+    topic: ClassVar[str] = "The keyboard (every study but phi, atari, universal and trip)"
 
     keyboard: str = setting("", "A saved keyboard, to use in place of training one.")
     keyboard_episodes: int = setting(
@@ -67,7 +67,9 @@ class PretrainingConfig(KeyboardConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PoliciesConfig(Config):
-    topic: ClassVar[str] = "Base policies (the keyboard, transfer, player and atari studies)"
+    topic: ClassVar[str] = (
+        "Base policies (the keyboard, transfer, player, atari, universal and trip studies)"
+    )
 
     policy_weights: str = setting(
         "",

@@ -55,7 +55,7 @@ def load(
     """The keyboard or φ named `part`; by default the run's keyboard, or else its φ."""
     folder = RunFolder(path)
     values = folder.stored_values()
-    if values["experiment"] != EXPERIMENT or values["preset"] == "atari":
+    if values["experiment"] != EXPERIMENT or values["preset"] in ("atari", "universal", "trip"):
         raise InputError(
             f"{folder.path} holds no keyboard or φ for Scavenger: it is a run of "
             f"{values['experiment']} ({values['preset']})."

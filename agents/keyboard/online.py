@@ -1,0 +1,93 @@
+"""What the agents that learn successor features in an `Experiment` share."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from agents import observations, schedules
+from agents.agent import Agent
+from agents.keyboard.config import KeyboardConfig
+from agents.keyboard.cumulants import Cumulants, check_width, count_cumulants, described
+from agents.keyboard.gpi import spell
+from agents.observations import EnvSpec
+from agents.settings import matrix, setting
+from agents.types import TimeStep, Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnlineConfig(KeyboardConfig):
+    topic: ClassVar[str] = "Learning while playing (the atari, universal and trip studies)"
+
+    policy_weights: str = setting(
+        "", "Each base policy's task, as '1,0;1,-1'. By default the identity.", numbers="rows"
+    )
+    tasks: str = setting("", "Each w to evaluate. Empty means --policy_weights.", numbers="rows")
+    hidden_size: int = setting(256, "Units in a dense layer.", at_least=1, at_most=16_384)
+    learning_rate_end: float = setting(
+        0.1, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
+    )
+    anneal_steps: int = setting(
+        0,
+        "Steps over which the learning rate falls. 0 is the whole run.",
+        at_least=0,
+        whole_run=True,
+    )
+    epsilon_steps: int = setting(30_000, "Steps over which --epsilon is reached.", at_least=1)
+
+    def weights(self, cumulants: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tasks of the base policies, and those to evaluate. Both are [tasks, cumulants]."""
+        identity = np.eye(cumulants, dtype=np.float32)
+        policies = matrix(self.policy_weights) if self.policy_weights else identity
+        tasks = matrix(self.tasks) if self.tasks else policies
+        check_width("--policy_weights", policies, cumulants)
+        check_width("--tasks", tasks, cumulants)
+        return policies, tasks
+
+
+class OnlineAgent(Agent):
+    """Stores cumulants as its rewards, explores ε-greedily, and is evaluated on tasks w."""
+
+    def __init__(
+        self, config: OnlineConfig, env: EnvSpec, cumulants: Cumulants, anneal_updates: int
+    ) -> None:
+        self.config, self._cumulants, self._num_actions = config, cumulants, env.num_actions
+        number, flag = np.float32(0), np.False_
+        step = TimeStep(env.observation, number, number, flag, flag, flag, flag, flag, number)
+        self.policy_weights, self._tasks = config.weights(count_cumulants(cumulants, step))
+        self._anneal_updates = anneal_updates
+        self._optimizer = optax.adam(self._learning_rate, b2=0.99)
+
+    def reward(self, observation: Tree, action: Array, step: TimeStep) -> Array:
+        return self._cumulants(observation, action, step).astype(jnp.float32)
+
+    def tasks(self) -> dict[str, dict[str, Tree]]:
+        return {spell(w): {"w": w} for w in self._tasks}
+
+    def export_metadata(self) -> dict[str, Any]:
+        weights = self.policy_weights.tolist()
+        return {"cumulants": described(self._cumulants), "policy_weights": weights}
+
+    def metrics(self, state: Tree, step: Tree) -> dict[str, Tree]:
+        return {"epsilon": self._epsilon(step), "learning_rate": self._learning_rate(state.updates)}
+
+    def _explore(self, key: Array, greedy: Array, observation: Tree, step: Tree) -> Array:
+        legal = observations.action_mask(observation)
+        uniform = jax.random.uniform(key, (2, len(greedy)))
+        random = observations.random_action(
+            uniform[1], self._num_actions if legal is None else legal
+        )
+        return jnp.where(uniform[0] < self._epsilon(step), random, greedy)
+
+    def _epsilon(self, step: Tree) -> Array:
+        return schedules.linear(1.0, self.config.epsilon, self.config.epsilon_steps, step)
+
+    def _learning_rate(self, updates: Tree) -> Array:
+        config = self.config
+        return schedules.learning_rate(
+            config.learning_rate, config.learning_rate_end, self._anneal_updates, updates
+        )

@@ -1,0 +1,48 @@
+"""Universal successor features on Scavenger and on the Trip MDP."""
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+
+from agents.keyboard import UniversalFeatures, UniversalFeaturesConfig
+from agents.keyboard.gpi import spell
+from agents.keyboard.universal import GPIConfig
+from envs.gymnasium_config import GymnasiumConfig
+from experiments.recipes.keyboard.stored import EXPERIMENT
+from experiments.recipes.online.program import OnlineProgram, ProtocolFlags
+from experiments.recipes.online.settings import OnlineSettings, PlayConfig
+from experiments.runtime.config import RunConfig
+
+_ANGLES = np.linspace(0, np.pi / 2, 51)
+_QUADRANT = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1).round(5)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UniversalStudy(OnlineSettings):
+    preset_flag: ClassVar[str] = "study"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _EvaluateFlags(GPIConfig, ProtocolFlags):
+    """One network serves any set of policies, so the set may be chosen after training."""
+
+
+SCAVENGER = UniversalStudy(
+    run=RunConfig(total_steps=200_000, log_every=10_000, eval_every=0),
+    env=GymnasiumConfig(env="Scavenger-v0"),
+    agent=UniversalFeaturesConfig(tasks="1,-1;-1,1;1,1;1,0;0,1"),
+    play=PlayConfig(num_envs=32, eval_episodes=200, eval_epsilon=0),
+)
+TRIP = UniversalStudy(
+    run=RunConfig(total_steps=40_000, log_every=2_000, eval_every=0),
+    env=GymnasiumConfig(env="Trip-v0"),
+    agent=UniversalFeaturesConfig(
+        tasks=";".join(map(spell, _QUADRANT)), discount=1, epsilon=1, hidden_size=64, z_samples=8
+    ),
+    # Neither the environment nor the policy is random.
+    play=PlayConfig(num_envs=32, eval_episodes=1, eval_epsilon=0),
+)
+
+PROGRAM = OnlineProgram(EXPERIMENT, {"universal": SCAVENGER, "trip": TRIP}, UniversalFeatures)
+PROGRAM.evaluate_flags = _EvaluateFlags()
