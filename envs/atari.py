@@ -194,7 +194,7 @@ def _no_game(name: str) -> str:
     if name.strip().lower() == "cartpole":
         return "CartPole is no Atari game. Run python -m experiments.dqn_cartpole."
     cause = f"--env={name!r} is no Atari game."
-    if name.strip().lower().startswith(names.GYMNASIUM):
+    if name.strip().lower().startswith((names.GYMNASIUM, names.GYMNAX)):
         return f"{cause} Run python -m experiments.dqn --env={name.strip()}"
     near = [task] if (task := names.envpool_id(name)) else names.nearest(name)
     if near and near[0] not in atari_games.GAMES:

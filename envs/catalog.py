@@ -1,13 +1,13 @@
 """From what a user types after `--env` to the config of the right family."""
 
-from agents.settings import InputError
 from envs import atari_games, names
 from envs.atari import AtariConfig
 from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from envs.gymnasium_config import GymnasiumConfig
+from envs.gymnax_config import GymnaxConfig
 
-FAMILIES = (EnvPoolConfig, GymnasiumConfig, AtariConfig)
+FAMILIES = (EnvPoolConfig, GymnasiumConfig, AtariConfig, GymnaxConfig)
 
 
 def find(name: str) -> EnvConfig:
@@ -19,15 +19,12 @@ def find(name: str) -> EnvConfig:
     return family(name)(env=str(name).strip())
 
 
-def family(name: str) -> type[EnvPoolConfig | GymnasiumConfig | AtariConfig]:
+def family(name: str) -> type[EnvPoolConfig | GymnasiumConfig | GymnaxConfig | AtariConfig]:
     name = str(name).strip()
     if name.lower().startswith(names.GYMNASIUM):
         return GymnasiumConfig
-    if name.lower().startswith("gymnax:"):
-        raise InputError(
-            f"--env={name}: gymnax environments are not supported. Name an EnvPool id, as "
-            "Acrobot-v1, or a Gymnasium environment, as gymnasium:ID."
-        )
+    if name.lower().startswith(names.GYMNAX):
+        return GymnaxConfig
     # Blackjack is an Atari game, and Blackjack-v1 is the card game of toy text.
     is_task = names.has_version(name) and names.envpool_id(name)
     if atari_games.find_game(name) and not is_task:

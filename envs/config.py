@@ -9,6 +9,7 @@ import numpy as np
 from agents.observations import EnvSpec
 from agents.settings import Config
 from agents.types import TimeStep
+from envs.device import DeviceEnv
 
 # Where an environment has no time limit, one game could keep an evaluation from ending.
 DEFAULT_TIME_LIMIT = 10_000
@@ -55,6 +56,8 @@ class EnvConfig(Config, abc.ABC):
     """
 
     topic: ClassVar[str] = "The environment"
+    # Whether it has `functions`, and so trains in one compiled loop.
+    on_device: ClassVar[bool] = False
 
     max_episode_steps: int
 
@@ -79,6 +82,10 @@ class EnvConfig(Config, abc.ABC):
     @abc.abstractmethod
     def make(self, seeds: list[int], render: bool = False) -> Envs:
         """An environment for each seed."""
+
+    def functions(self) -> DeviceEnv:
+        """The environment as pure JAX functions, if it is `on_device`."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def check_render(self) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from agents.settings import InputError, setting
 from envs import arguments, gymnasium_registry, spaces
 from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, EnvConfig
 from envs.gymnasium_pool import GymnasiumPool, reset
-from envs.names import GYMNASIUM
+from envs.names import GYMNASIUM, with_prefix
 
 _FLAGS = {"max_episode_steps": "max_episode_steps", "render_mode": "video"}
 # `gymnasium.make` would take these for its own.
@@ -38,18 +37,7 @@ class GymnasiumConfig(EnvConfig):
     max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
 
     def check(self) -> None:
-        text = self.env.strip()
-        text = text[len(GYMNASIUM) :] if text.lower().startswith(GYMNASIUM) else text
-        module, colon, id = (part.strip() for part in text.rpartition(":"))
-        is_file = module.endswith(".py")
-        is_module = all(part.replace("-", "_").isidentifier() for part in module.split("."))
-        if not id or id.endswith(".py") or (colon and not (is_file or is_module)):
-            raise InputError(
-                f"--env={self.env} must be gymnasium:ID or gymnasium:MODULE:ID, where MODULE is "
-                "a module's name or a path that ends in .py, as gymnasium:maze.py:Maze-v0."
-            )
-        module = os.path.normpath(module) if is_file else module
-        object.__setattr__(self, "env", f"{GYMNASIUM}{module}{colon}{id}")
+        object.__setattr__(self, "env", with_prefix(self.env, GYMNASIUM))
         object.__setattr__(self, "env_args", arguments.canonical(self.env_args))
         given = arguments.parse(self.env_args)
         arguments.refuse_flags(given, _FLAGS)

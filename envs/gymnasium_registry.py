@@ -1,19 +1,15 @@
-"""Imports the module that registers a Gymnasium environment, and makes the environment."""
+"""Finds a Gymnasium environment by its id, and makes it."""
 
-import importlib
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration
 
 from agents.settings import InputError, suggest
-from envs import arguments, names
+from envs import arguments, modules, names
 
 gymnasium.register("Scavenger-v0", "envs.scavenger_env:ScavengerEnv", max_episode_steps=50)
 gymnasium.register("Trip-v0", "envs.trip:Trip", max_episode_steps=2)
@@ -22,7 +18,7 @@ gymnasium.register("Trip-v0", "envs.trip:Trip", max_episode_steps=2)
 def find(module: str, id: str) -> registration.EnvSpec:
     """Gymnasium's record of `id`, once `module` is imported. With no version, the latest."""
     if module:
-        _import(module)
+        modules.import_for_env(module, names.GYMNASIUM)
     if id in gymnasium.registry:
         return gymnasium.registry[id]
     versions = [
@@ -73,39 +69,6 @@ def _check_arguments(record: registration.EnvSpec, given: Mapping[str, Any]) -> 
     for each in named:
         if each.default is each.empty and each.name not in {**record.kwargs, **given}:
             raise InputError(f"{record.id} needs an argument. Add --env_args={each.name}=VALUE.")
-
-
-def _import(module: str) -> None:
-    is_file = module.endswith(".py")
-    path = Path(module).expanduser().resolve()
-    if is_file and not path.is_file():
-        raise InputError(f"--env names the file {module}, and there is no {path}. Check the path.")
-    name, folder = (path.stem, path.parent) if is_file else (module, Path.cwd())
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    if name not in sys.modules:
-        importlib.invalidate_caches()
-    if is_file:
-        _check_file_is_found(name, path)
-    try:
-        importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise InputError(
-                f"--env names the module {module}, which is neither installed nor in {folder}. "
-                "Install it, or give its file: --env=gymnasium:PATH.py:ID."
-            ) from error
-        raise InputError(
-            f"{module} does not import: {error}. Install that package, or mend the import."
-        ) from error
-
-
-def _check_file_is_found(name: str, path: Path) -> None:
-    """The file is imported under its own name, since an entry point may refer to it by that."""
-    found = None if "." in name else importlib.util.find_spec(name)
-    if not (found and found.origin and Path(found.origin).resolve() == path):
-        other = f"that name means {found.origin}" if found else "that is no name for a module"
-        raise InputError(f"{path} cannot be imported as {name}: {other}. Rename the file.")
 
 
 def _unknown(module: str, id: str) -> str:

@@ -2,14 +2,16 @@
 
 import difflib
 import functools
+import os
 import re
 
 import envpool
 import gymnasium
 
+from agents.settings import InputError
 from envs.atari_games import GAMES
 
-GYMNASIUM = "gymnasium:"
+GYMNASIUM, GYMNAX = "gymnasium:", "gymnax:"
 
 _VERSION = re.compile(r"[-_ ]v(\d+)$", re.IGNORECASE)
 
@@ -25,6 +27,25 @@ def envpool_id(name: str) -> str | None:
     letters, version = _split(name)
     versions = _envpool_ids().get(letters, {})
     return versions.get(max(versions, default=0) if version is None else version)
+
+
+def with_prefix(name: str, prefix: str) -> str:
+    """The one spelling of PREFIX:ID or PREFIX:MODULE:ID.
+
+    >>> with_prefix(" Gymnax: ./maze.py : Maze-v0", GYMNAX)
+    'gymnax:maze.py:Maze-v0'
+    """
+    text = name.strip()
+    text = text[len(prefix) :] if text.lower().startswith(prefix) else text
+    module, colon, id = (part.strip() for part in text.rpartition(":"))
+    is_file = module.endswith(".py")
+    is_module = all(part.replace("-", "_").isidentifier() for part in module.split("."))
+    if not id or id.endswith(".py") or (colon and not (is_file or is_module)):
+        raise InputError(
+            f"--env={name} must be {prefix}ID or {prefix}MODULE:ID, where MODULE is a module's "
+            f"name or a path that ends in .py, as {prefix}maze.py:Maze-v0."
+        )
+    return f"{prefix}{os.path.normpath(module) if is_file else module}{colon}{id}"
 
 
 def has_version(name: str) -> bool:
@@ -53,13 +74,15 @@ def nearest(name: str, prefer_gymnasium: bool = False) -> list[str]:
 
 def advice(name: str) -> str:
     """A sentence on what to type in place of `name`, which no family knows."""
+    if re.search(r"(?i)minatar|bsuite", name):
+        return f"For gymnax's environments, write --env={GYMNAX}{name.strip()}."
     if ":" in name:
         rest = re.sub(r"(?i)^gym:", "", name.strip())
         return f"For a Gymnasium environment, write --env={GYMNASIUM}{rest}."
     if found := nearest(name):
         return f"Did you mean {' or '.join(found)}?"
     return (
-        "Name an Atari game (Pong), an EnvPool id (Acrobot-v1), gymnasium:ID, or "
+        "Name an Atari game (Pong), an EnvPool id (Acrobot-v1), gymnax:ID, gymnasium:ID, or "
         "gymnasium:MODULE:ID for your own."
     )
 

@@ -83,7 +83,7 @@ def train(experiment: catalog.AnyExperiment, /, **flags: Any) -> Run:
         raise KeyboardInterrupt
     program = program.for_preset(request.recipe.preset)
     if isinstance(program, OnlineProgram):
-        return _run(program.load(path), path)
+        return _run(program.load(path, seed_index=0), path)
 
     def elsewhere(*_: Tree) -> NoReturn:
         raise InputError(f"To use the policy of {path}, load it with {program.loader}.")
@@ -97,6 +97,7 @@ def load_run(
     checkpoint: str | int = "best",
     *,
     experiment: catalog.AnyExperiment | None = None,
+    seed_index: int | None = None,
 ) -> Run:
     """Loads a policy on any machine, whatever devices wrote it. The replay is not read.
 
@@ -104,8 +105,9 @@ def load_run(
         path: The run's folder.
         checkpoint: "best", "latest" or a step.
         experiment: For a run of your own `Experiment`: that object, or its file.
+        seed_index: In a run of many seeds, which one, from 0. By default the first.
     """
-    return _run(catalog.load(path, checkpoint, experiment), RunFolder(path).path)
+    return _run(catalog.load(path, checkpoint, experiment, seed_index), RunFolder(path).path)
 
 
 def _run(stored: Stored, path: Path) -> Run:

@@ -78,6 +78,9 @@ def _rearrange(traced: Any) -> Any:
     operations = []
     for each in traced.eqns:
         if each.primitive is lax.conv_general_dilated_p:
+            if each.params["dimension_numbers"] == _channels_last(each.invars[0].aval.ndim):
+                operations.append(each)
+                continue
             call = jax.jit(functools.partial(_convolve_channels_last, **each.params))
             (new,) = jax.make_jaxpr(call)(*(operand.aval for operand in each.invars)).eqns
             operations.append(new.replace(invars=each.invars, outvars=each.outvars))
@@ -92,12 +95,15 @@ def _convolve_channels_last(x: Array, kernel: Array, dimension_numbers: Any, **r
     (x_batch, x_channel, *x_space), (out, into, *k_space), (batch, channel, *space) = (
         dimension_numbers
     )
-    last = x.ndim - 1
-    images, weights = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
     result = lax.conv_general_dilated_p.bind(
         x.transpose(x_batch, *x_space, x_channel),
         kernel.transpose(*k_space, into, out),
-        dimension_numbers=lax.ConvDimensionNumbers(images, weights, images),
+        dimension_numbers=_channels_last(x.ndim),
         **rest,
     )
     return jnp.moveaxis(result, range(x.ndim), (batch, *space, channel))
+
+
+def _channels_last(axes: int) -> lax.ConvDimensionNumbers:
+    images, kernel = (0, axes - 1, *range(1, axes - 1)), (axes - 1, axes - 2, *range(axes - 2))
+    return lax.ConvDimensionNumbers(images, kernel, images)

@@ -81,11 +81,12 @@ def load(
     path: str | os.PathLike[str],
     checkpoint: str | int = "best",
     experiment: AnyExperiment | None = None,
+    seed_index: int | None = None,
 ) -> Stored:
     """The policy of an agent that learned as it played."""
     if not isinstance(program := for_run(path, experiment), OnlineProgram):
         raise InputError(f"{path} is from {program.name}. Load it with {program.loader}.")
-    return program.load(path, checkpoint)
+    return program.load(path, checkpoint, seed_index)
 
 
 def own_flags(

@@ -29,7 +29,8 @@ class AnyEnvProgram(OnlineProgram):
         kind = "atari"
         if not isinstance(form.env, AtariConfig):
             own = {name: values[name] for name in values.keys() & vars(form.env).keys()}
-            kind = built_in.kind_of(dataclasses.replace(form.env, **own).spec().observation)
+            observation = dataclasses.replace(form.env, **own).spec().observation
+            kind = built_in.kind_of(observation, form.env.on_device)
         suitable = [name for name in built_in.DEFAULTS[kind] if name in self.presets]
         return [*suitable, *self.presets][0]
 

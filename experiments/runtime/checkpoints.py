@@ -12,7 +12,7 @@ import numpy as np
 
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import arrays, hosts, stored_policy
+from experiments.runtime import arrays, hosts, members, stored_policy
 from experiments.runtime import progress as progress_file
 from experiments.runtime.checked_files import Damaged
 from experiments.runtime.entry import Diverged, RunError
@@ -134,9 +134,9 @@ class Checkpoints:
 
     def _write(self, folder: Path, task: Task, progress: Progress) -> None:
         state = task.state()
-        # A memory holds what the environment gave, which may be infinite.
-        learned = (leaf for name, leaf in state.items() if not name.startswith("memory."))
-        if not all(np.isfinite(leaf).all() for leaf in learned):
+        # What an environment holds or gave may be infinite.
+        learned = [x for name, x in state.items() if not name.startswith(("memory.", "games.now."))]
+        if not members.any_is_finite(learned, members.count(task)):
             raise diverged(task.step)
         policy, segments = task.policy(), progress.segments
         digest = arrays.sha256(policy)

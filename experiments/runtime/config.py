@@ -66,6 +66,14 @@ class Settings:
         assert isinstance(self.run, RunConfig)
         return self.run
 
+    def counts_to_divide(self) -> dict[str, int]:
+        values = self.flat()
+        return {name: values[name] for name in self.divided if name in values}
+
+    def useful_devices(self, found: int) -> int:
+        """How many of one process's devices a run takes, unless it is told."""
+        return found
+
     def check(self) -> None:
         """Raises `InputError` if sections do not fit each other."""
 

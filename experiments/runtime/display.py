@@ -11,15 +11,17 @@ _SECONDS_BETWEEN_LINES = 10
 _SHORT_WAIT, _WAIT_PERIOD = 1, 5
 
 
-def status(step: int, total: int, speed: float | None, recent: dict[str, float]) -> str:
-    """`speed` is in steps/s while learning. Until there is one, no time can be foretold.
+def status(
+    step: int, total: int, speed: float | None, recent: dict[str, float], seeds: int = 1
+) -> str:
+    """`speed` is one seed's steps/s while learning. Until there is one, no time can be foretold.
 
     >>> status(400, 1000, 5.0, {"train_return": 21.5, "loss": 0.0312})
     '5 steps/s, return 21.5, loss 0.0312, 02:00 left'
     >>> status(400, 1000, None, {})
     'warming up'
     """
-    parts = [f"{speed:,.0f} steps/s" if speed else "warming up"]
+    parts = [f"{speed * seeds:,.0f} steps/s" if speed else "warming up"]
     if "train_return" in recent:
         parts.append(f"return {recent['train_return']:.3g}")
     if "loss" in recent:
@@ -30,8 +32,8 @@ def status(step: int, total: int, speed: float | None, recent: dict[str, float])
 
 
 class Display:
-    def __init__(self, step: int, total: int) -> None:
-        self._total, self._shown = total, time.monotonic()
+    def __init__(self, step: int, total: int, seeds: int = 1) -> None:
+        self._total, self._seeds, self._shown = total, seeds, time.monotonic()
         self._recent: dict[str, float] = {}
         self._bar = tqdm(
             initial=step,
@@ -46,7 +48,8 @@ class Display:
         waited = time.monotonic() - self._shown
         if waited < (_SECONDS_BETWEEN_LINES if self._bar.disable else 0.1) and step < self._total:
             return
-        self._shown, text = time.monotonic(), status(step, self._total, speed, self._recent)
+        self._shown = time.monotonic()
+        text = status(step, self._total, speed, self._recent, self._seeds)
         if not self._bar.disable:
             self._bar.n = min(step, self._total)
             self._bar.set_postfix_str(text)

@@ -1,7 +1,8 @@
 """An agent's state on every device, and the compiled call that updates it."""
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +16,35 @@ from experiments.runtime.sharding import DataParallel, one_copy
 _SMOOTHING = 100
 _REMEDY = "Lower --batch_size, or make the network smaller (as with --hidden_size)."
 
+Update = Callable[[Tree, Array, Tree, Tree], tuple[Tree, Report]]
+
 
 class LearnerState(NamedTuple):
     agent: Tree
     metrics: dict[str, Array]
+
+
+def updated(
+    update: Update, state: LearnerState, key: Array, batch: Tree, count: Tree, step: Tree
+) -> tuple[LearnerState, Report]:
+    """Makes the run's update number `count`. The report keeps the metrics that have no mean."""
+    agent, report = update(state.agent, jax.random.fold_in(key, count), batch, step)
+    weight, new = 1 / jnp.minimum(count + 1, _SMOOTHING), report.metrics
+    means = {name: old + weight * (new[name] - old) for name, old in state.metrics.items()}
+    unkept = {name: value for name, value in new.items() if name not in means}
+    return LearnerState(agent, means), Report(unkept, report.errors)
+
+
+def with_params(state: Tree, params: Tree) -> Tree:
+    """Replaces an agent's first parameters, and any copy of them, such as a target network."""
+    old = state.params
+
+    def replaced(field: Tree) -> Tree:
+        structures = {jax.tree.structure(field), jax.tree.structure(old)}
+        is_copy = len(structures) == 1 and jax.tree.all(jax.tree.map(jnp.array_equal, field, old))
+        return jax.tree.map(jnp.array, params) if is_copy else field
+
+    return jax.tree.map(replaced, state, is_leaf=lambda x: x is not state)
 
 
 class Learner:
@@ -29,22 +55,24 @@ class Learner:
         metrics: The names in the report whose running means are kept.
         parallel: The devices.
         fused: Each call makes a stack of updates, in one compiled loop.
+        jit: What compiles it.
     """
 
     state: LearnerState
 
     def __init__(
         self,
-        update: Callable[[Tree, Array, Tree, Tree], tuple[Tree, Report]],
+        update: Update,
         metrics: Iterable[str],
         parallel: DataParallel,
         fused: bool = False,
+        jit: Callable[..., Any] = jax.jit,
     ) -> None:
         self._agent_update, self._names, self._parallel = update, list(metrics), parallel
         self._batch_place = parallel.sharding(int(fused))
         everywhere = parallel.sharding()
-        self._update = jax.jit(
-            self._scan if fused else self._once,
+        self._update = jit(
+            self._scan if fused else functools.partial(updated, update),
             donate_argnums=0,
             out_shardings=(everywhere, Report(everywhere, self._batch_place)),  # type: ignore[arg-type]
         )
@@ -57,7 +85,7 @@ class Learner:
             return self._with_metrics(init(init_key)), others
 
         self.state, others = jax.jit(first, out_shardings=self._parallel.sharding())(seed)
-        self._key = others.pop()
+        self.key = others.pop()
         return others
 
     def check_state_fits(self, agent_state: Tree) -> None:
@@ -74,15 +102,18 @@ class Learner:
         def placed(x: Tree) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._batch_place)
 
-        lowered = self._update.lower(self.state, self._key, jax.tree.map(placed, batch), count, 0)
+        lowered = self._update.lower(self.state, self.key, jax.tree.map(placed, batch), count, 0)
         if use := lowered.compile().memory_analysis():
             # The next batch is gathered while this one is in use.
             needed = use.temp_size_in_bytes + 2 * devices.size(batch) // self._parallel.size
-            devices.check_fits("An update", needed + besides, devices.first(), _REMEDY)
+            self.check_scratch_fits(needed + besides)
+
+    def check_scratch_fits(self, needed: int) -> None:
+        devices.check_fits("An update", needed, devices.first(), _REMEDY)
 
     def update(self, batch: Tree, count: Tree, step: int) -> Report:
         """Makes the run's update number `count`, from 0. When fused, both have a first axis."""
-        self.state, report = self._update(self.state, self._key, batch, count, step)
+        self.state, report = self._update(self.state, self.key, batch, count, step)
         return report
 
     def params(self) -> Tree:
@@ -95,36 +126,16 @@ class Learner:
         self.state = self._parallel.join(state)
 
     def adopt(self, params: Tree) -> None:
-        """Replaces the first parameters, and any copy of them, such as a target network."""
         state = one_copy(self.state)
-        old = state.agent.params
-
-        def replaced(field: Tree) -> Tree:
-            structures = {jax.tree.structure(field), jax.tree.structure(old)}
-            is_copy = len(structures) == 1 and jax.tree.all(
-                jax.tree.map(jnp.array_equal, field, old)
-            )
-            return jax.tree.map(jnp.array, params) if is_copy else field
-
-        agent = jax.tree.map(replaced, state.agent, is_leaf=lambda x: x is not state.agent)
-        self.restore(state._replace(agent=agent))
+        self.restore(state._replace(agent=with_params(state.agent, params)))
 
     def _with_metrics(self, agent_state: Tree) -> LearnerState:
         return LearnerState(agent_state, {name: jnp.zeros(()) for name in self._names})
-
-    def _once(
-        self, state: LearnerState, key: Array, batch: Tree, count: Tree, step: Tree
-    ) -> tuple[LearnerState, Report]:
-        agent, report = self._agent_update(state.agent, jax.random.fold_in(key, count), batch, step)
-        weight, new = 1 / jnp.minimum(count + 1, _SMOOTHING), report.metrics
-        means = {name: old + weight * (new[name] - old) for name, old in state.metrics.items()}
-        unkept = {name: value for name, value in new.items() if name not in means}
-        return LearnerState(agent, means), Report(unkept, report.errors)
 
     def _scan(
         self, state: LearnerState, key: Array, batches: Tree, counts: Array, step: Tree
     ) -> tuple[LearnerState, Report]:
         def once(state: LearnerState, both: Tree) -> tuple[LearnerState, Report]:
-            return self._once(state, key, both[0], both[1], step)
+            return updated(self._agent_update, state, key, both[0], both[1], step)
 
         return jax.lax.scan(once, state, (batches, counts))

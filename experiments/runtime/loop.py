@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from agents.settings import InputError
-from experiments.runtime import devices, figures, hosts, resuming, starting, stopping
+from experiments.runtime import devices, figures, hosts, members, resuming, starting, stopping
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display, Wait
@@ -66,7 +66,8 @@ class Loop:
         if self._config.init_from and not task.step:
             with hosts.together():
                 source, partial = self._config.init_from, self._config.init_partial
-                task.adopt(starting.from_run(source, task.policy(), partial))
+                own = members.pick(task.policy(), 0) if members.count(task) > 1 else task.policy()
+                task.adopt(starting.from_run(source, own, partial))
         self._began = began - self._progress.wall_seconds
         action = f"Resuming from step {task.step:,}" if task.step else "Starting"
         _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")
@@ -81,7 +82,7 @@ class Loop:
             task.start()
             if hosts.is_primary():
                 self._metrics = Metrics(folder.path, self._progress.logged)
-                self._display = Display(task.step, self._config.total_steps)
+                self._display = Display(task.step, self._config.total_steps, members.count(task))
 
     def run(self) -> int:
         """Trains to the end, or until a signal comes, and saves. Returns that signal, or 0."""
@@ -207,10 +208,11 @@ class Loop:
         ):
             line = task.metrics()
             with hosts.together():
-                if not all(map(math.isfinite, line.values())):
+                if not all(math.isfinite(x) for name, x in line.items() if name != "seeds"):
                     raise diverged(task.step)
             if evaluate:
-                line |= {k: v for k, v in self._evaluate().items() if k != "figure"}
+                scores = {k: v for k, v in self._evaluate().items() if k != "figure"}
+                line = members.merged(line, scores)
             line = {"step": task.step, "updates": task.updates, **self._clock(), **line}
             if self._metrics and self._display:
                 self._metrics.write(line)
@@ -251,7 +253,9 @@ class Loop:
         return progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
 
     def _clock(self) -> dict[str, Any]:
-        return {"wall_seconds": time.time() - self._began, "steps_per_second": self._speed()}
+        speed = self._speed()
+        summed = speed and speed * members.count(self._task)
+        return {"wall_seconds": time.time() - self._began, "steps_per_second": summed}
 
     def _summary(self) -> dict[str, Any]:
         found = importlib.metadata.distributions

@@ -28,7 +28,9 @@ class Invocation(hosts.ClusterConfig):
         "more, new games begin, and the run is not the same as an unbroken one.",
         at_least=0,
     )
-    num_devices: int = setting(0, "Devices that each process uses; 0 for all.", at_least=0)
+    num_devices: int = setting(
+        0, "Devices that each process uses; 0 for as many as the work can keep busy.", at_least=0
+    )
     deterministic: bool = setting(
         False, "On a GPU, use only kernels that repeat their results. It can be much slower."
     )
@@ -52,11 +54,11 @@ class Request(NamedTuple):
 
         A count that was typed must divide over all of them. A preset's own takes as many as it can.
         """
-        values, wanted = self.recipe.settings.flat(), self.invocation.num_devices
+        settings, wanted = self.recipe.settings, self.invocation.num_devices
         if wanted > found:
             raise InputError(f"--num_devices={wanted} is more than the {found} that there are.")
-        counts = {name: values[name] for name in self.recipe.settings.divided if name in values}
-        each = wanted or found
+        counts = settings.counts_to_divide()
+        each = wanted or (found if processes > 1 else settings.useful_devices(found))
         most = max(n for n in range(1, each + 1) if not any(c % n for c in counts.values()))
         for name, count in counts.items():
             if (left := -count % (each * processes)) and (

@@ -4,7 +4,7 @@ import logging
 
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import arrays
+from experiments.runtime import arrays, members
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.run_folder import RunFolder
 
@@ -16,7 +16,7 @@ def from_run(path: str, own: Tree, partial: bool) -> Tree:
     """
     source = RunFolder(path)
     source.stored_values()
-    _, policy = Checkpoints(source.path).load_policy()
+    policy = members.first_policy(source, Checkpoints(source.path).load_policy()[1])
     if not (differences := arrays.shape_differences(policy, own)):
         return policy
     if not partial:

@@ -59,6 +59,8 @@ class Task(Protocol):
     In a run of several processes each has a task, and all are called alike, except that only the
     primary one is asked to `evaluate`. Only `allocate`, `start`, `advance`, `wait` and `metrics`
     may wait for another process.
+
+    A task that trains several seeds at once has their number as `members`. See `runtime.members`.
     """
 
     @property

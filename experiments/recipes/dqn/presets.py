@@ -8,7 +8,7 @@ import jax
 
 from agents.dqn import DQNConfig, PQNConfig
 from agents.dqn.networks import SMALLEST_IMAGE
-from agents.observations import Image, Integers
+from agents.observations import Image, Integers, is_grid
 from agents.settings import Config, InputError
 from agents.types import Tree
 from envs.cartpole import CartPoleConfig
@@ -176,6 +176,40 @@ _IMAGES = _VECTORS.replace(
     target_period=2_000,
 )
 
+# Young and Tian (2019), but with 16 environments.
+_MINATAR = QSettings(
+    run=RunConfig(
+        total_steps=5_000_000, log_every=50_000, eval_every=500_000, checkpoint_every=1_000_000
+    ),
+    env=PLAIN.env,
+    play=PlayConfig(num_envs=16, eval_episodes=100, eval_epsilon=0),
+    agent=DQNConfig(
+        network="minatar",
+        hidden_size=128,
+        optimizer="rmsprop",
+        learning_rate=2.5e-4,
+        optimizer_decay=0.95,
+        # PyTorch adds its 0.01 to the root, and optax adds this under it.
+        optimizer_epsilon=0.01**2,
+        huber=True,
+        update_period=1,
+        replay_capacity=100_000,
+        learning_starts=5_000,
+        epsilon_hold=5_000,
+        epsilon_steps=100_000,
+        epsilon_end=0.1,
+    ),
+)
+# PureJaxQL's, at half its length.
+_PQN_MINATAR = dataclasses.replace(_MINATAR, agent=_ATARI["pqn"].agent).replace(
+    num_envs=128,
+    network="minatar",
+    hidden_size=128,
+    learning_rate=5e-4,
+    learning_rate_end=0,
+    epsilon_end=0.05,
+)
+
 _ANY = {
     "vectors": _VECTORS,
     # One-hot vectors are long, so that an update costs more.
@@ -185,6 +219,14 @@ _ANY = {
     "pqn_vectors": dataclasses.replace(
         _VECTORS, agent=dataclasses.replace(CARTPOLE["pqn"].agent, hidden_size=128, anneal_steps=0)
     ),
+    "quick_vectors": dataclasses.replace(
+        _VECTORS,
+        run=dataclasses.replace(_CARTPOLE_RUN, checkpoint_every=200_000),
+        play=_CARTPOLE_PLAY,
+        agent=dataclasses.replace(CARTPOLE["dqn"].agent, anneal_steps=0, replay_capacity=100_000),
+    ),
+    "minatar": _MINATAR,
+    "pqn_minatar": _PQN_MINATAR,
     **_ATARI,
 }
 ANY = {name: AnyEnv(settings) for name, settings in _ANY.items()}
@@ -195,13 +237,19 @@ DEFAULTS = {
     "small_images": ("small_images", "pqn_vectors"),
     "integers": ("integers", "pqn_vectors"),
     "vectors": ("vectors", "pqn_vectors"),
+    "device_vectors": ("quick_vectors", "pqn_vectors"),
+    "grids": ("pqn_minatar", "minatar"),
 }
 
 
-def kind_of(observation: Tree) -> str:
+def kind_of(observation: Tree, on_device: bool = False) -> str:
     """The key of `DEFAULTS` for an observation's spec, outside Atari."""
     entries = jax.tree.leaves(observation)
     images = [x for x in entries if isinstance(x, Image)]
     if sides := [min(x.shape[-2:] if x.channels_first else x.shape[:2]) for x in images]:
         return "images" if min(sides) >= SMALLEST_IMAGE["nature"] else "small_images"
-    return "integers" if any(isinstance(x, Integers) for x in entries) else "vectors"
+    if on_device and is_grid(observation) and min(observation.shape[:2]) >= 3:
+        return "grids"
+    if any(isinstance(x, Integers) for x in entries):
+        return "integers"
+    return "device_vectors" if on_device else "vectors"

@@ -12,6 +12,7 @@ class QSettings(OnlineSettings):
     """The agent checks this too. Here, a sweep refuses it before any point starts."""
 
     def check(self) -> None:
+        super().check()
         agent, envs = self.agent, self.play.num_envs
         if isinstance(agent, PQNConfig) and agent.rollout_length * envs % agent.batch_size:
             raise InputError(

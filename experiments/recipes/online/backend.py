@@ -1,13 +1,18 @@
 """The one place that chooses how to compute: for a CPU, or for an accelerator."""
 
 import dataclasses
-from typing import ClassVar
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 from jax.sharding import NamedSharding
 
 from agents.networks.compute import Compute
+from agents.networks.convolution import channels_last
 from agents.settings import Config, setting
+from agents.types import Tree
 from experiments.runtime import devices
 from experiments.runtime.sharding import DataParallel
 
@@ -18,8 +23,8 @@ class BackendConfig(Config):
 
     optimize_for: str = setting(
         "auto",
-        "accelerator fuses many updates in one call, and cpu has convolutions of its own. auto "
-        "follows the device.",
+        "cpu computes the built-in network in pieces that fit a core's cache, and accelerator "
+        "computes it whole. auto follows the device.",
         choices=("auto", "cpu", "accelerator"),
         formerly="path",
     )
@@ -37,9 +42,19 @@ class Backend:
     def __init__(self, config: BackendConfig) -> None:
         self._config, choice = config, config.optimize_for
         self.device, self.parallel = devices.first(), DataParallel()
-        # A CPU differentiates a convolution many times more slowly inside a compiled loop.
-        self.fused = jax.default_backend() != "cpu" if choice == "auto" else choice != "cpu"
-        self.compute = Compute(cpu_kernels=not self.fused, bfloat16=config.bfloat16)
+        self.is_cpu = jax.default_backend() == "cpu"
+        # Whether batches that cross between devices do so in stacks. A CPU's cache holds just one.
+        self.stacked = not self.is_cpu if choice == "auto" else choice != "cpu"
+        self.compute = Compute(cpu_kernels=not self.stacked, bfloat16=config.bfloat16)
+
+    def tuned(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """`function`, in which any network's convolutions are fast inside a loop."""
+        return channels_last(function) if self.is_cpu else function
+
+    def jit(self, function: Callable[..., Tree], **options: Any) -> Any:
+        """As `jax.jit`, with the fastest kernels. The result cannot be called under another."""
+        kernels = _cpu_options() if self.is_cpu else {}
+        return jax.jit(self.tuned(function), compiler_options=kernels, **options)
 
     def place_memory(self, size: int, remedy: str) -> tuple[NamedSharding, bool]:
         """Where `size` bytes of experience go, and whether acting should read them there."""
@@ -48,4 +63,21 @@ class Backend:
         on_device = choice == "device" or (choice == "auto" and fits)
         place = self.device if on_device else devices.first("cpu")
         devices.check_fits("Experience", size, place, remedy)
-        return place, on_device and self.fused
+        return place, on_device and self.stacked
+
+
+@functools.cache
+def _cpu_options() -> dict[str, str]:
+    """Leaves only matrix products to YNNPACK, whose convolutions are slow in jax 0.10.
+
+    The option is experimental, so a jax that does not know it goes without.
+    """
+    name = "xla_cpu_experimental_ynn_fusion_type"
+    options = {name: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    if name in os.environ.get("XLA_FLAGS", ""):
+        return {}
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options

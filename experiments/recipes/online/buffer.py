@@ -1,7 +1,7 @@
 """An agent's memory, on one device of each process.
 
-Every write is in place, and is a compiled call of its own: XLA may copy a buffer that one call both
-reads and writes, and this one is gigabytes.
+Every write is in place. XLA copies a buffer that a call reads and only then writes, and this one is
+gigabytes.
 """
 
 import functools
@@ -18,11 +18,18 @@ from agents.settings import InputError
 from agents.types import TimeStep, Tree
 from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.shapes import Shapes
+from experiments.recipes.online.steps import own_reward
 from experiments.runtime import arrays, devices
 
 
 class Buffer:
-    """Holds the state of any `Memory`. `rows` counts the batches of time steps ever added."""
+    """Holds the state of any `Memory`.
+
+    Attributes:
+        contents: That state.
+        rows: The batches of time steps ever added.
+        is_apart: The agent is on other devices, or on more.
+    """
 
     def __init__(self, memory: Memory, agent: BaseAgent, shapes: Shapes, backend: Backend) -> None:
         self._memory, self._agent, self.rows = memory, agent, 0
@@ -31,48 +38,48 @@ class Buffer:
         remedy = f"Lower --{flag}." if flag else "Make the agent's memory smaller."
         self.place, self._on_accelerator = backend.place_memory(self.size, remedy)
         self._parallel = backend.parallel
-        self._moves = self.place != backend.parallel.sharding()
+        self.is_apart = self.place != backend.parallel.sharding()
         self._add = jax.jit(memory.add, donate_argnums=0)
         self._record = jax.jit(memory.record, donate_argnums=0)
         self._sample = jax.jit(self._batch)
         self._sample_many = jax.jit(jax.vmap(self._batch, (None, None, 0, None)))
         self._reprioritize = jax.jit(self._prioritized, donate_argnums=0)
-        self._has_own_reward = type(agent).reward is not BaseAgent.reward
-        if self._has_own_reward and not isinstance(memory, RingMemory):
+        self.has_own_reward = type(agent).reward is not BaseAgent.reward
+        if self.has_own_reward and not isinstance(memory, RingMemory):
             raise InputError("An agent with its own `reward` needs one of the built-in memories.")
 
     def allocate(self) -> None:
-        self._state = jax.jit(self._init, out_shardings=self.place)()
+        self.contents = jax.jit(self._init, out_shardings=self.place)()
 
     def add(self, step: TimeStep) -> Tree:
-        self._state = self._add(self._state, step)
+        self.contents = self._add(self.contents, step)
         self.rows += 1
-        return self._state
+        return self.contents
 
     def observation(self, step: TimeStep) -> Tree:
         """That of the newest time step, `step`, from where it is cheapest."""
         return step.observation
 
     def record(self, decision: Tree, carry: Tree = None) -> None:
-        self._state = self._record(self._state, *self._here((decision, carry)))
+        self.contents = self._record(self.contents, *self._here((decision, carry)))
 
     def sample(self, key: Array, updates: Tree, step: int) -> tuple[Tree, Tree]:
         """A batch on the agent's devices, and this process's indices. Many `updates` stack."""
         sample = self._sample_many if np.ndim(updates) else self._sample
-        batch, index = sample(self._state, self._here(key), updates, step)
-        return (self._parallel.join(batch, np.ndim(updates)) if self._moves else batch), index
+        batch, index = sample(self.contents, self._here(key), updates, step)
+        return (self._parallel.join(batch, np.ndim(updates)) if self.is_apart else batch), index
 
     def reprioritize(self, indices: list[Tree], errors: list[Tree]) -> Tree:
         """The lists have an entry for each batch, or stack of batches."""
-        self._state = self._reprioritize(self._state, indices, self._here(errors))
-        return self._state
+        self.contents = self._reprioritize(self.contents, indices, self._here(errors))
+        return self.contents
 
     def state(self) -> Tree:
         """What a checkpoint holds whole."""
-        return {"state": self._state, "rows": np.array(self.rows)}
+        return {"state": self.contents, "rows": np.array(self.rows)}
 
     def restore(self, state: Tree) -> None:
-        self._state, self.rows = jax.device_put(state["state"], self.place), int(state["rows"])
+        self.contents, self.rows = jax.device_put(state["state"], self.place), int(state["rows"])
 
     def _batch(self, state: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Tree]:
         return self._memory.batch(state, self._memory.batch_key(key, update), update, step)
@@ -82,7 +89,7 @@ class Buffer:
         return self._memory.reprioritize(state, *both)
 
     def _here(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, self.place) if self._moves else tree
+        return jax.device_put(tree, self.place) if self.is_apart else tree
 
 
 class RingBuffer(Buffer):
@@ -98,37 +105,36 @@ class RingBuffer(Buffer):
         self._reward = jax.jit(self._agents_reward)
 
     def add(self, step: TimeStep) -> Tree:
-        if self._has_own_reward:
-            step = step._replace(reward=self._reward(self._state.ring, step))
+        if self.has_own_reward:
+            step = step._replace(reward=self._reward(self.contents.ring, step))
         return super().add(ring.newest_frame(step, self._stack))
 
     def observation(self, step: TimeStep) -> Tree:
-        return self._newest(self._state.ring) if self._on_accelerator else step.observation
+        return self._newest(self.contents.ring) if self._on_accelerator else step.observation
 
     def state(self) -> Tree:
-        return _with_frames(self._state, None)
+        return _with_frames(self.contents, None)
 
     def restore(self, state: Tree) -> None:
-        self._state = _with_frames(jax.device_put(state, self.place), self._state.ring.frame)
+        self.contents = _with_frames(jax.device_put(state, self.place), self.contents.ring.frame)
         self.rows = int(state.ring.count)
 
     def held(self) -> range:
-        return range(max(0, self.rows - self._state.ring.rows), self.rows)
+        return range(max(0, self.rows - self.contents.ring.rows), self.rows)
 
     def read(self, rows: range) -> dict[str, np.ndarray]:
-        padded = _read(self._state.ring.frame, _padded(np.array(rows)))
+        padded = _read(self.contents.ring.frame, _padded(np.array(rows)))
         return arrays.flatten({"rows": jax.tree.map(lambda x: np.asarray(x)[: len(rows)], padded)})
 
     def write(self, rows: range, values: dict[str, np.ndarray]) -> None:
-        frames = self._state.ring.frame
+        frames = self.contents.ring.frame
         new = jax.tree.map(_padded, arrays.unflatten({"rows": frames}, values)["rows"])
         frames = _write(frames, _padded(np.array(rows)), new)
-        self._state = jax.block_until_ready(_with_frames(self._state, frames))
+        self.contents = jax.block_until_ready(_with_frames(self.contents, frames))
 
     def _agents_reward(self, before: ring.Ring, step: TimeStep) -> Array:
         action = before.action[(before.count - 1) % before.rows]
-        reward = self._agent.reward(ring.newest_observations(before, self._stack), action, step)
-        return jnp.where(jnp.expand_dims(step.first, range(1, reward.ndim)), 0, reward)
+        return own_reward(self._agent, ring.newest_observations(before, self._stack), action, step)
 
 
 def _with_frames(state: Tree, frames: Tree) -> Tree:

@@ -12,6 +12,7 @@ from agents.settings import InputError
 from agents.types import TimeStep, Tree
 from envs import evaluation
 from experiments.recipes.online import shapes
+from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.settings import AnyAgent, OnlineSettings
 
 # Evaluation's batch shrinks as games end. It is padded to one of two sizes, to compile twice.
@@ -29,15 +30,26 @@ def check_range(action: np.ndarray, num_actions: int) -> np.ndarray:
     return action
 
 
-class Player:
-    def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
-        self._settings, self._agent = settings, agent
-        self._choose, self._task_reward = jax.jit(self._policy), jax.jit(self._agents_reward)
-        self.has_task_reward = shapes.has_task_reward(agent)
+def protocol(settings: OnlineSettings, agent: AnyAgent) -> dict[str, Any]:
+    own = {"reward": "the agent's task_reward"} if shapes.has_task_reward(agent) else {}
+    return settings.protocol() | own
 
-    def protocol(self) -> dict[str, Any]:
-        own = {"reward": "the agent's task_reward"} if self.has_task_reward else {}
-        return self._settings.protocol() | own
+
+def choose(agent: AnyAgent, params: Tree, task: Tree, observation: Tree, past: Tree) -> Tree:
+    """The policy's actions and its next carry. `past` has the arguments of `agent.context`."""
+    inputs = shapes.batched_task(agent, observation, task)
+    if not isinstance(agent, RecurrentAgent):
+        return outputs(agent.policy(params, observation, **inputs))["action"], None
+    chosen, carry = agent.policy(params, observation, agent.context(*past), **inputs)
+    return outputs(chosen)["action"], carry
+
+
+class Player:
+    def __init__(self, settings: OnlineSettings, agent: AnyAgent, backend: Backend) -> None:
+        self._settings, self._agent = settings, agent
+        self._choose = backend.jit(functools.partial(choose, agent))
+        self._task_reward = jax.jit(self._agents_reward)
+        self._has_task_reward = shapes.has_task_reward(agent)
 
     def play(
         self,
@@ -58,7 +70,7 @@ class Player:
         epsilon = self._settings.play.eval_epsilon
         reward = functools.partial(_padded, functools.partial(self._task_reward, task), largest)
         return evaluation.evaluate(
-            env, policy, games, seed, epsilon, on_screen, reward if self.has_task_reward else None
+            env, policy, games, seed, epsilon, on_screen, reward if self._has_task_reward else None
         )
 
     def _act(
@@ -66,13 +78,6 @@ class Player:
     ) -> tuple[np.ndarray, Tree]:
         action, carry = _padded(functools.partial(self._choose, params, task), largest, *inputs)
         return check_range(action, num_actions), carry
-
-    def _policy(self, params: Tree, task: Tree, observation: Tree, past: Tree) -> tuple[Tree, Tree]:
-        agent, inputs = self._agent, shapes.batched_task(self._agent, observation, task)
-        if not isinstance(agent, RecurrentAgent):
-            return outputs(agent.policy(params, observation, **inputs))["action"], None
-        chosen, carry = agent.policy(params, observation, agent.context(*past), **inputs)
-        return outputs(chosen)["action"], carry
 
     def _agents_reward(self, task: Tree, observation: Tree, action: Tree, step: TimeStep) -> Tree:
         inputs = shapes.batched_task(self._agent, observation, task)

@@ -12,9 +12,11 @@ from agents.settings import Config, InputError, matrix, setting
 from agents.types import Tree
 from experiments.formats.model import Model
 from experiments.recipes.online import exported, stored
+from experiments.recipes.online.device_task import DeviceTask
+from experiments.recipes.online.player import protocol
 from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings
 from experiments.recipes.online.task import OnlineTask
-from experiments.runtime import config, video
+from experiments.runtime import config, flags, video
 from experiments.runtime.program import Program
 from experiments.runtime.requests import Evaluation, Opening, Request, UnusedSetting
 from experiments.runtime.run_folder import RunFolder, local
@@ -24,8 +26,15 @@ _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProtocolFlags(Config):
-    """The run's own settings parse all but `w`."""
+class SeedFlags(Config):
+    topic: ClassVar[str] = "A run of many seeds"
+
+    seed_index: int = setting(0, "Which of its seeds, from 0.", at_least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProtocolFlags(SeedFlags):
+    """The run's own settings parse all but `w` and `seed_index`."""
 
     topic: ClassVar[str] = "In place of the run's own settings"
 
@@ -42,6 +51,7 @@ class OnlineProgram(Program):
     """A flag that has no effect on the agent is refused. With `lenient`, it gets a warning."""
 
     evaluate_flags: Config = ProtocolFlags()
+    export_flags: Config = SeedFlags()
     # The settings that the experiment's file gives a value, which must take effect as a flag must.
     chosen_settings: frozenset[str] = frozenset()
 
@@ -51,7 +61,7 @@ class OnlineProgram(Program):
         super().__init__(name, presets)
         self.make_agent, self._lenient = make_agent, lenient
 
-    def make_task(self, request: Request, stopwatch: Stopwatch) -> OnlineTask:
+    def make_task(self, request: Request, stopwatch: Stopwatch) -> OnlineTask | DeviceTask:
         settings: OnlineSettings = request.recipe.settings
         values, usual = settings.flat(), request.preset.flat()
         typed = set(request.given)
@@ -62,7 +72,14 @@ class OnlineProgram(Program):
         chosen = {name for name in typed | self.chosen_settings if values.get(name)}
         # A setting that the agent shares with the run takes effect there.
         chosen -= {*vars(settings.run), *vars(settings.env), *vars(settings.play)}
-        task = OnlineTask(settings, self.make_agent, stopwatch)
+        if (varied := settings.members()[0].keys() - {"seed"}) & typed:
+            name = varied.pop()
+            raise UnusedSetting(
+                f"--{name} would have no effect beside --vary={name}. Leave it out."
+            )
+        task = (DeviceTask if settings.env.on_device else OnlineTask)(
+            settings, self.make_agent, stopwatch
+        )
         if ignored := [name for name in task.unused if name in chosen]:
             spelled = " ".join(f"--{name}={values[name]}" for name in ignored)
             problem = (
@@ -74,14 +91,23 @@ class OnlineProgram(Program):
         return task
 
     def describe(self, settings: OnlineSettings) -> dict[str, Any]:
-        return stored.describe(settings.spec())
+        listed = settings.members()
+        is_plain = listed == [{"seed": settings.run.seed}]
+        return stored.describe(settings.spec()) | ({} if is_plain else {"members": listed})
 
-    def load(self, path: str | os.PathLike[str], checkpoint: str | int = "best") -> stored.Stored:
-        return stored.load(self.stored_recipe(RunFolder(path)), self.make_agent, path, checkpoint)
+    def load(
+        self,
+        path: str | os.PathLike[str],
+        checkpoint: str | int = "best",
+        seed_index: int | None = None,
+    ) -> stored.Stored:
+        recipe = self.stored_recipe(RunFolder(path))
+        return stored.load(recipe, self.make_agent, path, checkpoint, seed_index)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
         w = ProtocolFlags(w=given.pop("w", "")).w
-        policy = self.load(evaluation.run, evaluation.checkpoint).playable(evaluation.env, **given)
+        policy = self.load(evaluation.run, evaluation.checkpoint, _seed_index(given))
+        policy = policy.playable(evaluation.env, **given)
         task = _task(policy.agent, w, evaluation.run) if w else None
         settings, film = policy.recipe.settings, evaluation.video and local(evaluation.video)
         if film:
@@ -89,11 +115,21 @@ class OnlineProgram(Program):
         with video.film(film or None, evaluation.video_seconds, settings.env.fps) as on_screen:
             params, player = jax.device_put(policy.params), policy.player()
             scores = player.play(params, evaluation.episodes, evaluation.seed, on_screen, task)
-        return scores.describe() | {"protocol": player.protocol(), "step": policy.step}
+        return scores.describe() | {
+            "protocol": protocol(settings, policy.agent),
+            "step": policy.step,
+        }
 
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
-        policy = self.load(opening.run, opening.checkpoint).playable(opening.env)
+        policy = self.load(opening.run, opening.checkpoint, _seed_index(given)).playable(
+            opening.env
+        )
         return exported.make_model(policy, format)
+
+
+def _seed_index(given: dict[str, Any]) -> int | None:
+    """Takes it out of the flags that were `given`."""
+    return SeedFlags(**flags.take(given, SeedFlags())).seed_index if "seed_index" in given else None
 
 
 def _task(agent: AnyAgent, w: str, run: str) -> dict[str, Tree]:

@@ -1,6 +1,7 @@
 """The settings of a run in which an agent learns as it plays."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -8,7 +9,7 @@ from agents import usage
 from agents.agent import Agent, RecurrentAgent
 from agents.networks import compute
 from agents.observations import EnvSpec
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, check_commas, setting, suggest
 from envs import catalog
 from envs.config import EnvConfig
 from experiments.recipes.online.backend import BackendConfig
@@ -16,6 +17,11 @@ from experiments.runtime.config import Forms, RunConfig, Settings
 
 AnyAgent = Agent | RecurrentAgent
 MakeAgent = Callable[[Any, EnvSpec], AnyAgent]
+
+# With fewer, a device spends longer sharing gradients than computing them.
+_EXAMPLES_FOR_A_DEVICE = 128
+_MOST_MEMBERS = 4096
+_USE_A_SWEEP = "python -m launch.sweep varies any setting."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +38,37 @@ class PlayConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class SeedsConfig(PlayConfig):
+    """In place of `PlayConfig`, for an environment on the device."""
+
+    topic: ClassVar[str] = "Many seeds at once, with gymnax"
+
+    num_seeds: int = setting(
+        1, "Seeds to train side by side, from --seed up.", at_least=1, at_most=_MOST_MEMBERS
+    )
+    vary: str = setting(
+        "",
+        "A number of the agent's and its values, as learning_rate=1e-3,3e-4. Each gets all seeds.",
+    )
+
+    def varied(self) -> tuple[str, list[str]]:
+        name, _, values = self.vary.strip().partition("=")
+        check_commas("--vary", values)
+        return name.strip(" -").replace("-", "_"), re.findall(r"[^][\s,()]+", values)
+
+    def check(self) -> None:
+        name, values = self.varied()
+        if self.vary.strip() and not (name.isidentifier() and values and self.vary.count("=") == 1):
+            raise InputError(
+                f"--vary={self.vary} must be one setting and its values, as "
+                "--vary=learning_rate=1e-3,3e-4."
+            )
+        if self.num_seeds * len(values) > _MOST_MEMBERS:
+            raise InputError(f"--num_seeds times --vary's values must be at most {_MOST_MEMBERS}.")
+        object.__setattr__(self, "vary", name and f"{name}={','.join(values)}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OnlineSettings(Settings):
     may_change: ClassVar[tuple[str, ...]] = (*Settings.may_change, "replay_on")
     divided: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
@@ -45,6 +82,40 @@ class OnlineSettings(Settings):
 
     def spec(self) -> EnvSpec:
         return self.env.spec(self.play.num_envs)
+
+    def check(self) -> None:
+        self.members()
+
+    def members(self) -> list[dict[str, Any]]:
+        """For each agent that the run trains, the settings that are its own."""
+        if not isinstance(self.play, SeedsConfig):
+            return [{"seed": self.run.seed}]
+        seeds = [{"seed": self.run.seed + index} for index in range(self.play.num_seeds)]
+        if not self.play.vary:
+            return seeds
+        name, texts = self.play.varied()
+        numbers = [key for key, value in vars(self.agent).items() if type(value) in (int, float)]
+        if name not in numbers:
+            raise InputError(
+                f"--vary takes a number of the agent's, and {name} is none. "
+                + (suggest(name, numbers) if name not in self.flat() else _USE_A_SWEEP)
+            )
+        with usage.in_run():
+            values = [vars(dataclasses.replace(self.agent, **{name: x}))[name] for x in texts]
+        if len(set(values)) < len(values):
+            raise InputError(f"--vary={self.play.vary} has a value twice.")
+        return [seed | {name: value} for value in values for seed in seeds]
+
+    def counts_to_divide(self) -> dict[str, int]:
+        if self.env.on_device:
+            return {"num_seeds": len(self.members())}
+        return super().counts_to_divide()
+
+    def useful_devices(self, found: int) -> int:
+        if self.env.on_device:
+            return max(n for n in range(1, found + 1) if len(self.members()) % n == 0)
+        batch = self.flat().get("batch_size", found * _EXAMPLES_FOR_A_DEVICE)
+        return max(1, min(found, batch // _EXAMPLES_FOR_A_DEVICE))
 
     def protocol(self) -> dict[str, Any]:
         return self.env.protocol() | {"epsilon": self.play.eval_epsilon}
@@ -88,12 +159,18 @@ class AnyEnv(Forms[OnlineSettings]):
         return self._with(catalog.family(name))
 
     def alternatives(self, name: str) -> str:
+        if name in vars(SeedsConfig()):
+            return "gymnax:ID. For other environments, run python -m launch.sweep --grid=seed=0,1,2"
         return "an Atari game"
 
     def _with(self, family: type[EnvConfig]) -> OnlineSettings:
         settings, overrides = self.settings, dict(self.overrides)
         if type(settings.env) is not family:
             settings = dataclasses.replace(settings, env=family())  # type: ignore[call-arg]
+        play = SeedsConfig if family.on_device else PlayConfig
+        if type(settings.play) is not play:
+            shared = {name: vars(settings.play)[name] for name in vars(PlayConfig())}
+            settings = dataclasses.replace(settings, play=play(**shared))
         if "env" in overrides and catalog.family(overrides["env"]) is not family:
             del overrides["env"]
             overrides.pop("env_args", None)

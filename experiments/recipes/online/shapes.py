@@ -17,6 +17,7 @@ from experiments.recipes.online.settings import AnyAgent
 _LOGGED_BY_THE_RUN = {
     *("step", "updates", "wall_seconds", "steps_per_second", "games", "train_return"),
     *("eval_return", "eval_returns", "eval_timeouts", "protocol", "results", "figure", "checksum"),
+    *("seeds", "seed_returns"),
 }
 
 
@@ -29,6 +30,7 @@ class Shapes(NamedTuple):
     carry: Tree
     memory: Tree
     batch: Tree
+    indices: Tree
     metrics: list[str]
 
 
@@ -133,7 +135,7 @@ def trace(agent: AnyAgent, memory: Memory, env: EnvSpec, blank: TimeStep) -> Sha
     if index is not None and (errors is None or errors.shape != index.shape):
         raise InputError("A prioritised replay needs Report.errors, with a value for each example.")
     _check_metrics(metrics | jax.eval_shape(agent.metrics, state, 0))
-    return Shapes(state, step, decision, carry, stored, batch, list(metrics))
+    return Shapes(state, step, decision, carry, stored, batch, index, list(metrics))
 
 
 def _pair(method: str, result: Tree) -> tuple[Tree, Tree]:

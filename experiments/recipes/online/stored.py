@@ -4,6 +4,8 @@ import dataclasses
 import os
 from typing import Any, NamedTuple
 
+import jax
+
 from agents import observations
 from agents.networks.compute import Compute
 from agents.observations import EnvSpec
@@ -11,9 +13,10 @@ from agents.settings import InputError
 from agents.types import Tree
 from experiments.recipes.online import shapes
 from experiments.recipes.online.backend import Backend
+from experiments.recipes.online.device_player import DevicePlayer
 from experiments.recipes.online.player import Player
 from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings, build
-from experiments.runtime import arrays
+from experiments.runtime import arrays, members
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.config import Recipe
 from experiments.runtime.run_folder import RunFolder
@@ -29,11 +32,15 @@ class Stored(NamedTuple):
     env: EnvSpec
     make_agent: MakeAgent
 
-    def player(self) -> Player:
+    def player(self) -> Player | DevicePlayer:
         """It computes as training did, and so repeats the run's own scores."""
         settings = self.recipe.settings
-        compute = Backend(settings.backend).compute
-        return Player(settings, build(self.make_agent, settings.agent_config(), self.env, compute))
+        backend, kind = (
+            Backend(settings.backend),
+            DevicePlayer if settings.env.on_device else Player,
+        )
+        agent = build(self.make_agent, settings.agent_config(), self.env, backend.compute)
+        return kind(settings, agent, backend)
 
     def playable(self, env: str = "", **changes: Any) -> "Stored":
         """With the run's environment made, and perhaps some of its settings changed.
@@ -65,6 +72,7 @@ def load(
     make_agent: MakeAgent,
     path: str | os.PathLike[str],
     checkpoint: str | int,
+    seed_index: int | None = None,
 ) -> Stored:
     """It makes no environment of the user's."""
     folder, settings = RunFolder(path), recipe.settings
@@ -74,8 +82,20 @@ def load(
         raise InputError(f"{folder.path} has lost its run.json. Restore it from a backup.")
     else:
         env = settings.spec()
-    agent = build(make_agent, settings.agent_config(), env, Compute())
+    own = members.pick_settings(folder, listed := settings.members(), seed_index)
+    if settings.env.on_device:
+        recipe = dataclasses.replace(recipe, settings=settings.replace(**own))
+    agent = build(make_agent, recipe.settings.agent_config(), env, Compute())
     like = shapes.state_of(agent, env).params
-    step, params = Checkpoints(folder.path).load_policy(checkpoint, like=arrays.nested(like))
+    lead = (len(listed),) if listed[1:] else ()
+    whole = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*lead, *x.shape), x.dtype), like)
+    step, params = Checkpoints(folder.path).load_policy(checkpoint, like=arrays.nested(whole))
+    if lead:
+        params = members.pick(params, seed_index or 0)
+        if not members.any_is_finite(jax.tree.leaves(params), 1):
+            raise InputError(
+                f"seed_index {seed_index or 0} of {folder.path} had diverged by step {step:,}. "
+                "Choose another with --seed_index."
+            )
     params = arrays.unflatten(like, arrays.flatten(params))
     return Stored(recipe, step, params, agent, env, make_agent)

@@ -1,0 +1,196 @@
+"""gymnax's conventions, translated once into `TimeStep`."""
+
+import dataclasses
+import functools
+import importlib.util
+import re
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from agents import specs
+from agents.observations import EnvSpec, Integers
+from agents.settings import InputError, suggest
+from agents.types import TimeStep, Tree
+from envs import arguments, modules, names, spaces
+from envs.config import DEFAULT_TIME_LIMIT
+from envs.device import DeviceEnv, Game
+
+TIME_LIMIT = "max_steps_in_episode"
+
+# The side of a cell in a video, in pixels.
+_CELL = 24
+
+
+class Adapter:
+    """One gymnax environment with its parameters.
+
+    gymnax begins the next game within a game's last step. Here that step shows the final
+    observation, and the new game's first one is kept for the step after, as in EnvPool.
+    """
+
+    def __init__(self, env: Any, params: Any, name: str) -> None:
+        from gymnax.environments.spaces import gymnax_space_to_gym_space as convert
+
+        self._env, self._params, self._name = env, params, name
+        with warnings.catch_warnings(), jax.numpy_rank_promotion("allow"):
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            count = spaces.count_actions(convert(env.action_space(params)), name)
+            declared = spaces.layout(convert(env.observation_space(params)), count, name)
+            shown = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+        entries = {
+            key: dataclasses.replace(entry, spec=_as_shown(entry.spec, entry.pick(shown, None)))
+            for key, entry in declared.entries.items()
+        }
+        self.layout = spaces.Layout(entries)
+        self.time_limit = int(getattr(params, TIME_LIMIT, DEFAULT_TIME_LIMIT))
+        is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
+        spec = self.layout.spec
+        self.spec = EnvSpec(observation=spec, num_actions=count, name=name, binary=is_minatar)
+        is_grid = len(getattr(spec, "shape", ())) in (2, 3)
+        self.functions = DeviceEnv(self._reset, self._step, _draw if is_grid else None)
+
+    def _reset(self, key: Array) -> Game:
+        with jax.numpy_rank_promotion("allow"):
+            seen, state = self._env.reset(key, self._params)
+            # A new state may hold Python's numbers where later ones hold arrays.
+            later = jax.eval_shape(self._play, key, state, 0)[1]
+        state = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, later)
+        seen, yes, no, zero = self._observation(seen), jnp.bool(1), jnp.bool(0), jnp.float32(0)
+        return Game((state, seen), TimeStep(seen, zero, zero + 1, yes, yes, no, no, no, zero))
+
+    def _step(self, key: Array, game: Game, action: Array) -> Game:
+        (state, waiting), first = game.state, game.step.game_over | game.step.time_limit
+        with jax.numpy_rank_promotion("allow"):
+            seen, after, reward, terminated, truncated, info = self._play(key, state, action)
+
+        def unless_first(new: Tree, old: Tree) -> Tree:
+            return jax.tree.map(lambda x, y: jnp.where(first, y, x).astype(y.dtype), new, old)
+
+        reward = jnp.where(first, 0, jnp.float32(reward).reshape(()))
+        game_over = jnp.bool(terminated).reshape(()) & ~first
+        step = TimeStep(
+            observation=unless_first(self._observation(info["final_observation"]), waiting),
+            reward=reward,
+            discount=1 - jnp.float32(game_over),
+            first=first,
+            new_game=first,
+            life_lost=jnp.bool(0),
+            game_over=game_over,
+            time_limit=jnp.bool(truncated).reshape(()) & ~first & ~game_over,
+            score=jnp.where(first, 0, game.step.score + reward),
+        )
+        return Game((unless_first(after, state), self._observation(seen)), step)
+
+    def _play(self, key: Array, state: Tree, action: Tree) -> Tree:
+        result = self._env.step(key, state, action, self._params)
+        if len(result) != 6 or "final_observation" not in result[5]:
+            raise InputError(
+                f"{self._name}'s step must return (observation, state, reward, terminated, "
+                "truncated, info) with info['final_observation'], as in gymnax 1.1. Subclass "
+                "gymnax's Environment, and write step_env and reset_env."
+            )
+        return result
+
+    def _observation(self, seen: Tree) -> Tree:
+        entries = self.layout.entries.items()
+        return self.layout.join(
+            {key: jnp.asarray(each.pick(seen, None), each.spec.dtype) for key, each in entries}
+        )
+
+
+def built_in_id(name: str) -> str:
+    """gymnax's own spelling of `name`, if it has one. The version or the suite may be left out."""
+    if not importlib.util.find_spec("gymnax"):
+        return name
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\W_]", "", text).lower()
+
+    ids = _gymnax().registered_envs
+    parts = {id: [letters(part) for part in id.rpartition("-")[::2]] for id in ids}
+    found = [id for id, (a, b) in parts.items() if letters(name) in (a, a + b, b + a)]
+    return found[0] if len(found) == 1 and name not in ids else name
+
+
+@functools.cache
+def load(module: str, id: str, env_args: str, time_limit: int) -> Adapter:
+    gymnax, given = _gymnax(), arguments.parse(env_args)
+    if module:
+        modules.import_for_env(module, names.GYMNAX)
+    if id not in gymnax.registered_envs:
+        own = f"If a module registers it, name that: --env={names.GYMNAX}MODULE:{id}."
+        remedy = f"{module} must call gymnax.register({id!r}, YourEnv)." if module else own
+        raise InputError(
+            f"gymnax has no environment {id}. {suggest(id, gymnax.registered_envs)}\n{remedy}"
+        )
+    env, params, changes = _make(id, given)
+    known = [field.name for field in dataclasses.fields(params)]
+    arguments.refuse_unknown([name for name in changes if name not in known], known, id)
+    if time_limit and TIME_LIMIT not in known:
+        raise InputError(f"--max_episode_steps needs a field {TIME_LIMIT} in {id}'s parameters.")
+    for name, value in changes.items():
+        changes[name] = _like(getattr(params, name), value, name)
+    changes |= {TIME_LIMIT: time_limit} if time_limit else {}
+    return Adapter(env, dataclasses.replace(params, **changes), id)
+
+
+def _gymnax() -> Any:
+    if not importlib.util.find_spec("gymnax"):
+        raise InputError(
+            "This needs the gymnax extra. In qdeck's checkout, run: pip install '.[gymnax]'\n"
+            "Anywhere else, run: pip install gymnax"
+        )
+    import gymnax
+
+    return gymnax
+
+
+def _make(id: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The environment, its default parameters, and what its constructor did not take."""
+    taken, left = dict(given), {}
+    while True:
+        try:
+            return *_gymnax().make(id, **taken), left
+        except TypeError as error:
+            if missing := re.search(r"__init__\(\) missing \d+ required .*?'(\w+)'", str(error)):
+                remedy = f"Add --env_args={missing[1]}=VALUE."
+                raise InputError(f"{id} needs an argument. {remedy}") from error
+            unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+            if taken and "takes no arguments" in str(error):
+                taken, left = {}, dict(given)
+            elif unknown and unknown[1] in taken:
+                left[unknown[1]] = taken.pop(unknown[1])
+            else:
+                raise
+
+
+def _like(default: Any, value: Any, name: str) -> Any:
+    """A parameter's value from `--env_args`, which must be of its default's kind."""
+    if default is None or isinstance(default, str):
+        return value
+    if np.asarray(value).dtype.kind not in "biuf":
+        raise InputError(f"--env_args: {name} must be a number like {default}, not {value!r}.")
+    return jnp.asarray(value) if isinstance(default, Array | np.ndarray) else value
+
+
+def _as_shown(spec: Any, shown: Any) -> Any:
+    """Several of gymnax's environments declare another shape or type than they give."""
+    if isinstance(spec, Integers) and jnp.issubdtype(shown.dtype, jnp.floating):
+        return specs.Array(shown.shape, "float32")
+    return dataclasses.replace(spec, shape=shown.shape)
+
+
+def _draw(observation: Tree) -> np.ndarray:
+    """Each cell has the colour of its last channel that is not 0."""
+    from matplotlib import colormaps
+
+    grid = np.atleast_3d(observation) != 0
+    colours = colormaps["tab10"](np.arange(grid.shape[2]) % 10, bytes=True)[:, :3]
+    top = (grid * np.arange(1, grid.shape[2] + 1)).max(axis=2)
+    picture = np.concatenate([np.zeros((1, 3), np.uint8), colours])[top]
+    return picture.repeat(_CELL, axis=0).repeat(_CELL, axis=1)

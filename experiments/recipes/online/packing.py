@@ -1,0 +1,23 @@
+"""A tree of arrays as one array of bytes, which reaches a device in one transfer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from agents.types import Tree
+
+
+def pack(tree: Tree, like: Tree) -> np.ndarray:
+    """`like` has the shapes and types to send, and `unpack` needs the same."""
+    leaves = zip(jax.tree.leaves(tree), jax.tree.leaves(like), strict=True)
+    return np.concatenate([np.asarray(x, y.dtype).ravel().view(np.uint8) for x, y in leaves])
+
+
+def unpack(packed: Array, like: Tree) -> Tree:
+    leaves, start = [], 0
+    for x in jax.tree.leaves(like):
+        size = x.size * x.dtype.itemsize
+        leaves.append(jnp.asarray(packed[start : start + size]).view(x.dtype).reshape(x.shape))
+        start += size
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
