@@ -124,17 +124,13 @@ class Replay(RingMemory):
         else:
             index, weight = self._uniform(ring, key)
         row, env = index // ring.envs, index % ring.envs
-        ahead = (row[:, None] + 1 + jnp.arange(self.n_step)[None]) % ring.rows, env[:, None]
-        counts = jnp.cumsum(ring.first[ahead], axis=1) == 0
-        discounts = jnp.cumprod(jnp.where(counts, self.discount * ring.discount[ahead], 1), axis=1)
-        before = jnp.pad(discounts[:, :-1], ((0, 0), (1, 0)), constant_values=1)
-        rewards = ring.reward[ahead]
+        reward, discount, length = self._returns(ring, row, env)
         batch = Transition(
             observation=rings.observations(ring, row, env, self.stack),
             action=ring.action[row, env],
-            reward=jnp.sum(jnp.expand_dims(counts * before, range(2, rewards.ndim)) * rewards, 1),
-            discount=discounts[:, -1],
-            next_observation=rings.observations(ring, row + counts.sum(1), env, self.stack),
+            reward=reward,
+            discount=discount,
+            next_observation=rings.observations(ring, row + length, env, self.stack),
             weight=weight,
         )
         batch = origin.marked(
@@ -151,6 +147,21 @@ class Replay(RingMemory):
             priorities=sum_tree.put(state.priorities, index, priority),
             max_priority=jnp.maximum(state.max_priority, priority.max()),
         )
+
+    def _returns(self, ring: rings.Ring, row: jax.Array, env: jax.Array) -> Tree:
+        """The discounted sum of up to `n_step` rewards, the discount after it, and their count."""
+
+        def add(so_far: Tree, step: Tree) -> tuple[Tree, None]:
+            (total, discount, length, going), (reward, continues, first) = so_far, step
+            going &= ~first
+            total += jnp.expand_dims(going * discount, range(1, reward.ndim)) * reward
+            discount *= jnp.where(going, self.discount * continues, 1)
+            return (total, discount, length + going, going), None
+
+        ahead = row[None] + 1 + jnp.arange(self.n_step)[:, None], env[None]
+        steps = rings.take(ring, (ring.reward, ring.discount, ring.first), *ahead)
+        start = jnp.zeros_like(steps[0][0]), jnp.ones(len(row)), jnp.zeros_like(row), row >= 0
+        return jax.lax.scan(add, start, steps, unroll=10)[0][:3]
 
     def _uniform(self, ring: rings.Ring, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Indices of transitions, and weights that are 1 unless no transition was found.

@@ -134,7 +134,8 @@ class DeviceLoop:
 
 def _keys(seed: Array) -> list[Array]:
     """For the first parameters, acting, batches, updates and the environments."""
-    return list(jax.random.split(jax.random.key(seed), 5))
+    # Each draw from JAX's default generator is a loop on a CPU, and takes twice as long to compile.
+    return list(jax.random.split(jax.random.key(seed, impl="philox4x32"), 5))
 
 
 def _scored(games: Games, step: TimeStep) -> tuple[Array, Array]:

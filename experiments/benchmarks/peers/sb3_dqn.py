@@ -1,6 +1,6 @@
-"""Stable-Baselines3's side of `experiments.benchmark`, run as a script by the peer's own Python.
+"""Stable-Baselines3's side of `--study=speed`.
 
-The argument is the work, as JSON. For each line read it trains for a round, and prints the seconds.
+For each line read it trains for so many steps, and prints its steps/s.
 """
 
 import json
@@ -24,16 +24,16 @@ def main() -> None:
         buffer_size=work["replay_capacity"],
         learning_starts=work["learning_starts"],
         target_update_interval=work["target_period"],
-        exploration_initial_eps=work["epsilon"],
-        exploration_final_eps=work["epsilon"],
+        exploration_initial_eps=work["epsilon_end"],
+        exploration_final_eps=work["epsilon_end"],
         seed=0,
     )
     model.learn(work["learning_starts"] + 100)
-    print(stable_baselines3.__version__, flush=True)
-    for steps in sys.stdin:
-        start = time.perf_counter()
-        model.learn(int(steps), reset_num_timesteps=False)
-        print(time.perf_counter() - start, flush=True)
+    print(f"Stable-Baselines3 {stable_baselines3.__version__}", flush=True)
+    for line in sys.stdin:
+        steps, start = int(line) + -int(line) % work["update_period"], time.perf_counter()
+        model.learn(steps, reset_num_timesteps=False)
+        print(steps / (time.perf_counter() - start), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Scripts that another Python runs, with the packages of a library to compare with."""

@@ -1,0 +1,58 @@
+"""Many seeds at once in a gymnax environment, against rejax at the same settings."""
+
+import time
+from typing import Any
+
+import jax
+
+from envs import names
+from experiments.benchmarks import racing
+from experiments.recipes.dqn import programs
+from experiments.recipes.online.device_task import DeviceTask
+from experiments.recipes.online.settings import OnlineSettings
+from experiments.runtime.stopwatch import Stopwatch
+
+# rejax has one network: two dense layers of 64, with LayerNorm in its PQN. Nothing is evaluated.
+_BOTH = {
+    **{"env": "CartPole-v1", "num_envs": 32, "batch_size": 128, "hidden_size": 64},
+    **{"dueling": False, "learning_rate": 1e-3, "learning_rate_end": 1, "epsilon_steps": 0},
+    **{"log_every": 50_000, "eval_every": 0, "checkpoint_every": 0},
+}
+_AGENTS = {
+    "DQN": {
+        **{"preset": "vectors", "normalization": "none", "double": True, "n_step": 1},
+        **{"replay_capacity": 50_000, "learning_starts": 1_024, "target_period": 1_024},
+    },
+    "PQN": {"preset": "pqn_vectors", "rollout_length": 32, "epochs": 4},
+}
+
+
+def compare(race: racing.Race, values: dict[str, Any]) -> None:
+    values = _BOTH | values
+    values["env"] = names.with_prefix(values["env"], names.GYMNAX)
+    for agent, own in _AGENTS.items():
+        period = {"update_period": values["num_envs"]} if agent == "DQN" else {}
+        settings = programs.ANY.request(values | own | period).recipe.settings
+        work = settings.flat() | {"env": settings.env.name, "agent": agent}
+        with race.peer("rejax_seeds.py", "rejax 'gymnax<1'", work) as peer:
+            contestants = peer | {"qdeck": lambda _, settings=settings: _whole_run(settings)}
+            rounds = [
+                {name: run(None) for name, run in contestants.items()} for _ in range(race.rounds)
+            ]
+        title = f"{agent} on {settings.env.name}, {values['num_seeds']} seeds"
+        for index, words in enumerate(("with compilation", "without compilation")):
+            speeds = [{name: both[index] for name, both in each.items()} for each in rounds]
+            racing.show(f"{title}, {words}", speeds)
+
+
+def _whole_run(settings: OnlineSettings) -> tuple[float, float]:
+    """Steps/s of all seeds, from nothing and from the end of the first compiled call."""
+    jax.clear_caches()
+    began, task = time.perf_counter(), DeviceTask(settings, programs.make_agent, Stopwatch())
+    task.allocate()
+    task.advance()
+    first, compiled = task.step, time.perf_counter()
+    while task.step < settings.run.total_steps:
+        task.advance()
+    end, steps = time.perf_counter(), task.members * task.step
+    return steps / (end - began), (steps - task.members * first) / (end - compiled)
