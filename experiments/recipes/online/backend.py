@@ -16,6 +16,16 @@ from agents.types import Tree
 from experiments.runtime import devices
 from experiments.runtime.sharding import DataParallel
 
+# YNNPACK has the fastest matrix products, and in jax 0.10 far from the fastest convolutions.
+_CPU_KERNELS: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+}
+_ONE_CORE = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BackendConfig(Config):
@@ -51,10 +61,14 @@ class Backend:
         """`function`, in which any network's convolutions are fast inside a loop."""
         return channels_last(function) if self.is_cpu else function
 
-    def jit(self, function: Callable[..., Tree], **options: Any) -> Any:
-        """As `jax.jit`, with the fastest kernels. The result cannot be called under another."""
-        kernels = _cpu_options() if self.is_cpu else {}
-        return jax.jit(self.tuned(function), compiler_options=kernels, **options)
+    def jit(self, function: Callable[..., Tree], one_core: bool = False, **options: Any) -> Any:
+        """As `jax.jit`, with the fastest kernels. The result cannot be called under another.
+
+        With `one_core`, XLA does not spread the work: the caller keeps the other cores busy.
+        """
+        wanted = (_CPU_KERNELS | (_ONE_CORE if one_core else {})) if self.is_cpu else {}
+        known = {name: value for name, value in wanted.items() if _may_set(name, value)}
+        return jax.jit(self.tuned(function), compiler_options=known, **options)
 
     def place_memory(self, size: int, remedy: str) -> tuple[NamedSharding, bool]:
         """Where `size` bytes of experience go, and whether acting should read them there."""
@@ -67,17 +81,12 @@ class Backend:
 
 
 @functools.cache
-def _cpu_options() -> dict[str, str]:
-    """Leaves only matrix products to YNNPACK, whose convolutions are slow in jax 0.10.
-
-    The option is experimental, so a jax that does not know it goes without.
-    """
-    name = "xla_cpu_experimental_ynn_fusion_type"
-    options = {name: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    if name in os.environ.get("XLA_FLAGS", ""):
-        return {}
+def _may_set(option: str, value: Any) -> bool:
+    """XLA's options come and go, so a jax that lacks one does without. `XLA_FLAGS` comes first."""
+    if option in os.environ.get("XLA_FLAGS", ""):
+        return False
     try:
-        jax.jit(lambda: None, compiler_options=options).lower().compile()
+        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+        return False
+    return True

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from agents.networks.convolution import convolves
@@ -52,7 +53,7 @@ class DeviceTask(AgentTask):
         update = jax.make_jaxpr(self._agent.update)(shapes.state, key, shapes.batch, 0)
         self._seeds = groups = seeds.SeedGroups(self.members, self._backend, convolves(update))
         self._values = groups.split(self._own)
-        self._advance = groups.lift(self._advanced, shared=1, donate=(0,))
+        self._advance = groups.lift(self._advanced, shared=1, donate=True)
         self._schedules = groups.lift(self._agent_metrics, shared=1)
         self._play = groups.lift(self._results, shared=1)
         self._diverged = np.zeros(self.members, bool)
@@ -63,6 +64,8 @@ class DeviceTask(AgentTask):
 
     def allocate(self) -> None:
         init = self._seeds.lift(lambda own: self._loop(own).init(own["seed"]))
+        shapes = init.compile(self._values)
+        self._advance.compile(shapes, self._values, self._plan())
         self._states: list[RunState] = init(self._values)
 
     def adopt(self, policy: Tree) -> None:
@@ -72,7 +75,7 @@ class DeviceTask(AgentTask):
 
         for group, state in enumerate(self._states):
             agents = [adopted(state, index) for index in range(len(state.games.finished))]
-            agent = jax.tree.map(lambda *each: jax.numpy.stack(each), *agents)
+            agent = jax.tree.map(lambda *each: jnp.stack(each), *agents)
             new = state._replace(learner=state.learner._replace(agent=agent))
             self._states[group] = jax.device_put(new, self._seeds.place)
 
@@ -84,7 +87,7 @@ class DeviceTask(AgentTask):
         rows = int(plan.rows[plan.stages]) - self._rows
         self._rows += rows
         fitting = int(rows * _SECONDS / (time.perf_counter() - start))
-        self._stride = max(1, min(fitting, 4 * self._stride))
+        self._stride = max(1, min(fitting, 8 * self._stride))
         actions = self._seeds.join([state.games.actions for state in self._states])
         check_range(actions[~self._diverged], self._env.num_actions)
 
@@ -241,7 +244,7 @@ class DeviceTask(AgentTask):
         def one_call(own: dict[str, Tree]) -> RunState:
             return self._advanced(self._loop(own).init(own["seed"]), own, plan)
 
-        plan = jax.tree.map(jax.numpy.asarray, self._plan())
+        plan = jax.tree.map(jnp.asarray, self._plan())
         try:
             jax.eval_shape(one_call, members.pick(self._own, 0))
         except TypeError as error:  # JAX's errors for a tracer where a number is needed.

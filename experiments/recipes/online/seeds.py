@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
@@ -33,7 +34,7 @@ class SeedGroups:
         self._backend, self.place = backend, devices.by_seed(count)
         self._size, self._threads = count, 1
         if backend.is_cpu and self.place.mesh.size == 1:
-            self._threads = devices.cores()
+            self._threads = min(devices.cores(), count)
             # Under `vmap` a CPU's convolutions take twice as long.
             most = 1 if convolves else -(-count // self._threads)
             self._size = max(n for n in range(1, most + 1) if count % n == 0)
@@ -48,45 +49,57 @@ class SeedGroups:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *groups)
 
     def lift(
-        self, function: Callable[..., Tree], shared: int = 0, donate: tuple[int, ...] = ()
-    ) -> Callable[..., list[Tree]]:
-        """A function of one seed, for trees in groups. Its last `shared` arguments are plain."""
+        self, function: Callable[..., Tree], shared: int = 0, donate: bool = False
+    ) -> "Lifted":
+        """A function of one seed, for trees in groups. Its last `shared` arguments are plain.
 
-        function = self._backend.tuned(function)
+        With `donate`, its first argument is given up for its result.
+        """
+        function, mesh, spec = self._backend.tuned(function), self.place.mesh, self.place.spec
 
-        def on_one_device(*arguments: Tree) -> Tree:
-            own, common = arguments[: len(arguments) - shared], arguments[len(arguments) - shared :]
-            if self._size > self.place.mesh.size:
-                return jax.vmap(lambda *own: function(*own, *common))(*own)
-            result = function(*jax.tree.map(lambda x: x[0], own), *common)
-            return jax.tree.map(lambda x: jax.numpy.expand_dims(x, 0), result)
+        def on_one_device(own: Tree, rest: Tree, common: Tree) -> Tree:
+            if self._size > mesh.size:
+                return jax.vmap(lambda own, rest: function(own, *rest, *common))(own, rest)
+            own, rest = jax.tree.map(lambda x: x[0], (own, rest))
+            return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(own, *rest, *common))
 
-        def on_all(*arguments: Tree) -> Tree:
-            mesh, spec = self.place.mesh, self.place.spec
-            if mesh.size == 1:
-                return on_one_device(*arguments)
-            specs = (spec,) * (len(arguments) - shared) + (PartitionSpec(),) * shared
-            return jax.shard_map(
-                on_one_device, mesh=mesh, in_specs=specs, out_specs=spec, check_vma=False
-            )(*arguments)
+        on_all: Any = on_one_device
+        if mesh.size > 1:
+            specs: Any = {"in_specs": (spec, spec, PartitionSpec()), "out_specs": spec}
+            on_all = jax.shard_map(on_one_device, mesh=mesh, check_vma=False, **specs)
+        jitted = self._backend.jit(
+            on_all,
+            one_core=self._threads > 1,
+            donate_argnums=(0,) if donate else (),
+            out_shardings=self.place,
+        )
+        return Lifted(jitted, shared, self._threads)
 
-        jitted = self._backend.jit(on_all, donate_argnums=donate, out_shardings=self.place)
 
-        def lifted(*arguments: Tree) -> list[Tree]:
-            own, common = arguments[: len(arguments) - shared], arguments[len(arguments) - shared :]
-            calls = [(*group, *common) for group in zip(*own, strict=True)]
-            # Here, so that the threads neither compile twice nor trace the user's code.
-            compiled = compiled_once(calls[0])
-            if len(calls) == 1:
-                return [jax.block_until_ready(compiled(*calls[0]))]
-            with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
-                return list(pool.map(lambda call: jax.block_until_ready(compiled(*call)), calls))
+class Lifted:
+    """It is compiled once, and then called for each group, with a thread for each core."""
 
-        cache: list[Any] = []
+    def __init__(self, jitted: Any, shared: int, threads: int) -> None:
+        self._jitted, self._shared, self._threads = jitted, shared, threads
+        self._compiled: concurrent.futures.Future[Any] | None = None
 
-        def compiled_once(call: Tree) -> Any:
-            if not cache:
-                cache.append(jitted.lower(*call).compile())
-            return cache[0]
+    def compile(self, *arguments: Tree) -> list[Tree]:
+        """Starts to compile in another thread. Returns one group of the result, as shapes."""
+        lowered = self._jitted.lower(*self._calls(arguments)[0])
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        self._compiled = pool.submit(lowered.compile)
+        pool.shutdown(wait=False)
+        return [lowered.out_info]
 
-        return lifted
+    def __call__(self, *arguments: Tree) -> list[Tree]:
+        if not self._compiled:
+            self.compile(*arguments)
+        assert self._compiled
+        compiled, calls = self._compiled.result(), self._calls(arguments)
+        with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(lambda call: jax.block_until_ready(compiled(*call)), calls))
+
+    def _calls(self, arguments: Tree) -> list[Tree]:
+        own = len(arguments) - self._shared
+        groups = zip(*arguments[:own], strict=False)
+        return [(group[0], group[1:], arguments[own:]) for group in groups]
