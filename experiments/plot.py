@@ -1,71 +1,53 @@
-"""python -m experiments.plot RUN_DIR... --output=FILE.png
+"""python -m experiments.plot RUN_OR_SWEEP_DIR... --output=FILE.png
 
-Draws each run's training return as a line and its evaluations as dots.
+Draws training scores as lines and evaluations as dots. Runs that are named one by one each get a
+line. A sweep, or a run of many seeds, gets a panel for each game and the mean of each method.
 """
 
 import dataclasses
+import logging
 from collections.abc import Sequence
-from typing import Any
-
-from matplotlib.figure import Figure
 
 from agents.settings import Config, InputError, setting
+from experiments.reporting import drawing, overview, results
+from experiments.reporting.curves import KINDS
 from experiments.runtime import entry, flags, run_folder
-from experiments.runtime.metrics import read_metrics
 from experiments.runtime.outputs import drafted
-
-_AXES = {"minutes": ("wall_seconds", 60), "steps": ("step", 1)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
     output: str = setting("curves.png", "A .png, .svg or .pdf file.")
-    against: str = setting("minutes", "The horizontal axis.", choices=tuple(_AXES))
+    against: str = setting("minutes", "The horizontal axis.", choices=("minutes", "steps"))
+    score: str = setting("both", "The kind of score to draw.", choices=("both", *KINDS))
 
 
 def main(argv: Sequence[str]) -> None:
     paths: list[str] = []
     options = flags.parse_into(_Options(), argv, __doc__, paths)
     output = run_folder.local(options.output)
-    if not paths:
-        raise InputError("Name one or more run folders to draw.")
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--output must end in .png, .svg or .pdf, and {output} does not.")
 
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    key, unit = _AXES[options.against]
-    folders = list(map(run_folder.RunFolder, paths))
-    settings = [folder.stored_values() for folder in folders]
-    for index, folder in enumerate(folders):
-        lines = read_metrics(folder.path)
-        if "figure" in folder.summary() and not any("train_return" in line for line in lines):
-            raise InputError(f"{folder.path} is a study, which has drawn its own figure.png.")
-        for score, style in (("train_return", "-"), ("eval_return", "o")):
-            x, y = ([line[k] for line in lines if score in line] for k in (key, score))
-            axes.plot([at / unit for at in x], y, style, color=f"C{index}")
-    axes.set(xlabel=options.against, ylabel="score", xlim=(0, None))
-    axes.set_title("Lines: mean of the last 32 training games. Dots: evaluation.", size="medium")
-    axes.grid(alpha=0.3)
-    # matplotlib would read a user's $ as mathematics, and hide a label that begins with _.
-    legend = axes.legend(axes.lines[::2], [""] * len(folders), fontsize="small")
-    for text, values in zip(legend.get_texts(), settings, strict=True):
-        text.set(text=_label(values, settings), parse_math=False)
-    with drafted(output) as draft:
-        figure.savefig(draft, dpi=120)
-
-
-def _label(values: dict[str, Any], everyone: list[dict[str, Any]]) -> str:
-    """With the settings that tell a run from others of its environment and preset."""
-    names = ("env", "preset")
-    alike = [other for other in everyone if all(other.get(k) == values.get(k) for k in names)]
-    differing = [
-        f"{name}={value}"
-        for name, value in values.items()
-        if name != "seed" and any(other.get(name, value) != value for other in alike)
-    ]
-    subject = values.get("env", values["experiment"])
-    return ", ".join([subject, values["preset"], *differing, f"seed {values['seed']}"])
+    folders = results.find(paths)
+    runs = results.read(folders)
+    one_by_one = len(runs) == len(folders) and set(folders) <= set(map(run_folder.local, paths))
+    for run in runs:
+        if one_by_one and run.state == "damaged":
+            raise InputError(f"{run.name} cannot be drawn. {run.note}")
+        if one_by_one and not run.curves and run_folder.local(f"{run.name}/figure.png").exists():
+            raise InputError(f"{run.name} is a study, which has drawn its own figure.png.")
+    kinds = list(KINDS) if options.score == "both" else [options.score]
+    has_scores = any(kind in run.curves for run in runs for kind in kinds)
+    # A run that has only begun still gets its empty figure, so that a loop can redraw it.
+    if not has_scores and not (one_by_one and options.score == "both"):
+        raise InputError(f"No run has logged any {' or '.join(kinds)} score, so none is drawn.")
+    draw = overview.of_runs if one_by_one else overview.of_methods
+    with drawing.style(), drafted(output) as draft:
+        draw(runs, kinds, options.against).savefig(draft, dpi=150)
+    for run in runs:
+        if run.state != "finished" and not one_by_one:
+            logging.getLogger("experiments").warning(f"In no mean: {run.name}. {run.note}")
 
 
 if __name__ == "__main__":

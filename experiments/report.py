@@ -1,45 +1,65 @@
-"""python -m experiments.report RUN_OR_SWEEP_DIR... --output=FILE.html
+"""python -m experiments.report RUN_OR_SWEEP_DIR... --output=NAME.html
 
-Writes one self-contained page of scores and learning curves, and the same numbers beside it as
-FILE.csv, FILE-curves.csv and FILE-iqm.csv.
+Writes one page that ranks the methods, and shows their scores and learning curves beside published
+ones. Next to it go the figures as SVG and PDF in NAME-figures/, the tables as NAME.tex, and the
+numbers as CSV files.
 """
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from agents.settings import Config, InputError, setting
-from experiments.reporting import methods, page, results, tables
+from experiments.reporting import latex, methods, page, rankings, results, tables, workers
+from experiments.reporting.figure_files import FigureFolder
 from experiments.runtime import entry, flags, run_folder
 from experiments.runtime.outputs import drafted
+
+_BESIDE = {
+    ".tex": "the rankings and scores as LaTeX tables",
+    ".csv": "a row for each run",
+    "-scores.csv": "a row for each method, game and kind of score, and for each published score",
+    "-ranking.csv": "a row for each method in each ranking",
+    "-curves.csv": "a row for each logged score",
+    "-iqm.csv": "each method's IQM on Atari",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
-    output: str = setting("report.html", "The page.")
+    output: str = setting("report.html", "The page. The other files are named after it.")
 
 
-def main(argv: Sequence[str]) -> None:
+def main(argv: Sequence[str], in_parallel: bool = False) -> None:
     paths: list[str] = []
     output = run_folder.local(flags.parse_into(_Options(), argv, __doc__, paths).output)
-    if not paths:
-        raise InputError("Name one or more folders of runs or of sweeps.")
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output must end in .html, and {output} does not.")
 
-    runs = results.collect(paths)
-    sections = methods.organise(runs)
-    with drafted(output) as draft:
-        draft.write_text(page.render(runs, sections), encoding="utf-8")
-    files = {
-        "": tables.runs(runs),
-        "-curves": tables.curves(runs),
-        "-iqm": tables.aggregates(sections),
-    }
-    for suffix, rows in files.items():
-        tables.write(output.with_name(f"{output.stem}{suffix}.csv"), rows)
+    def beside(ending: str) -> Path:
+        return output.with_name(f"{output.stem}{ending}")
+
+    folders, figures = results.find(paths), FigureFolder(beside("-figures"))
+    files = {beside(ending): content for ending, content in _BESIDE.items()}
+    if taken := [path for path in (output, *files) if path.is_dir()]:
+        raise InputError(f"{taken[0]} is a folder. Choose another --output.")
+
+    with workers.mapper(len(folders), in_parallel) as mapped:
+        runs = tables.read_and_write_curves(folders, beside("-curves.csv"), mapped)
+        sections = methods.organise(runs)
+        # Other processes draw the games while this one ranks.
+        games = figures.start_games(sections, mapped)
+        ranked = [each for section in sections for each in rankings.rank(section)]
+        tables.write(beside(".csv"), tables.runs(runs))
+        tables.write(beside("-scores.csv"), tables.scores(sections))
+        tables.write(beside("-ranking.csv"), tables.ranking(ranked))
+        tables.write(beside("-iqm.csv"), tables.iqms(ranked))
+        with drafted(beside(".tex")) as draft:
+            draft.write_text(latex.document(sections, ranked), encoding="ascii")
+        page.write(output, runs, sections, ranked, figures.finish(ranked, games), files)
     counted = sum(run.state == "finished" for run in runs)
-    print(f"Wrote {output} and three CSV files. {counted} of {len(runs)} runs count.")
+    print(f"Wrote {output}, with its figures and tables. {counted} of {len(runs)} runs count.")
 
 
 if __name__ == "__main__":
-    entry.run(main)
+    entry.run(lambda argv: main(argv, in_parallel=True))

@@ -1,1 +1,5 @@
-"""From run folders to the page and the CSV files of `experiments.report`."""
+"""From run folders to the page, figures and tables of `experiments.report`."""
+
+from experiments.reporting.tables import read_table
+
+__all__ = ["read_table"]

@@ -2,85 +2,144 @@
 
 import collections
 import dataclasses
+import functools
 import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
-
-from envs.atari_sets import RANDOM_AND_HUMAN, human_normalized
-from experiments.reporting import statistics
-from experiments.reporting.results import CODE, KINDS, NO_FILE, Result
-
-
-class Aggregate(NamedTuple):
-    """Of human-normalised scores. `runs` is the number in each game."""
-
-    kind: str
-    games: list[str]
-    runs: list[int]
-    estimate: statistics.Estimate
+from experiments.reporting import published
+from experiments.reporting.curves import KINDS
+from experiments.reporting.results import CODE, NO_FILE, Result
+from experiments.reporting.wording import printable, spell
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Method:
-    """The runs of one set of settings, over games and seeds."""
+    """The runs of one set of settings, over games and seeds.
 
+    Attributes:
+        index: Its place in its section, which decides its colour.
+        name: Its preset, and its value of each setting that tells it from the others.
+        label: Its experiment, its preset and its own changes, as `-iqm.csv` spells them.
+    """
+
+    index: int
+    name: str
     label: str
     runs: list[Result]
-    aggregates: list[Aggregate] = dataclasses.field(default_factory=list)
 
-    def of(self, game: str) -> list[Result]:
-        return [run for run in self.runs if run.game == game]
+    @functools.cached_property
+    def games(self) -> dict[str, list[Result]]:
+        found: dict[str, list[Result]] = {}
+        for run in self.runs:
+            found.setdefault(run.game, []).append(run)
+        return found
+
+    @property
+    def steps(self) -> int:
+        """The length of its training. A study has no setting for that."""
+        return self.runs[0].values.get("total_steps") or max(run.steps or 0 for run in self.runs)
 
     def scores(self, game: str, kind: str) -> list[float]:
-        return [run.scores[kind] for run in self.of(game) if kind in run.scores]
+        return [run.scores[kind] for run in self.games.get(game, []) if kind in run.scores]
+
+    def score(self, game: str, kind: str) -> published.Score | None:
+        if not (scores := self.scores(game, kind)):
+            return None
+        return published.Score(sum(scores) / len(scores), min(scores), max(scores), len(scores))
+
+    def scored_games(self, kind: str) -> set[str]:
+        return {run.game for run in self.runs if kind in run.scores}
 
 
-class Section(NamedTuple):
-    """`shared` holds the settings in which all its methods differ alike from their presets."""
+@dataclasses.dataclass(eq=False)
+class Section:
+    """The methods of one protocol.
 
+    Attributes:
+        number: From 1.
+        own_protocol: The parts of its protocol in which the report's sections differ.
+        shared: The settings in which all its methods differ alike from their presets.
+    """
+
+    number: int
     protocol: dict[str, Any]
+    own_protocol: dict[str, Any]
     shared: dict[str, Any]
-    games: list[str]
     methods: list[Method]
 
-    def runs(self) -> list[Result]:
-        return [run for method in self.methods for run in method.runs]
+    @functools.cached_property
+    def games(self) -> list[str]:
+        return sorted({game for method in self.methods for game in method.games})
 
-    def aggregated(self, kind: str) -> list[str]:
-        """The games in any method's aggregate."""
-        found = (each for method in self.methods for each in method.aggregates if each.kind == kind)
-        return sorted({game for each in found for game in each.games})
+    @property
+    def is_atari(self) -> bool:
+        """By its protocol, since a user's own game can have any name."""
+        return "sticky_actions" in self.protocol
 
-    def has_curves(self, game: str) -> bool:
-        runs = (run for run in self.runs() if run.game == game)
-        return any(run.curve(kind, "step")[0] for run in runs for kind in KINDS)
+    @functools.cached_property
+    def kinds(self) -> list[str]:
+        """Those of its final scores. The first is the one that most methods have."""
+        counts = {kind: sum(bool(x.scored_games(kind)) for x in self.methods) for kind in KINDS}
+        return sorted(filter(counts.get, counts), key=lambda kind: -counts[kind])
+
+    @functools.cached_property
+    def references(self) -> list[published.Reference]:
+        games = self.games if self.is_atari else []
+        lengths = {method.steps for method in self.methods if method.steps}
+        return published.references(games, self.protocol, lengths)
+
+    def methods_in(self, game: str) -> list[Method]:
+        """Those with a run in the game, the best first."""
+
+        def mean(method: Method) -> float:
+            score = method.score(game, self.kinds[0]) if self.kinds else None
+            return score.mean if score else -math.inf
+
+        return sorted((x for x in self.methods if game in x.games), key=mean, reverse=True)
+
+    def references_in(self, game: str) -> list[published.Reference]:
+        return [each for each in self.references if game in each.baseline.games]
 
 
 def organise(results: Sequence[Result]) -> list[Section]:
     """Marks a run that repeats another's settings and seed as left out."""
-    counted = [run for run in results if run.state in ("finished", "unfinished") and run.experiment]
+    counted = [run for run in results if run.experiment and run.state != "left out"]
     alike = collections.defaultdict(list)
     for run in counted:
-        alike[json.dumps([run.protocol, run.experiment, run.preset], sort_keys=True)].append(run)
+        alike[_key(run.protocol, run.experiment, run.preset)].append(run)
     for runs in alike.values():
         _tell_apart(runs)
-    protocols: dict[str, dict[str, list[Result]]] = {}
+    protocols: dict[str, dict[str, dict[Any, Result]]] = {}
     for run in sorted(counted, key=lambda run: run.state != "finished"):
-        methods = protocols.setdefault(json.dumps(run.protocol, sort_keys=True), {})
-        runs = methods.setdefault(
-            json.dumps([run.experiment, run.preset, run.changes], sort_keys=True), []
-        )
-        if twins := [other for other in runs if (other.game, other.seed) == (run.game, run.seed)]:
-            run.state, run.note = "left out", f"It has the settings and seed of {twins[0].name}."
-        else:
-            runs.append(run)
-    return [_section(list(methods.values())) for methods in protocols.values()]
+        methods = protocols.setdefault(_key(run.protocol), {})
+        repeats = methods.setdefault(_key(run.experiment, run.preset, run.changes), {})
+        if (twin := repeats.setdefault((run.game, run.seed), run)) is not run:
+            run.note = f"It has the settings and seed of {twin.name}. {run.note}".strip()
+            run.state, run.scores = "left out", {}
+    groups = [[list(runs.values()) for runs in each.values()] for each in protocols.values()]
+    varied = _varied([each[0][0].protocol for each in groups])
+    return [_section(number, each, varied) for number, each in enumerate(groups, 1)]
 
 
-def spell(values: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())
+def differences(runs: Sequence[Result]) -> dict[str, list[Any]]:
+    """Each run's value of every setting in which any two differ. None if it has no such setting."""
+    names = dict.fromkeys(name for run in runs for name in run.values)
+    rows = [
+        {"experiment": run.experiment, "preset": run.preset} | {k: run.value(k) for k in names}
+        for run in runs
+    ]
+    return {name: [row[name] for row in rows] for name in _varied(rows)}
+
+
+def _varied(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [name for name in names if any(row.get(name) != rows[0].get(name) for row in rows)]
+
+
+def _key(*parts: Any) -> str:
+    return json.dumps(parts, sort_keys=True)
 
 
 def _tell_apart(runs: list[Result]) -> None:
@@ -91,10 +150,10 @@ def _tell_apart(runs: list[Result]) -> None:
     defaults = {name: value for run in runs for name, value in run.defaults.items()}
     # No page lists the defaults of a user's own experiment.
     is_own = any(run.values[CODE] != NO_FILE for run in runs)
+    for run in runs:
+        run.defaults = defaults
     for name in sorted({name for run in runs for name in run.values}):
-        known = [
-            (run, x) for run in runs if (x := run.values.get(name, defaults.get(name))) is not None
-        ]
+        known = [(run, x) for run in runs if (x := run.value(name)) is not None]
         usual = {repr(value) for run, value in known if name not in run.changes}
         chosen = {repr(value) for run, value in known if name in run.changes}
         if len(usual) > 1 or usual & chosen or (is_own and chosen):
@@ -102,30 +161,38 @@ def _tell_apart(runs: list[Result]) -> None:
                 run.changes[name] = value
 
 
-def _section(groups: list[list[Result]]) -> Section:
+def _section(number: int, groups: list[list[Result]], varied: list[str]) -> Section:
     firsts = [runs[0] for runs in groups]
     shared = {
         name: value
         for name, value in firsts[0].changes.items()
         if all(run.changes.get(name) == value for run in firsts)
     }
-    games = sorted({run.game for runs in groups for run in runs})
     methods = []
-    for first, runs in zip(firsts, groups, strict=True):
-        own = spell({name: value for name, value in first.changes.items() if name not in shared})
-        method = Method(f"{first.experiment} {first.preset} {own}".strip(), runs)
-        method.aggregates = [each for kind in KINDS if (each := _aggregate(method, games, kind))]
-        methods.append(method)
-    return Section(firsts[0].protocol, shared, games, methods)
+    for index, (runs, name) in enumerate(zip(groups, names(firsts), strict=True)):
+        own = spell({k: v for k, v in runs[0].changes.items() if k not in shared})
+        label = f"{runs[0].experiment} {runs[0].preset} {own}".strip()
+        methods.append(Method(index, name, label, runs))
+        for run in runs:
+            run.method = name
+    protocol = firsts[0].protocol
+    return Section(number, protocol, {k: protocol.get(k) for k in varied}, shared, methods)
 
 
-def _aggregate(method: Method, games: list[str], kind: str) -> Aggregate | None:
-    scores = {
-        game: np.array([human_normalized(game, score) for score in method.scores(game, kind)])
-        for game in games
-        if game in RANDOM_AND_HUMAN and method.scores(game, kind)
-    }
-    if not scores:
-        return None
-    each = list(scores.values())
-    return Aggregate(kind, list(scores), list(map(len, each)), statistics.estimate(each))
+def names(runs: Sequence[Result]) -> list[str]:
+    """For a run of each method: its preset, and the settings in which it differs from the rest.
+
+    The settings that only follow from the presets are left out, but for the length of training.
+    """
+    differing = differences(runs)
+    told: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
+    for run in runs:
+        told[run.experiment, run.preset] |= {"total_steps", *run.changes}
+    found = []
+    for run in runs:
+        subject = [run.experiment] if "experiment" in differing or run.preset == "default" else []
+        subject += [run.preset] if run.preset != "default" else []
+        own = {k: run.value(k) for k in differing if k in told[run.experiment, run.preset]}
+        settings = spell({name: value for name, value in own.items() if value is not None})
+        found.append(printable(" ".join([*subject, settings]).strip()))
+    return found

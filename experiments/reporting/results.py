@@ -1,37 +1,47 @@
-"""What the folders hold, with each run that is unfinished or damaged marked as such."""
+"""What the folders hold, with each run that failed, is unfinished or is damaged marked as such."""
 
 import dataclasses
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
+from experiments.reporting import curves, endings
+from experiments.reporting.curves import Curve
+from experiments.reporting.wording import printable, spell
 from experiments.runtime import descriptions, entry, run_folder, sweeps
-from experiments.runtime.metrics import read_metrics
 
-# Each kind of score, by its key in a line of metrics.
-KINDS = {"evaluation": "eval_return", "training": "train_return"}
+Paths = Sequence[str | os.PathLike[str]]
 
 # Among a run's values, the digest of its experiment's file, and that of one which has no file.
 CODE, NO_FILE = "file_sha256", "none"
 
 # Runs that differ only in these are repeats of one method.
-_INCIDENTAL = ("seed", "env", "log_every", "checkpoint_every", "keep_checkpoints", "replay_on")
+_INCIDENTAL = {
+    *("seed", "env", "vary", "log_every", "checkpoint_every", "keep_checkpoints"),
+    *("replay_on", "convolutions"),
+}
+# More points of a curve than a figure can show.
+_KEPT_POINTS = 500
 
 
 @dataclasses.dataclass
 class Result:
-    """One run. `state` is finished, unfinished, damaged or left out, and `note` says why.
+    """One run, or one member of a run of many seeds.
 
     Attributes:
+        state: finished, unfinished, diverged, failed, killed, damaged or left out. `note` says why.
         changes: The settings that differ from its preset's. `organise` adds any others that tell
             it from another method.
         values: Its settings, and the digests of the user's files. Incidental ones are left out.
         defaults: The declared default of each setting, which a run from before it existed had.
         protocol: What its scores depend on, besides the game and the policy.
+        steps: Those of its last line of metrics, as are `seconds`.
+        curves: Its scores of each kind that it has logged.
         scores: Its last score of each kind, if it has finished.
+        method: The name of its method, which `organise` gives it.
     """
 
     name: str
@@ -45,34 +55,53 @@ class Result:
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
-    lines: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    steps: int | None = None
+    seconds: float | None = None
+    curves: dict[str, Curve] = dataclasses.field(default_factory=dict)
     scores: dict[str, float] = dataclasses.field(default_factory=dict)
     others: dict[str, float] = dataclasses.field(default_factory=dict)
+    method: str = ""
 
-    def curve(self, kind: str, axis: str) -> tuple[list[float], list[float]]:
-        lines = [line for line in self.lines if _is_number(line.get(KINDS[kind]))]
-        return [line[axis] for line in lines], [line[KINDS[kind]] for line in lines]
+    def value(self, name: str) -> Any:
+        """None for a setting that its agent does not have."""
+        return self.values.get(name, self.defaults.get(name))
 
 
-def collect(paths: Sequence[str]) -> list[Result]:
-    """Every run in or below `paths`, once."""
+def find(paths: Paths) -> list[Path]:
+    """The folder of every run in or below `paths`, once."""
+    if not paths:
+        raise InputError("Name one or more folders of runs or of sweeps.")
     found: dict[Path, Path] = {}
     for path in map(run_folder.local, paths):
         if not path.is_dir():
             raise InputError(f"{path} is no folder. Name the folders of runs or of sweeps.")
-        if not (folders := list(_find(path))):
-            raise InputError(f"{path} holds no run and no sweep.")
+        if not (folders := list(_below(path))):
+            raise InputError(f"{path} holds no run folder and no sweep. Name a --workdir.")
         for folder in folders:
             found.setdefault(folder.resolve(), folder)
-    return [_read(folder) for folder in found.values()]
+    return list(found.values())
 
 
-def _find(path: Path) -> Iterator[Path]:
+def read(
+    folders: Sequence[Path], on_whole: Callable[[Result], None] = lambda _: None
+) -> list[Result]:
+    """With thinned curves, so that memory does not grow with the length of the logs.
+
+    `on_whole` is shown each result before that.
+    """
+    results = []
+    for folder in folders:
+        for result in _read(folder):
+            on_whole(result)
+            result.curves = {kind: x.thinned(_KEPT_POINTS) for kind, x in result.curves.items()}
+            results.append(result)
+    return results
+
+
+def _below(path: Path) -> Iterator[Path]:
     seen = set()
     for top, below, files in os.walk(path, followlinks=True):
         seen.add(os.path.realpath(top))
-        new = (name for name in below if os.path.realpath(Path(top, name)) not in seen)
-        below[:] = sorted(name for name in new if not name.startswith("."))
         if sweeps.FILE in files:
             try:
                 yield from (Path(top, point.name) for point in sweeps.read(Path(top)).points)
@@ -81,56 +110,69 @@ def _find(path: Path) -> Iterator[Path]:
         elif {"metrics.jsonl", "summary.json", ".lock", ".config.yaml"} & set(files):
             below.clear()
             yield Path(top)
+        new = (name for name in below if os.path.realpath(Path(top, name)) not in seen)
+        below[:] = sorted(name for name in new if not name.startswith("."))
 
 
-def _read(path: Path) -> Result:
+def _read(path: Path) -> list[Result]:
     name = str(path).encode(errors="replace").decode()
     try:
         if (path / sweeps.FILE).exists():
             sweeps.read(path)
         if not any((path / file).exists() for file in ("config.yaml", "metrics.jsonl")):
-            return Result(name, "unfinished", sweeps.failure(path) or "It has not started.")
-        return _read_run(name, run_folder.RunFolder(path))
+            return [Result(name, *endings.of_unstarted(path))]
+        return list(_read_run(name, run_folder.RunFolder(path)))
     except entry.EXPECTED as error:
-        return Result(name, "damaged", entry.explain(error))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        return Result(name, "damaged", f"Its metrics or its summary are malformed: {error!r}.")
+        return [Result(name, "damaged", printable(entry.explain(error)))]
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        return [Result(name, "damaged", f"Its metrics or its summary are malformed: {error!r}.")]
 
 
-def _read_run(name: str, folder: run_folder.RunFolder) -> Result:
-    values, summary, lines = folder.stored_values(), folder.summary(), read_metrics(folder.path)
-    experiment, preset = str(values.pop("experiment")), str(values.pop("preset"))
+def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
+    stored, summary = _renamed(folder.stored_values()), folder.summary()
+    experiment, preset = str(stored.pop("experiment")), str(stored.pop("preset"))
     description = descriptions.read(folder)
-    values, usual = _renamed(values), _renamed(description["preset_values"])
-    if not all(_is_number(line[key]) for line in lines for key in ("step", "wall_seconds")):
-        raise InputError("A line of metrics.jsonl has no step or no time.")
+    usual, members = _renamed(description["preset_values"]), description.get("members") or [{}]
+    last, all_curves = curves.read(folder.path, len(members))
+    state, note = _state(folder.path, summary, last.get("step", 0))
     protocol = dict(summary.get("protocol") or description.get("protocol", {}))
-    game = str(protocol.pop("env", None) or values.get("task", preset))
-    result = Result(name, "finished", "", experiment, preset, game, values["seed"])
-    values = {k: v for k, v in values.items() if k not in _INCIDENTAL}
-    changes = {k: v for k, v in values.items() if v != usual.get(k, v)}
-    changes |= {"task": values["task"]} if "task" in values else {}
-    # Each process samples from a replay of its own, so their number is part of the method.
-    changes |= {"processes": count} if (count := summary.get("processes", 1)) > 1 else {}
-    result.changes, result.protocol, result.lines = changes, protocol, lines
-    result.values = values | _digests(description)
-    result.defaults = description.get("default_values", {})
+    game = str(protocol.pop("env", None) or stored.get("task", preset))
+    # A keyboard study averages its seeds itself, so there their number is part of the method.
+    ignored = _INCIDENTAL | (set() if experiment == "option_keyboard" else {"num_seeds"})
+    for index, (member, own_curves) in enumerate(zip(members, all_curves, strict=True)):
+        values = {k: v for k, v in (stored | member).items() if k not in ignored}
+        changes = {k: v for k, v in values.items() if v != usual.get(k, v)}
+        changes |= {"task": values["task"]} if "task" in values else {}
+        # Each process samples from a replay of its own, so their number is part of the method.
+        changes |= {"processes": count} if (count := summary.get("processes", 1)) > 1 else {}
+        own_name = f"{name} [{spell(member)}]" if len(members) > 1 else name
+        result = Result(own_name, state, note, experiment, preset, game, (stored | member)["seed"])
+        result.changes, result.protocol, result.curves = changes, protocol, own_curves
+        result.values = values | {"processes": count} | _digests(description)
+        result.defaults = description.get("default_values", {})
+        result.steps, result.seconds = last.get("step"), last.get("wall_seconds")
+        if endings.has_diverged(last, index):
+            result.state = "diverged"
+            result.note = "Its loss or its parameters stopped being finite. The others went on."
+        elif state == "finished":
+            result.scores = {
+                kind: float(curve.scores[-1])
+                for kind, curve in own_curves.items()
+                if curve.steps[-1] == result.steps
+            }
+            result.others = {k: v for k, v in summary.get("results", {}).items() if _is_number(v)}
+        yield result
+
+
+def _state(run: Path, summary: dict[str, Any], logged: int) -> tuple[str, str]:
     if "imported" in summary:
-        result.state, result.note = "left out", "It holds an imported policy, and has no scores."
-    elif not (folder.path / "summary.json").exists():
-        reached = f"It has reached step {lines[-1]['step'] if lines else 0:,}."
-        result.state, result.note = "unfinished", f"{reached} {sweeps.failure(folder.path)}".strip()
-    elif not summary:
-        raise InputError("summary.json cannot be read.")
-    elif not lines or lines[-1]["step"] != summary["steps"]:
+        return "left out", "It holds an imported policy, and has no scores."
+    if not summary:
+        state, note = endings.of_started(run, logged)
+        return state, printable(note)
+    if logged != summary["steps"]:
         raise InputError(f"metrics.jsonl does not end at the summary's step, {summary['steps']}.")
-    else:
-        last = lines[-1]
-        result.scores = {
-            kind: last[key] for kind, key in KINDS.items() if _is_number(last.get(key))
-        }
-        result.others = {k: v for k, v in summary.get("results", {}).items() if _is_number(v)}
-    return result
+    return "finished", ""
 
 
 def _renamed(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,68 +1,146 @@
-"""The interquartile mean and the performance profile of Agarwal et al. (2021).
+"""The aggregates of Agarwal et al. (2021), with intervals from their stratified bootstrap.
 
-Scores are a list with an array for each game, of one score for each run. Every game weighs the
-same, however many runs it has.
+Scores are an array for each game, of one score for each run. Every game weighs the same, however
+many runs it has. A resample is held as a weight for each run, so that scores are sorted only once.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-_RESAMPLES, _CONFIDENCE = 10_000, 0.95
-_THRESHOLDS = 101
+from envs.atari_sets import MEDIAN_WEIGHTS
+
+Scores = Mapping[str, np.ndarray]
+
+# With fewer runs in all, an interval is little but the lowest score and the highest.
+FEWEST_RUNS, FEWEST_IN_A_GAME = 5, 2
+# Profiles and probabilities take fewer resamples, as in rliable.
+_RESAMPLES, _FEWER, _AT_ONCE = 10_000, 2_000, 500
+_TAILS = 0.025, 0.975
 
 
 class Estimate(NamedTuple):
-    """Intervals are [low, high]. There are none unless every game has two runs or more.
+    """With its 95% interval, unless there are too few runs for one."""
 
-    Attributes:
-        profile: The share of runs that score above each of `thresholds`.
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def has_enough_runs(scores: Scores) -> bool:
+    runs = list(map(len, scores.values()))
+    return min(runs) >= FEWEST_IN_A_GAME and sum(runs) >= FEWEST_RUNS
+
+
+def aggregates(scores: Scores) -> dict[str, Estimate]:
+    """`iqm`, `median`, `mean` and `optimality_gap`, and what each Atari subset in them predicts.
+
+    >>> found = aggregates({"a": np.array([-9.0, 1]), "b": np.array([2.0, 50])})
+    >>> found["iqm"].value, found["mean"].value, found["optimality_gap"].value
+    (1.5, 11.0, 2.5)
     """
+    point = _aggregates(scores, _weights(scores)[:, None])
+    if not has_enough_runs(scores):
+        return {name: Estimate(value.item()) for name, value in point.items()}
+    batches = np.hsplit(_resamples(scores), _RESAMPLES // _AT_ONCE)
+    drawn = [_aggregates(scores, _weights(scores)[:, None] * counts) for counts in batches]
+    return {
+        name: Estimate(value.item(), *np.quantile([x[name] for x in drawn], _TAILS).tolist())
+        for name, value in point.items()
+    }
 
-    iqm: float
-    iqm_interval: np.ndarray | None
-    thresholds: np.ndarray
-    profile: np.ndarray
-    profile_interval: np.ndarray | None
 
+def predicted_medians(means: Scores) -> dict[str, np.ndarray]:
+    """The median over 57 games, by each subset that is in `means` (Aitchison et al., 2022).
 
-def iqm(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean without the lowest and the highest quarter of the runs, over the last axis.
-
-    >>> float(iqm([np.array([-9.0, 1]), np.array([2.0, 50])]))
-    1.5
+    Their regression is on the logarithm of 1 plus the human-normalised score in percent.
     """
-    values = np.concatenate(scores, axis=-1)
-    order, count = values.argsort(axis=-1), values.shape[-1]
-    upper = np.cumsum(_weights(scores)[order], axis=-1)
-    cut = count // 4 / count
-    kept = np.diff(np.clip(upper, cut, 1 - cut), prepend=cut)
-    return np.average(np.take_along_axis(values, order, -1), axis=-1, weights=kept)
+    found = {}
+    for name, weights in MEDIAN_WEIGHTS.items():
+        if weights.keys() <= means.keys():
+            logs = [w * np.log1p(100 * np.maximum(means[game], 0)) for game, w in weights.items()]
+            found[name] = np.expm1(np.sum(logs, axis=0)) / 100
+    return found
 
 
-def profile(scores: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
-    values, weights = np.concatenate(scores, axis=-1), _weights(scores)
-    return np.stack([(values > threshold) @ weights for threshold in thresholds], axis=-1)
+def profile(scores: Scores, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The share of runs above each threshold, and its interval: [thresholds], [2, thresholds]."""
+    values, weights = _values(scores), _weights(scores)[:, None]
+    shares = _sum_below(-values, weights, -thresholds, "left")[:, 0]
+    if not has_enough_runs(scores):
+        return shares, None
+    drawn = _sum_below(-values, weights * _resamples(scores)[:, :_FEWER], -thresholds, "left")
+    return shares, np.quantile(drawn, _TAILS, axis=1)
 
 
-def estimate(scores: Sequence[np.ndarray]) -> Estimate:
-    """With 95% percentile intervals, from drawing each game's runs again with replacement."""
-    values = np.concatenate(scores)
-    # A few games are won a hundred times over, and would squeeze all the rest into a corner.
-    top = min(max(1, 1.1 * values.max()), max(8, np.median(values)))
-    thresholds = np.linspace(min(0, values.min() - 0.01), top, _THRESHOLDS)
-    point = Estimate(float(iqm(scores)), None, thresholds, profile(scores, thresholds), None)
-    if min(map(len, scores)) < 2:
-        return point
-    rng, tails = np.random.default_rng(0), [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2]
-    drawn = [rng.choice(game, (_RESAMPLES, len(game))) for game in scores]
-    return point._replace(
-        iqm_interval=np.quantile(iqm(drawn), tails),
-        profile_interval=np.quantile(profile(drawn, thresholds), tails, axis=0),
-    )
+def improvement(x: Scores, y: Scores) -> float:
+    """The probability that a run of `x` beats one of `y` in a random game. A tie counts half.
+
+    >>> improvement({"a": np.array([1.0, 3])}, {"a": np.array([1.0, 2])})
+    0.625
+    """
+    signs = [np.sign(np.subtract.outer(x[game], y[game])).mean() for game in x]
+    return float(1 + np.mean(signs)) / 2
 
 
-def _weights(scores: Sequence[np.ndarray]) -> np.ndarray:
-    runs = np.array([game.shape[-1] for game in scores])
+def improvement_estimate(x: Scores, y: Scores) -> Estimate:
+    """The runs of the two are drawn independently."""
+    if not (has_enough_runs(x) and has_enough_runs(y)):
+        return Estimate(improvement(x, y))
+    drawn = []
+    for place, game in enumerate(x):
+        of_x = _counts(len(x[game]), place)[:, :_FEWER]
+        of_y = _counts(len(y[game]), len(x) + place)[:, :_FEWER]
+        below, up_to = (_sum_below(y[game], of_y, x[game], side) for side in ("left", "right"))
+        drawn.append((of_x * (below + up_to) / 2).sum(axis=0) / (len(of_x) * len(of_y)))
+    return Estimate(improvement(x, y), *np.quantile(np.mean(drawn, axis=0), _TAILS).tolist())
+
+
+def _aggregates(scores: Scores, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """For each column of `weights`, [runs, resamples]."""
+    values = _values(scores)
+    order, cut = values.argsort(), len(values) // 4 / len(values)
+    upper = np.cumsum(weights[order], axis=0).clip(cut, 1 - cut)
+    kept = np.diff(upper, axis=0, prepend=cut)
+    games = np.split(values[:, None] * weights, np.cumsum(list(map(len, scores.values())))[:-1])
+    means = len(scores) * np.array([runs.sum(axis=0) for runs in games])
+    # Not as matrix products, whose threads would compete with the processes that draw figures.
+    return {
+        "iqm": np.einsum("r,rs->s", values[order], kept) / kept.sum(axis=0),
+        "median": np.median(means, axis=0),
+        "mean": means.mean(axis=0),
+        "optimality_gap": np.einsum("r,rs->s", np.maximum(1 - values, 0), weights),
+        **predicted_medians(dict(zip(scores, means, strict=True))),
+    }
+
+
+def _sum_below(
+    values: np.ndarray, weights: np.ndarray, limits: np.ndarray, side: Literal["left", "right"]
+) -> np.ndarray:
+    """The weight of the values below each limit, [limits, resamples]. "right" adds equal ones."""
+    order, sums = values.argsort(), np.zeros((len(values) + 1, weights.shape[1]))
+    np.cumsum(weights[order], axis=0, dtype=float, out=sums[1:])
+    return sums[np.searchsorted(values[order], limits, side)]
+
+
+def _values(scores: Scores) -> np.ndarray:
+    return np.concatenate(list(scores.values()))
+
+
+def _weights(scores: Scores) -> np.ndarray:
+    runs = np.array(list(map(len, scores.values())))
     return np.repeat(1 / runs / len(runs), runs)
+
+
+def _resamples(scores: Scores) -> np.ndarray:
+    return np.concatenate([_counts(len(runs), place) for place, runs in enumerate(scores.values())])
+
+
+@functools.lru_cache(maxsize=512)
+def _counts(runs: int, seed: int) -> np.ndarray:
+    """How often each of a game's runs is drawn in each resample, [runs, resamples]."""
+    rng, even = np.random.default_rng([runs, seed]), np.full(runs, 1 / runs)
+    batches = range(_RESAMPLES // _AT_ONCE)
+    return np.hstack([rng.multinomial(runs, even, _AT_ONCE).T.astype(np.uint8) for _ in batches])

@@ -1,206 +1,182 @@
-import csv
-import dataclasses
-import html
-import json
+import contextlib
 import re
 import shutil
+import subprocess
+import urllib.parse
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
-from agents.settings import Config, InputError
-from experiments import dqn, dqn_atari, dqn_cartpole, report
-from experiments.reporting import methods, results
-from experiments.runs import Experiment
-from experiments.runtime.run_folder import RunFolder
-from experiments.runtime.sweeps import START_LINE, Point, Sweep
-from tests.programs import AWKWARD
+from agents.settings import InputError
+from experiments import report
+from experiments.reporting import curve_charts, drawing, latex, methods, read_table, results
+from experiments.runtime.sweeps import Point, Sweep
+from tests.experiments.reporting.folders import made_up, rows_of, stopped, text_of
+from tests.programs import AWKWARD, contents, start
 
-STORED = Path(__file__).parents[2] / "stored"
-
-
-def made_up(path, score, *flags, program=dqn_atari.PROGRAM, **facts):
-    """A finished run of two lines, whose training games score 1 less than its evaluation."""
-    (recipe, _, _, preset), folder = program.understand(flags), RunFolder(path)
-    folder.path.mkdir(parents=True)
-    usual = {"preset_values": preset.flat(), "default_values": preset.defaults().flat()}
-    folder.begin(recipe, {}, usual | facts)
-    lines = [
-        {"step": 10, "wall_seconds": 1, "train_return": 0},
-        {"step": 20, "wall_seconds": 2, "train_return": score - 1, "eval_return": score, "<b>": 1},
-    ]
-    (folder.path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    folder.finish({"steps": 20, "protocol": recipe.settings.protocol()})
-    return folder.path
+TEXT = AWKWARD + r" $x_1$ 50% #&{~^\end [語]"
+PLAIN, DOUBLE = "dqn double=False", "dqn double=True"
 
 
-def reported(*paths):
-    report.main([*map(str, paths), "--output=out/r.html"])
-    tables = (Path(f"out/r{part}.csv").read_text().splitlines() for part in ("", "-iqm"))
-    return Path("out/r.html").read_text(), *(list(csv.DictReader(lines)) for lines in tables)
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """A report on Pong, where random play scores -20.7 and the human 14.6."""
+    with contextlib.chdir(root := tmp_path_factory.mktemp("report")):
+        for seed, share in enumerate([0, 0.1, 0.2, 0.6, 1]):
+            flags = ["--env=Pong", f"--seed={seed}"]
+            made_up(f"=s/plain{seed}", -20.7 + 35.3 * share, *flags)
+            made_up(f"=s/double{seed}", 14.6 + 3.53 * (1 + seed), *flags, "--double")
+        stopped(made_up("=s/<script>", 0, "--env=Pong", "--seed=9"), "diverged", TEXT)
+        Path("out/r #1-figures").mkdir(parents=True)
+        for name in ("protocol7-Alien.pdf", "mine.pdf"):
+            Path("out/r #1-figures", name).touch()
+        report.main(["=s", "--output=out/r #1.html"])
+    return root / "out"
 
 
-@pytest.fixture(autouse=True)
-def _elsewhere(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """A report on two protocols, with a user's text in a method's name."""
+    with contextlib.chdir(root := tmp_path_factory.mktemp("awkward")):
+        made_up("s/a", 1, "--sticky_actions")
+        for name, value in (("b", TEXT), ("c", "--")):
+            stopped(made_up(f"s/{name}", 1, f"--init_from={value}"))
+        with pytest.warns(UserWarning, match="missing from font"):
+            report.main(["s", "--output=r.html"])
+    return root
 
 
-def test_protocols_methods_and_kinds_of_score_are_kept_apart():
-    # In Pong, random play scores -20.7 and the human 14.6.
-    for seed, score in enumerate([-20.7, 14.6]):
-        made_up(f"s/plain{seed}", score, "--env=Pong", f"--seed={seed}")
-    made_up("s/sticky", 14.6, "--env=Pong", "--sticky_actions")
-    made_up("s/double", -20.7, "--env=Pong", "--double")
-    page, _, rows = reported("s")
-    found = {
-        (row["method"], row["kind"], row["runs"]): float(row["iqm"])
-        for row in rows
-        if "sticky_actions=0.0" in row["protocol"]
-    }
-    assert found == pytest.approx(
-        {
-            ("dqn_atari dqn", "evaluation", "2"): 0.5,
-            ("dqn_atari dqn", "training", "2"): 0.5 - 1 / 35.3,
-            ("dqn_atari dqn double=True", "evaluation", "1"): 0,
-            ("dqn_atari dqn double=True", "training", "1"): -1 / 35.3,
-        }
+def test_the_page_ranks_the_methods_first_and_says_how_sure_that_is(out):
+    page = text_of((out / "r #1.html").read_text())
+    top = page[: page.index("Run State Cause")]
+    assert f"“{DOUBLE}” ranks first. It is ahead of “{PLAIN}” by more than the variation" in top
+    # The IQM of five runs is the mean of the middle three.
+    assert re.search(rf"1\. {DOUBLE} 1\.300 .* 2\. {PLAIN} 0\.300 .* 1\.00 1\.00 to 1\.00 10M", top)
+    assert "5 1 failed 0.380" in top
+
+
+def test_the_page_has_the_differences_the_failures_and_the_published_scores(out):
+    page = text_of((out / "r #1.html").read_text())
+    assert f"Method double {DOUBLE} True {PLAIN} False" in page
+    assert f"=s/<script> diverged Stopped at step 1,234. {' '.join(TEXT.split())}" in page
+    assert f"{PLAIN} 10M -7.286 -20.7 to 14.6 5 runs" in page
+    assert "DQN (Dopamine) published , other protocol 10M – 18.04 16.85 to 18.94" in page
+    assert "DQN (CleanRL) published 10M – 20.4" in page
+
+
+def test_every_link_leads_somewhere_and_nothing_is_fetched(out):
+    page = (out / "r #1.html").read_text()
+    ids, links = re.findall(r' id="(.*?)"', page), set(re.findall(r'href="(.*?)"', page))
+    assert len(ids) == len(set(ids))
+    assert {link[1:] for link in links if link.startswith("#")} <= set(ids)
+    files = {out / urllib.parse.unquote(link) for link in links if link.startswith("./")}
+    assert files == set(out.rglob("*")) - {out / "r #1.html", out / "r #1-figures/mine.pdf"}
+    assert all(link.startswith(("#", "./", "data:")) for link in links)
+    assert {source[:5] for source in re.findall(r'src="(.*?)"', page)} == {"data:"}
+    assert "<script" not in page
+
+
+def test_each_figure_stands_alone_as_svg_and_pdf(out):
+    figures = sorted((out / "r #1-figures").glob("*.svg"))
+    assert len(figures) == 7
+    for figure in figures:
+        text = text_of(figure.read_text())
+        assert all(part in text for part in ("Pong", PLAIN, DOUBLE))
+        assert b"/FontFile2" in figure.with_suffix(".pdf").read_bytes()
+    assert "DQN (Dopamine), published, other protocol" in text_of(figures[0].read_text())
+    assert (out / "r #1-figures/mine.pdf").exists()
+
+
+def test_the_curves_are_the_means_and_the_published_points(out):
+    (section,) = methods.organise(results.read(results.find([out.parent / "=s"])))
+    with drawing.style():
+        panels = curve_charts.of_game(curve_charts.Game.of(section, "Pong")).axes
+
+    def drawn(panel):
+        return [np.round(line.get_xydata(), 3).tolist() for line in panel.lines]
+
+    by_steps, by_time = map(drawn, panels[2:])
+    assert [[5e6, 0], [1e7, -8.286]] in by_steps
+    assert [[1, 0], [2, -8.286]] in by_time
+    dopamine = [-20.19, -18.36, -16.12, -13.74, -1.48, 18.04]
+    steps = [250e3, 500e3, 750e3, 1e6, 2e6, 1e7]
+    assert list(map(list, zip(steps, dopamine, strict=True))) in by_steps
+
+
+def test_the_csv_files_are_the_python_tables(out, monkeypatch):
+    monkeypatch.chdir(out.parent)
+    for table in ("runs", "scores", "ranking", "curves"):
+        rows = read_table("=s", table=table)
+        spelled = [{k: "" if v is None else str(v) for k, v in row.items()} for row in rows]
+        # A spreadsheet would run the name.
+        inert = [row | {"run": f"'{row['run']}"} if "run" in row else row for row in spelled]
+        assert rows_of(out / f"r #1-{table}.csv".replace("-runs", "")) == inert
+    iqms = {(x["method"], x["kind"]): float(x["iqm"]) for x in rows_of(out / "r #1-iqm.csv")}
+    assert iqms["dqn_atari dqn", "evaluation"] == pytest.approx(0.3)
+    assert iqms["dqn_atari dqn double=True", "training"] == pytest.approx(1.3 - 1 / 35.3)
+
+
+def test_protocols_are_kept_apart_and_users_text_stays_text(awkward):
+    page, spaced = (awkward / "r.html").read_text(), " ".join(TEXT.split())
+    assert "sticky_actions Protocol 1 0.25 Protocol 2 0.0" in text_of(page)
+    assert "<b>;" not in page
+    assert f"init_from={spaced}" in text_of(page)
+    drawn = ElementTree.parse(awkward / "r-figures/protocol2-Breakout.svg").getroot()
+    assert f"init_from={spaced}" in " ".join(" ".join(drawn.itertext()).split())
+    assert rows_of(awkward / "r.csv")[1]["changes"] == f"init_from={TEXT}"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_the_latex_compiles_alone_and_within_a_paper(out):
+    shutil.copy(out / "r #1.tex", "r.tex")
+    every = latex.escape(TEXT + "".join(map(chr, range(400))))
+    body = rf"\input{{r}} \typeout{{It goes on}} \raggedright {every}"
+    Path("paper.tex").write_text(
+        rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
     )
-    assert len(rows) == 6
-    assert page.count("<section>") == 2
-    assert "Mnih et al." in page
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="(.*?)"', page))
+    for name in ("r", "paper"):
+        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", name]
+        log = subprocess.run(command, capture_output=True, text=True).stdout
+        assert f"Output written on {name}.pdf" in log, log
+        assert name == "paper" or "Overfull" not in log
+    assert "It goes on" in log
 
 
-def test_runs_that_cannot_count_are_marked_and_the_rest_are_reported():
-    runs = [made_up(f"s/{seed}", seed, "--env=Pong", f"--seed={seed}") for seed in range(6)]
-    (runs[1] / "summary.json").unlink()
-    (runs[2] / "summary.json").write_text('{"steps": ')
-    (runs[3] / "config.yaml").write_bytes(b"\xff\x00")
-    (runs[4] / "metrics.jsonl").write_text('{"step": 10, "wall_seconds": 1}\n{"st')
-    (runs[5] / "metrics.jsonl").write_text("[]\n")
-    shutil.copytree(runs[0], "s/copy")
-    Path("s/config.yaml").write_text("grid: {seed: 0..5}")
-    Path("s/link").symlink_to(made_up("elsewhere", 0, "--env=Qbert").absolute())
-    Path("s/loop").symlink_to(".")
+def test_the_latex_has_the_scores(out):
+    text = (out / "r #1.tex").read_text()
+    assert r"$-$7.286\\{\tiny $-$20.7 to 14.6}" in text
+    assert r"10M & \raggedleft 1.300" in text
+
+
+def test_a_sweep_that_has_not_begun_has_a_page():
     Sweep("dqn_atari", [Point("later", [], 20)]).write(Path("s"))
-    _, rows, aggregates = reported("s", "s/0")
-    assert {row["run"][2:]: row["state"] for row in rows} == {
-        **{"0": "finished", "1": "unfinished", "later": "unfinished", "copy": "left out"},
-        **dict.fromkeys("2345", "damaged"),
-        "link": "finished",
-    }
-    assert {row["runs"] for row in aggregates} == {"2"}
-
-
-def test_users_text_stays_text():
-    made_up("=1+1/a", 1, f"--init_from={AWKWARD}")
-    (made_up("=1+1/<script>", 1) / "summary.json").unlink()
-    page, rows, _ = reported("=1+1")
-    assert "<script>" not in page
-    assert AWKWARD not in page
-    assert f"init_from={AWKWARD}" in html.unescape(page)
-    assert (rows[1]["run"], rows[1]["changes"]) == ("'=1+1/a", f"init_from={AWKWARD}")
-
-
-def test_runs_of_every_release_and_kind_are_read():
-    for archive in STORED.glob("*.zip"):
-        shutil.unpack_archive(archive, f"old/{archive.stem}")
-    _, rows, _ = reported("old")
-    assert {row["state"] for row in rows} == {"finished"}
-    assert {row["game"] for row in rows} >= {"CartPole", "Pong", "Scavenger"}
-
-
-def test_a_folder_without_runs_is_refused():
-    with pytest.raises(InputError, match="holds no run"):
-        report.main(["."])
-
-
-def grouped(*paths):
-    """The names of each method's runs, by its label."""
-    sections = methods.organise(results.collect(paths))
-    found = [method for section in sections for method in section.methods]
-    return {method.label: sorted(Path(run.name).name for run in method.runs) for method in found}
-
-
-def mine(penalty=0.5):
-    fields = [("penalty", float, penalty), ("widths", tuple[int, ...], (8,))]
-    kind = dataclasses.make_dataclass("Own", fields, bases=(Config,), frozen=True)
-    return Experiment("mine", config=kind(), make_agent=None)
+    report.main(["s"])
+    page = text_of(Path("report.html").read_text())
+    assert "No run has a final score to rank by." in page
+    assert "s/later unfinished It has not started." in page
 
 
 @pytest.mark.parametrize(
-    ("name", "program"), [("dqn_cartpole", dqn_cartpole), ("pqn_pong", dqn_atari)]
+    ("output", "message"),
+    [("a.pdf", r"must end in \.html"), ("b.html", "is a folder"), ("c.html", "is a file")],
 )
-def test_a_released_run_and_a_new_one_with_its_settings_are_one_method(name, program):
-    shutil.unpack_archive(STORED / f"format1_{name}.zip", "s/old")
-    flags = ["--config=s/old/config.yaml", "--seed=7"]
-    if name == "pqn_pong":
-        # The release had no such setting, and today's preset does not keep its default.
-        made_up("today", 1, *flags, "--loss_scale=0.5")
-        assert grouped("s", "today") == {
-            "dqn_atari pqn loss_scale=1.0": ["old"],
-            "dqn_atari pqn loss_scale=0.5": ["today"],
-        }
-    made_up("s/new", 1, *flags, program=program.PROGRAM)
-    assert list(grouped("s").values()) == [["new", "old"]]
-
-    # The release had another name for this setting.
-    config = Path("s/old/config.yaml")
-    config.write_text(config.read_text().replace("path: auto", "path: cpu"))
-    assert sorted(grouped("s").values()) == [["new"], ["old"]]
-    made_up("s/cpu", 1, *flags, program=program.PROGRAM)
-    assert sorted(grouped("s").values()) == [["cpu", "old"], ["new"]]
+def test_a_bad_output_is_refused_before_anything_is_written(output, message):
+    made_up("run", 1)
+    Path("b.tex").mkdir()
+    Path("c-figures").touch()
+    before = contents(Path())
+    with pytest.raises(InputError, match=message):
+        report.main(["run", f"--output={output}"])
+    assert contents(Path()) == before
 
 
-def test_runs_are_pooled_by_their_values_whatever_their_preset_then_was():
-    made_up("s/a", 1, "--seed=0", program=mine(0.5))
-    made_up("s/b", 1, "--seed=1", program=mine(0.25))
-    made_up("s/c", 1, "--seed=2", "--penalty=0.5", program=mine(0.25))
-    assert grouped("s") == {
-        "mine default penalty=0.5": ["a", "c"],
-        "mine default penalty=0.25": ["b"],
-    }
-
-
-def test_runs_of_other_code_are_not_pooled():
-    old, new = {"file_sha256": "1" * 64}, {"file_sha256": "2" * 64}
-    codes = {"a": old, "b": old, "c": new, "d": old | {"resumed_with": [new]}, "e": {}}
-    for seed, (name, code) in enumerate(codes.items()):
-        made_up(f"s/{name}", 1, f"--seed={seed}", program=mine(), **code)
-    assert grouped("s") == {
-        "mine default file_sha256=11111111": ["a", "b"],
-        "mine default file_sha256=22222222": ["c"],
-        "mine default file_sha256=11111111+22222222": ["d"],
-        "mine default file_sha256=none": ["e"],
-    }
-    for seed in (8, 9):
-        made_up(f"{seed}", 1, f"--seed={seed}", program=mine(), modules={"a.py": f"{seed}"}, **old)
-    assert grouped("8", "9") == {"mine default a.py=8": ["8"], "mine default a.py=9": ["9"]}
-    assert grouped("8", "s/a") == {"mine default": ["8", "a"]}
-
-
-def test_each_method_of_an_own_experiment_names_what_was_varied():
-    for name, flags in {"a": [], "b": ["--widths=4,4"]}.items():
-        made_up(f"s/{name}", 1, *flags, program=mine(), file_sha256="1")
-    assert list(grouped("s")) == ["mine default widths=[8]", "mine default widths=[4, 4]"]
-
-
-def test_other_environments_have_raw_scores_only_and_their_arguments_are_kept_apart():
-    for name, size in {"a": "3", "b": '"<script>"'}.items():
-        flags = ["--preset=dqn", "--env=gymnasium:absent.py:Pong", f"--env_args=size={size}"]
-        made_up(f"s/{name}", 5, *flags, program=dqn.PROGRAM)
-    page, rows, aggregates = reported("s")
-    assert [(row["evaluation_score"], row["evaluation_human_normalized"]) for row in rows] == [
-        ("5", "")
-    ] * 2
-    assert not aggregates
-    assert page.count("<section>") == page.count("Learning curves of gymnasium:absent.py") == 2
-    assert not re.search("Human|Published|<script>", page)
-
-
-def test_a_failure_in_another_workers_log_is_the_cause():
-    Sweep("dqn_atari", [Point("run", [], 20)]).write(Path("s"))
-    Path("s/run").mkdir()
-    Path("s/run/log.txt").write_text(f"{START_LINE.format(0, 2)}\nExit status 1\n")
-    Path("s/run/log-1.txt").write_text("Error: No space.\nExit status 1\n")
-    assert reported("s")[1][0]["note"] == "Error: No space. (log-1.txt)"
+@pytest.mark.slow
+def test_the_commands_processes_write_what_one_process_does(tmp_path):
+    for seed in range(30):
+        made_up(tmp_path / f"s/{seed}", seed, f"--seed={seed}", f"--double={seed % 2}")
+    report.main([f"{tmp_path}/s", "--output=one/r.html"])
+    with start("report", tmp_path / "s", f"--output={tmp_path}/several/r.html") as process:
+        assert "30 of 30 runs count" in process.communicate()[0]
+    assert contents(Path("several")) == contents(Path("one"))

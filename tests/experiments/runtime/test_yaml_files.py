@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import random
 import time
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from agents.settings import Config, InputError, setting
 from experiments import dqn_cartpole
-from experiments.runtime import yaml_files
+from experiments.runtime import yaml_files, yaml_tree
 from experiments.runtime.yaml_files import read_settings, read_yaml
 
 CASES = Path(__file__).parents[4] / "shared/data/config_cases"
@@ -206,3 +207,23 @@ def test_files_that_people_wrote_are_read(name, meant):
 def test_files_that_people_wrote_are_refused(name, message):
     with pytest.raises(InputError, match=message):
         understood(CASES / f"{name}.yaml")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_quick_reader_of_stored_files_agrees_with_the_parser(tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / "config.yaml"
+    values = "1 -1e-3 010 true null a:b x=1,2 ./a '' '#' [] 1_0 .5 é \"a\" [1] &a *a a: 1.".split()
+
+    def outcome(load):
+        try:
+            return yaml_files._values(load(path), lambda scalar: repr(scalar.value))
+        except InputError as error:
+            return str(error)
+
+    for _ in range(40):
+        forms = ("{}: {}\n", "{}: {}\n", "{}:\n- {}\n- 2\n")
+        lines = (
+            rng.choice(forms).format(k, rng.choice(values)) for k in rng.choices("abcdef", k=2)
+        )
+        path.write_text("".join(lines), encoding="utf-8")
+        assert outcome(yaml_tree.load_stored) == outcome(yaml_tree.load)

@@ -1,0 +1,132 @@
+"""Figures of learning curves."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from experiments.reporting import curves, drawing, wording
+from experiments.reporting.curves import KINDS, Curve
+from experiments.reporting.methods import Method, Section
+from experiments.reporting.published import Reference
+from experiments.reporting.results import Result
+
+# The bands of more methods would hide each other's lines.
+MOST_BANDS = 8
+_SECONDS = {"minutes": 60, "hours": 3600}
+_POINTS, _POINTS_IN_A_CROWD = 200, 60
+_MARKERS = "s^Dv*Pph<>"
+_INK = {"color": "0.25", "markerfacecolor": "none", "markersize": 5, "linewidth": 0.6}
+
+
+class Game(NamedTuple):
+    """What a game's figure shows. It is small enough to send to another process."""
+
+    name: str
+    methods: list[Method]
+    references: list[Reference]
+    own_protocol: dict[str, Any]
+
+    @classmethod
+    def of(cls, section: Section, name: str) -> "Game":
+        playing = (method for method in section.methods if name in method.games)
+        methods = [dataclasses.replace(method, runs=method.games[name]) for method in playing]
+        featured = {each.baseline: each for each in section.references if each.is_featured}
+        return cls(name, methods, list(featured.values()), section.own_protocol)
+
+
+def of_game(game: Game) -> Figure | None:
+    """A row for each kind of score that there is, by steps and by time."""
+    methods = game.methods
+    runs = [run for method in methods for run in method.runs]
+    if not (kinds := [kind for kind in KINDS if any(kind in run.curves for run in runs)]):
+        return None
+    time = "hours" if max(run.seconds or 0 for run in runs) > 3 * 3600 else "minutes"
+    published = {kind: list(_published(game, kind, runs)) for kind in kinds}
+    legend = [(method.name, drawing.pen(method.index)) for method in methods]
+    legend += [(label, key) for each in published.values() for label, key, _ in each]
+    crowded = len(methods) > MOST_BANDS
+    note = explain(runs, crowded, by_time=True)
+    note += f" Protocol: {wording.spell(game.own_protocol)}." if game.own_protocol else ""
+    layout = drawing.Layout(len(kinds), 2, gap=0.25)
+    figure, panels = drawing.figure(game.name, note, layout, legend)
+    for kind, by_steps, by_time in zip(kinds, panels[::2], panels[1::2], strict=True):
+        for method in methods:
+            axes, pen = {"steps": by_steps, time: by_time}, drawing.pen(method.index)
+            draw(axes, method.runs, kind, pen, crowded)
+        for _, key, points in published[kind]:
+            by_steps.plot(*points, **key)
+        for panel, axis in ((by_steps, "steps"), (by_time, time)):
+            panel.set_title(f"{kind.capitalize()} score")
+            label_axis(panel, axis)
+        # The two panels share a scale.
+        by_time.set_ylim(by_steps.get_ylim())
+        by_time.tick_params(left=False, labelleft=False)
+    return figure
+
+
+def explain(runs: Sequence[Result], crowded: bool, by_time: bool) -> str:
+    note = "Mean over runs" if crowded else "Mean over runs, shaded from the lowest to the highest"
+    note += ". Time is their mean at each step." if by_time else "."
+    if any(run.state != "finished" and run.curves for run in runs):
+        note += " Dotted, to a ×: a run that did not finish."
+    return note
+
+
+def draw(
+    panels: dict[str, Axes], runs: Sequence[Result], kind: str, pen: dict[str, Any], crowded: bool
+) -> None:
+    """The mean of the finished runs, and each other run alone, on the panel of each axis."""
+    most, colour = _POINTS_IN_A_CROWD if crowded else _POINTS, pen["color"]
+    finished = [run.curves[kind] for run in runs if kind in run.curves and run.state == "finished"]
+    others = [run.curves[kind] for run in runs if kind in run.curves and run.state != "finished"]
+    band = curves.band(finished, most) if finished else None
+    for axis, panel in panels.items():
+        for curve in (each.thinned(most) for each in others):
+            panel.plot(along(curve, axis), curve.scores, "x:", color=colour, markevery=[-1], lw=0.9)
+        if band is None:
+            continue
+        x, is_point = along(band.mean, axis), len(band.low) == 1
+        marks: dict[str, Any] = {"marker": "o" if is_point else ""} | pen
+        panel.plot(x, band.mean.scores, **marks)
+        if len(finished) > 1 and not crowded and is_point:
+            panel.vlines(x, band.low, band.high, color=colour, alpha=0.25, linewidth=5)
+        elif len(finished) > 1 and not crowded:
+            panel.fill_between(x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+
+
+def along(curve: Curve, axis: str) -> np.ndarray:
+    return curve.steps if axis == "steps" else curve.seconds / _SECONDS[axis]
+
+
+def label_axis(panel: Axes, axis: str) -> None:
+    """After drawing, since it fixes the limits."""
+    end = panel.dataLim.x1
+    panel.set_xlim(0, 1.04 * end if 0 < end < np.inf else 1)
+    panel.set_xlabel(axis)
+    if axis == "steps":
+        panel.xaxis.set_major_formatter(lambda value, _: wording.steps(value))
+
+
+def _published(
+    game: Game, kind: str, runs: Sequence[Result]
+) -> Iterator[tuple[str, dict[str, Any], tuple[Sequence[int], Sequence[float]]]]:
+    """The label, style and points of each baseline, as far as the longest run goes."""
+    own = np.concatenate([run.curves[kind].scores for run in runs if kind in run.curves])
+    # A far better agent would flatten the runs' own curves.
+    reach = 3 * max(np.ptp(own), 0.25 * np.abs(own).max())
+    longest = max(run.steps or 0 for run in runs)
+    for place, reference in enumerate(game.references):
+        baseline = reference.baseline
+        steps = [at for at in baseline.steps if at <= 1.01 * longest]
+        if baseline.source.kind != kind or game.name not in baseline.games or not steps:
+            continue
+        scores = [baseline.score(game.name, at).mean for at in steps]
+        label = f"{baseline.name}, published{', other protocol' if reference.differences else ''}"
+        if not own.min() - reach <= scores[-1] <= own.max() + reach:
+            label += f": {wording.score(scores[-1])} at {wording.steps(steps[-1])}, off the scale"
+            steps, scores = [], []
+        yield label, _INK | {"marker": _MARKERS[place % len(_MARKERS)]}, (steps, scores)

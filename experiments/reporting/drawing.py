@@ -1,0 +1,124 @@
+"""What all figures share: a layout with a title and a legend, and each method's style."""
+
+import contextlib
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from experiments.reporting.wording import printable
+
+_STYLE: Any = {
+    # A user's $ is no mathematics, whatever their matplotlibrc says.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "font.family": "sans-serif",
+    "font.size": 9,
+    "axes.titlesize": 9,
+    # Matplotlib otherwise measures every label to place a title.
+    "axes.titley": 1.0,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "lines.linewidth": 1.3,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "qdeck",
+    # Publishers refuse the default, Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+_COLOURS = [matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](i)) for i in range(10)]
+_DASHES = [(), (4, 1.5), (6, 1.5, 1, 1.5), (2, 1.5)]
+# In inches: a line of small text, a generous width for one of its letters, and a legend's key.
+LINE, LETTER, _KEY = 0.15, 0.066, 0.55
+
+
+def style() -> contextlib.AbstractContextManager[None]:
+    """Figures are made and saved within it."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def pen(index: int) -> dict[str, Any]:
+    """The colour and dashes of a method's lines. Forty methods have different ones."""
+    turn, colour = divmod(index, len(_COLOURS))
+    return {"color": _COLOURS[colour], "dashes": _DASHES[turn % len(_DASHES)]}
+
+
+def wrapped(text: str, inches: float) -> str:
+    return textwrap.fill(printable(text), int(inches / LETTER), break_on_hyphens=False)
+
+
+class Layout(NamedTuple):
+    """A grid of panels, in inches. `left` is the margin, and `gap` is between two columns."""
+
+    rows: int
+    columns: int
+    width: float = 5.5
+    panel_height: float = 1.45
+    left: float = 0.7
+    gap: float = 0.6
+
+
+def figure(
+    title: str, note: str, layout: Layout, legend: Sequence[tuple[str, dict[str, Any]]] = ()
+) -> tuple[Figure, list[Axes]]:
+    """Grows with its text, so that no legend covers a curve or is cut off.
+
+    The margins and the legend are laid out here: Matplotlib's own take twice as long for 57 games.
+    """
+    width = layout.width
+    title, note = wrapped(title, (width - 0.2) / 1.4), wrapped(note, width - 0.2)
+    below_title = 0.1 + 1.3 * LINE * _lines(title)
+    top = below_title + LINE * _lines(note) + 0.3
+    labels = [wrapped(label, width - _KEY) for label, _ in legend]
+    places, legend_height = _arrange(labels, width)
+    bottom = 0.55 + legend_height
+    height = top + layout.rows * layout.panel_height + 0.7 * (layout.rows - 1) + bottom
+    made = Figure(figsize=(width, height))
+    made.text(0.1 / width, 1 - 0.1 / height, title, va="top", size=11)
+    made.text(0.1 / width, 1 - below_title / height, note, va="top", size=8, color="0.3")
+    inside = width - layout.left - 0.25
+    panel_width = (inside - layout.gap * (layout.columns - 1)) / layout.columns
+    grid = {
+        **{"left": layout.left / width, "right": 1 - 0.25 / width},
+        **{"top": 1 - top / height, "bottom": bottom / height},
+        **{"wspace": layout.gap / panel_width, "hspace": 0.7 / layout.panel_height},
+    }
+    panels = list(made.subplots(layout.rows, layout.columns, squeeze=False, gridspec_kw=grid).flat)
+    for panel in panels:
+        panel.locator_params(nbins=4)
+    inches = made.dpi_scale_trans
+    for (x, down), label, (_, key) in zip(places, labels, legend, strict=True):
+        y = legend_height - down
+        line = Line2D([x, x + 0.16, x + 0.32], [y] * 3, markevery=[1], transform=inches, **key)
+        made.add_artist(line)
+        made.text(x + 0.4, y + 0.05, label, va="top", size=8, transform=inches)
+    return made, panels
+
+
+def _arrange(labels: Sequence[str], width: float) -> tuple[list[tuple[float, float]], float]:
+    """Where each entry of a legend goes, from its top left corner, and the legend's height."""
+    longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
+    columns = max(1, int(width / (_KEY + LETTER * longest)))
+    rows = max(1, math.ceil(len(labels) / columns))
+    places, height = [], 0.0
+    for column, start in enumerate(range(0, len(labels), rows)):
+        down = 0.0
+        for label in labels[start : start + rows]:
+            places.append((0.1 + column * (_KEY + LETTER * longest), down))
+            down += LINE * _lines(label)
+        height = max(height, down)
+    return places, height
+
+
+def _lines(text: str) -> int:
+    return len(text.splitlines())

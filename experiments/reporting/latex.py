@@ -1,0 +1,142 @@
+"""The report's tables in LaTeX. The file needs no package, and compiles alone or in a paper."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from experiments.reporting import rankings, scoreboard, wording
+from experiments.reporting.methods import Section
+from experiments.reporting.published import Score
+from experiments.reporting.rankings import Ranking
+from experiments.reporting.statistics import Estimate
+
+# LaTeX makes \@nodocument do nothing once a document has begun.
+_HEAD = r"""% Compile this file with pdflatex, \input it in a paper, or copy one table from it.
+\expandafter\ifx\csname @nodocument\endcsname\relax
+  \def\qdeckbegin{}\def\qdeckbreak{}\def\qdeckend{}
+\else
+  \documentclass{article}
+  \def\qdeckbegin{\begin{document}}\def\qdeckbreak{\clearpage}\def\qdeckend{\end{document}}
+\fi
+\qdeckbegin
+"""
+_MOST_COLUMNS, _MOST_ROWS = 5, 20
+_ESCAPES = {
+    **{c: f"\\{c}" for c in "#$%&{}"},
+    # A long name may break after these.
+    **{c: f"{c}\\allowbreak{{}}" for c in "=/:"},
+    "_": r"\_\allowbreak{}",
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "[": "{[}",
+    "*": "{*}",
+    "\n": " ",
+    "“": "``",
+    "”": "''",
+    "ε": r"$\varepsilon$",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
+
+
+def document(sections: Sequence[Section], ranked: Sequence[Ranking]) -> str:
+    tables = [table for each in ranked for table in _ranking(each)]
+    tables += [table for each in sections for kind in each.kinds for table in _scores(each, kind)]
+    body = "\\qdeckbreak\n\n".join(tables) or "No run has a final score.\n"
+    return f"{_HEAD}\n{body}\n\\qdeckend\n"
+
+
+def escape(text: str) -> str:
+    r"""A character that pdflatex's own fonts lack is written as its code point.
+
+    >>> escape("5% é 語")
+    "5\\% \\'{e} U+8A9E"
+    """
+    return re.sub("-(?=-)", "-{}", "".join(map(_character, text)))
+
+
+def _character(character: str) -> str:
+    if character in _ESCAPES or " " <= character <= "~":
+        return _ESCAPES.get(character, character)
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
+    return f"U+{ord(character):04X}"
+
+
+def _ranking(ranking: Ranking) -> Iterator[str]:
+    # One estimate of the median over 57 games is all that fits.
+    columns = ranking.columns[:4] + [name for name in ranking.columns if name == "atari5"]
+    rows = [
+        [
+            escape(each.method.name),
+            wording.steps(each.method.steps),
+            *(_estimate(each.aggregates[name], ranking) for name in columns),
+        ]
+        for each in ranking.entries
+    ]
+    caption = ranking.subject + (", with 95% intervals. " if ranking.has_intervals else ". ")
+    caption += " ".join(ranking.warnings())
+    header = ["Method", "Steps", *(rankings.TITLES[name] for name in columns)]
+    yield from _tables(caption, ranking.section, header, rows, 0.26)
+
+
+def _scores(section: Section, kind: str) -> Iterator[str]:
+    for columns in scoreboard.tables(section, kind, _MOST_COLUMNS):
+        sources = {x.reference.baseline.source.credit: None for x in columns if x.reference}
+        caption = f"Final {kind} scores: the mean over runs, then the lowest and the highest."
+        caption += f" Published scores are from {'; '.join(sources)}." if sources else ""
+        header = ["Game", *(escape(f"{x.name}; {x.note}" if x.note else x.name) for x in columns)]
+        rows = [
+            [escape(game), *(_score(column.scores[row]) for column in columns)]
+            for row, game in enumerate(section.games)
+        ]
+        yield from _tables(caption, section, header, rows, 0.19)
+
+
+def _tables(
+    caption: str, section: Section, header: list[str], rows: list[list[str]], first: float
+) -> Iterator[str]:
+    """One for each page that the rows fill. `first` is the first column's share of the width."""
+    caption += f" Protocol: {wording.spell(section.own_protocol)}." if section.own_protocol else ""
+    share = min(0.2, (1 - first) / (len(header) - 1))
+    widths = [first, *[share] * (len(header) - 1)]
+    layout = "".join(rf"p{{\dimexpr{width:.3f}\linewidth-2\tabcolsep}}" for width in widths)
+
+    def line(cells: list[str]) -> str:
+        aligned = [rf"\raggedright {cells[0]}", *(rf"\raggedleft {cell}" for cell in cells[1:])]
+        return " & ".join(aligned) + r" \tabularnewline"
+
+    for start in range(0, len(rows), _MOST_ROWS):
+        lines = [
+            r"\begin{table}[tbp]",
+            rf"\caption{{{escape(caption.strip())}{' (Continued.)' if start else ''}}}",
+            r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"\begin{{tabular}}{{{layout}}}",
+            *(r"\hline", line(header), r"\hline"),
+            *map(line, rows[start : start + _MOST_ROWS]),
+            *(r"\hline", r"\end{tabular}", r"\end{table}"),
+        ]
+        yield "\n".join(lines) + "\n"
+
+
+def _estimate(estimate: Estimate, ranking: Ranking) -> str:
+    return _cell(*(ranking.spell(x) for x in estimate if x is not None))
+
+
+def _score(score: Score | None) -> str:
+    if score is None:
+        return "--"
+    shown = score[:3] if score.low is not None and score.runs != 1 else score[:1]
+    return _cell(*(wording.score(x) for x in shown if x is not None))
+
+
+def _cell(*numbers: str) -> str:
+    value, *interval = (re.sub("^-", "$-$", number) for number in numbers)
+    return rf"{value}\\{{\tiny {' to '.join(interval)}}}" if interval else value

@@ -1,0 +1,86 @@
+"""The one figure of `experiments.plot`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from experiments.reporting import curve_charts, drawing, methods, wording
+from experiments.reporting.results import Result
+
+_DOTS: dict[str, Any] = {"marker": "o", "markersize": 4, "linestyle": "none"}
+_MOST_COLUMNS, _PANEL_WIDTH = 6, 2.5
+
+
+def of_runs(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figure:
+    """One panel, with a line for each run."""
+    legend = [(label, drawing.pen(index)) for index, label in enumerate(_labels(runs))]
+    layout = drawing.Layout(1, 1, width=6.4, panel_height=2.6)
+    figure, (panel,) = drawing.figure(_title(kinds), _key(kinds), layout, legend)
+    for run, (_, pen) in zip(runs, legend, strict=True):
+        for kind in kinds:
+            if curve := run.curves.get(kind):
+                marks = _marks(pen, kind, kinds) | (_DOTS if len(curve.steps) == 1 else {})
+                panel.plot(curve_charts.along(curve, axis), curve.scores, **marks)
+    curve_charts.label_axis(panel, axis)
+    panel.set_ylabel("score")
+    return figure
+
+
+def of_methods(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figure:
+    """A panel for each game, with the mean of each method."""
+    sections = methods.organise(runs)
+    games = sorted({game for section in sections for game in section.games})
+    found = [method for section in sections for method in section.methods]
+    protocols = [section.own_protocol for section in sections for _ in section.methods]
+    names = methods.names([method.runs[0] for method in found])
+    legend = [
+        (f"{name} ({wording.spell(protocol)})" if protocol else name, drawing.pen(index))
+        for index, (name, protocol) in enumerate(zip(names, protocols, strict=True))
+    ]
+    crowded = len(found) > curve_charts.MOST_BANDS
+    note = f"{_key(kinds)} {curve_charts.explain(runs, crowded, axis != 'steps')}".strip()
+    columns = min(_MOST_COLUMNS, len(games) if len(games) <= 3 else math.ceil(len(games) ** 0.5))
+    width = max(5.5, _PANEL_WIDTH * columns)
+    layout = drawing.Layout(math.ceil(len(games) / columns), columns, width, 1.8)
+    figure, panels = drawing.figure(_title(kinds), note, layout, legend)
+    for game, panel in zip(games, panels, strict=False):
+        for method, (_, pen) in zip(found, legend, strict=True):
+            for kind in kinds:
+                marks = _marks(pen, kind, kinds)
+                curve_charts.draw({axis: panel}, method.games.get(game, []), kind, marks, crowded)
+        panel.set_title(wording.printable(game))
+        curve_charts.label_axis(panel, axis)
+    for panel in panels[: len(games) : columns]:
+        panel.set_ylabel("score")
+    for panel in panels[len(games) :]:
+        panel.remove()
+    return figure
+
+
+def _labels(runs: Sequence[Result]) -> list[str]:
+    """With the settings that tell a run from others of its game and preset, or else its folder."""
+    labels = []
+    for run in runs:
+        alike = [other for other in runs if (other.game, other.preset) == (run.game, run.preset)]
+        values = {"experiment": run.experiment} | run.defaults | run.values
+        own = {name: values[name] for name in methods.differences(alike) if name in values}
+        parts = [run.game, run.preset, wording.spell(own), f"seed {run.seed}"]
+        labels.append(", ".join(filter(None, parts)))
+    return [
+        f"{label}, {run.name}" if labels.count(label) > 1 else label
+        for label, run in zip(labels, runs, strict=True)
+    ]
+
+
+def _marks(pen: dict[str, Any], kind: str, kinds: Sequence[str]) -> dict[str, Any]:
+    return {"color": pen["color"], **_DOTS} if kind == "evaluation" and len(kinds) > 1 else pen
+
+
+def _title(kinds: Sequence[str]) -> str:
+    return "Learning curves" if len(kinds) > 1 else f"{kinds[0].capitalize()} scores"
+
+
+def _key(kinds: Sequence[str]) -> str:
+    return "Lines: mean of the last training games. Dots: evaluation." if len(kinds) > 1 else ""

@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from experiments import plot, report
+from experiments.reporting import curve_charts, drawing, methods, results
+from launch import local, sweep
+from tests.experiments.reporting.folders import rows_of, text_of
+from tests.programs import ROOT, metrics, summary
+
+FIXED = "--total_steps=2048 --num_envs=4 --hidden_size=16 --log_every=512 --eval_episodes=5".split()
+FAILING = "preset=pqn_seed=2"
+
+
+@pytest.mark.slow
+def test_a_sweep_of_two_presets_with_a_failing_point_is_reported_as_its_files_say(monkeypatch):
+    usual = local.command
+
+    def command(plan, point, root):
+        return usual(plan, point, root) + (
+            ["--learning_rate=1e30"] if point.name == FAILING else []
+        )
+
+    monkeypatch.setattr(local, "command", command)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    grid = ["--experiment=dqn_cartpole", "--grid=preset=dqn,pqn", "--grid=seed=0..2"]
+    with pytest.raises(SystemExit, match="Not every point has finished"):
+        sweep.main([*grid, "--workdir=s", "--", *FIXED])
+    report.main(["s", "--output=r.html"])
+
+    runs = {
+        "dqn": [Path(f"s/preset=dqn_seed={seed}") for seed in range(3)],
+        "pqn learning_rate=0.001": [Path(f"s/preset=pqn_seed={seed}") for seed in range(2)],
+    }
+    scores = {name: [summary(run)["eval_return"] for run in runs[name]] for name in runs}
+    # Of three runs or fewer, the interquartile mean drops none.
+    means = {name: np.mean(each) for name, each in scores.items()}
+    best, other = sorted(means, key=means.get, reverse=True)
+    chance = np.mean([(x > y) + (x == y) / 2 for x in scores[best] for y in scores[other]])
+
+    page = text_of(Path("r.html").read_text())
+    assert (
+        f"“{best}” ranks first. There are too few runs to say whether it beats “{other}”." in page
+    )
+    assert f"1. {best} {means[best]:.4g} –" in page
+    assert f"2. {other} {means[other]:.4g} {chance:.2f}" in page
+    assert f"s/{FAILING} diverged Stopped at step" in page
+    assert "are not finite" in page
+    assert "n_step 10 – –" in page
+
+    rows = [row for row in rows_of("r-ranking.csv") if row["kind"] == "evaluation"]
+    assert {row["method"]: float(row["iqm"]) for row in rows} == pytest.approx(means)
+    table = Path("r.tex").read_text()
+    for name, each in scores.items():
+        assert rf"{means[name]:.4g}\\{{\tiny {min(each):.4g} to {max(each):.4g}}}" in table
+
+    (section,) = methods.organise(results.read(results.find(["s"])))
+    with drawing.style():
+        training = curve_charts.of_game(curve_charts.Game.of(section, "CartPole")).axes[2]
+    for line, each in zip(training.lines, runs.values(), strict=False):
+        logged = [[(x["step"], x["train_return"]) for x in metrics(run)] for run in each]
+        assert line.get_xydata() == pytest.approx(np.mean(logged, axis=0))
+    assert len(training.lines) >= 2
+
+    plot.main(["s", "--output=plot.svg"])
+    for figure in (Path("plot.svg"), *Path("r-figures").glob("*.svg")):
+        assert all(name in text_of(figure.read_text()) for name in ("CartPole", *runs))
+        assert figure.name == "plot.svg" or figure.with_suffix(".pdf").read_bytes()[:4] == b"%PDF"
