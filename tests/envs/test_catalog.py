@@ -36,7 +36,7 @@ def test_a_name_finds_its_family_and_is_stored_in_one_spelling(typed, family, st
         ("GymV26Environment-v0", "Did you mean gymnasium:GymV26Environment-v0"),
         ("maze:Maze-v7", "--env=gymnasium:maze:Maze-v7"),
         ("zzzz", "Name an Atari game"),
-        ("gymnax:CartPole-v1", "not supported"),
+        ("Breakout-MinAtar", "write --env=gymnax:Breakout-MinAtar"),
         ("Pendulum-v1", "continuous actions"),
         ("Sudoku-v0", "multi-discrete"),
         ("TicTacToe-v1", "several players"),

@@ -21,6 +21,9 @@ from experiments.recipes.online.shapes import Shapes
 from experiments.recipes.online.steps import own_reward
 from experiments.runtime import arrays, devices
 
+# The elements that an index of 32 bits cannot reach.
+_LARGE = 2**31
+
 
 class Buffer:
     """Holds the state of any `Memory`.
@@ -35,6 +38,10 @@ class Buffer:
         self._memory, self._agent, self.rows = memory, agent, 0
         self._init = functools.partial(memory.init, shapes.step, shapes.decision, shapes.carry)
         self.size, flag = devices.size(shapes.memory), memory.size_setting
+        if backend.stacked:
+            # A TPU pads an array to whole tiles, which only the compiler knows of.
+            use = jax.jit(self._init).lower().compile().memory_analysis()
+            self.size = max(self.size, use.output_size_in_bytes if use else 0)
         remedy = f"Lower --{flag}." if flag else "Make the agent's memory smaller."
         self.place, self._on_accelerator = backend.place_memory(self.size, remedy)
         self._parallel = backend.parallel
@@ -104,6 +111,11 @@ class RingBuffer(Buffer):
         self._newest = jax.jit(functools.partial(ring.newest_observations, stack=self._stack))
         self._reward = jax.jit(self._agents_reward)
 
+    def allocate(self) -> None:
+        super().allocate()
+        if any(x.size >= _LARGE for x in jax.tree.leaves(self.contents.ring.frame)):
+            self._check_last_row()
+
     def add(self, step: TimeStep) -> Tree:
         if self.has_own_reward:
             step = step._replace(reward=self._reward(self.contents.ring, step))
@@ -132,6 +144,21 @@ class RingBuffer(Buffer):
         frames = _write(frames, _padded(np.array(rows)), new)
         self.contents = jax.block_until_ready(_with_frames(self.contents, frames))
 
+    def _check_last_row(self) -> None:
+        """A device that computed addresses in 32 bits would silently mix up frames."""
+        held, mark = self.contents.ring, jax.jit(_marked, donate_argnums=0)
+        frames = mark(held.frame, held.rows - 1, 1)
+        last = jax.jit(lambda frames, row, env: jax.tree.map(lambda x: x[row, env], frames))(
+            frames, np.array([held.rows - 1]), np.array([held.envs - 1])
+        )
+        ones = sum(jax.tree.leaves(jax.jit(_marked_rows)(frames)))
+        if not all(x.all() for x in jax.tree.leaves(last)) or np.count_nonzero(ones[:-1]):
+            raise InputError(
+                f"This device cannot address a replay of {self.size / 1e9:.1f} GB in one array. "
+                "Add --replay_on=host."
+            )
+        self.contents = _with_frames(self.contents, mark(frames, held.rows - 1, 0))
+
     def _agents_reward(self, before: ring.Ring, step: TimeStep) -> Array:
         action = before.action[(before.count - 1) % before.rows]
         return own_reward(self._agent, ring.newest_observations(before, self._stack), action, step)
@@ -139,6 +166,18 @@ class RingBuffer(Buffer):
 
 def _with_frames(state: Tree, frames: Tree) -> Tree:
     return state._replace(ring=state.ring._replace(frame=frames))
+
+
+def _marked(frames: Tree, row: Array, value: Array) -> Tree:
+    def mark(x: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(x, jnp.full(x.shape[1:], value, x.dtype), row, 0)
+
+    return jax.tree.map(mark, frames)
+
+
+def _marked_rows(frames: Tree) -> Tree:
+    """From one value of each row."""
+    return jax.tree.map(lambda x: x[(slice(None), *[0] * (x.ndim - 1))] != 0, frames)
 
 
 @jax.jit

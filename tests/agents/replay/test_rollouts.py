@@ -68,3 +68,21 @@ def test_every_step_is_as_likely_as_any_other_at_every_place_of_an_epoch(size):
     orders = np.asarray(jax.jit(jax.vmap(lambda key: _shuffled(key, size)))(keys))
     assert (np.sort(orders) == np.arange(size)).all()
     np.testing.assert_allclose(np.eye(size)[orders].mean(axis=0), 1 / size, atol=0.025)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_prepared_rollouts_give_the_same_batches(seed):
+    rng, key = np.random.default_rng(seed), jax.random.key(seed)
+    memory = Rollouts(length=3, epochs=2, batch_size=2, discount=0.9, lambda_=0.5)
+
+    def random_step():
+        numbers, flags = rng.random((4, 2), np.float32), rng.random((5, 2)) < 0.3
+        return TimeStep(*numbers[:3], *flags, numbers[3])
+
+    state = memory.init(random_step())
+    for _ in range(7):
+        decision = Decision(rng.integers(5, size=2), rng.random(2))
+        state = jax.jit(memory.record)(jax.jit(memory.add)(state, random_step()), decision)
+    prepared, sample = memory.prepare(state, key, 6), jax.jit(memory.sample)
+    for update in range(6, 12):
+        np.testing.assert_allclose(sample(prepared, key, update), sample(state, key, update), 1e-6)

@@ -15,6 +15,7 @@ from agents.sequence import SMALL, SequenceNetwork, SequencePolicy, Steps
 from agents.sequence import make_network as make_sequence_network
 from experiments.recipes.dqn import presets, programs
 from experiments.recipes.keyboard.stages import Stage, Stages
+from experiments.recipes.online.device_task import DeviceTask
 from experiments.recipes.online.task import OnlineTask
 from experiments.runtime import devices
 from experiments.runtime.sharding import DataParallel
@@ -127,7 +128,23 @@ def seeds():
     return [difference(*ends), [len(shard.data) for shard in ends[1].addressable_shards]]
 
 
+def gymnax():
+    flags = {"env": "gymnax:CartPole-v1", "num_seeds": 8, "num_envs": 2, "hidden_size": 4}
+    flags |= {"batch_size": 4, "learning_starts": 24, "update_period": 2, "replay_capacity": 40}
+    flags |= {"n_step": 1, "dueling": False, "normalization": "none", "total_steps": 32}
+    settings, ends = programs.ANY.request(flags).recipe.settings, []
+    for count in (1, 4):
+        with devices.limited(count):
+            task = DeviceTask(settings, programs.make_agent, Stopwatch())
+        task.allocate()
+        while task.step < 32:
+            task.advance()
+        ends.append(task.policy())
+    shards = task._states[0].games.finished.addressable_shards
+    return [difference(*ends), [len(shard.data) for shard in shards]]
+
+
 def main():
     jax.config.update("jax_num_cpu_devices", 4)
-    found = {"training": training(), "seeds": seeds()}
+    found = {"training": training(), "seeds": seeds(), "gymnax": gymnax()}
     print(json.dumps(found | {"gradients": gradients()}))

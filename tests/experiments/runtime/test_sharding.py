@@ -15,13 +15,16 @@ def test_four_devices_do_what_one_does():
     assert found["training"] < 1e-4
     # Six seeds go to three of the four devices.
     assert found["seeds"] == [pytest.approx(0, abs=1e-6), [2, 2, 2]]
+    assert found["gymnax"] == [pytest.approx(0, abs=1e-4), [2, 2, 2, 2]]
 
 
 def test_a_typed_count_must_divide_over_the_devices_and_a_presets_takes_what_it_can():
     def devices(found, *flags):
         return dqn_atari.PROGRAM.understand(flags).devices_each(found)
 
-    assert [devices(8), devices(6), devices(4, "--preset=rainbow_data_efficient")] == [8, 4, 1]
+    # A device is used for every 128 examples of a batch.
+    assert [devices(8), devices(8, "--batch_size=512"), devices(8, "--num_devices=8")] == [1, 4, 8]
+    assert devices(4, "--preset=rainbow_data_efficient", "--batch_size=512") == 1
     with pytest.raises(InputError, match="as --num_envs=8, or use fewer with --num_devices=2"):
-        devices(4, "--num_envs=6")
+        devices(4, "--num_envs=6", "--batch_size=512")
     assert devices(4, "--num_envs=6", "--num_devices=2") == 2

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,8 +7,10 @@ import optax
 import pytest
 
 from agents import dqn
+from agents.settings import InputError
 from experiments import dqn_cartpole
 from experiments.recipes.dqn import presets, programs
+from experiments.recipes.online import backend, buffer, packing
 from experiments.recipes.online.task import OnlineTask
 from experiments.runs import Experiment, train
 from experiments.runtime.stopwatch import Stopwatch
@@ -18,8 +22,8 @@ DQN = {"replay_capacity": 100, "learning_starts": 48, "update_period": 2, "targe
 COMPACT = {"network": "compact", "normalization": "feature_map", "subtract_background": True}
 
 
-def trained(preset, steps, **values):
-    task = OnlineTask(preset.replace(**SMALL | values), programs.make_agent, Stopwatch())
+def trained(preset, steps, profile=False, **values):
+    task = OnlineTask(preset.replace(**SMALL | values), programs.make_agent, Stopwatch(profile))
     task.allocate()
     task.start()
     while task.step < steps:
@@ -48,18 +52,56 @@ def test_schedules_are_in_steps_whatever_the_number_of_environments(num_envs):
         (presets.ATARI["pqn"], COMPACT | {"rollout_length": 4, "optimizer": "adam"}),
     ],
 )
-def test_the_accelerator_path_learns_what_the_cpu_path_does(preset, values):
+def test_fused_steps_for_an_accelerator_learn_what_a_cpu_does_in_parts(preset, values):
     # A large epsilon keeps Adam from magnifying rounding in gradients that are nearly 0.
     values = values | {"optimizer_epsilon": 1e-2, "learning_rate": 1e-3, "epsilon_steps": 40}
     cpu, fused = (
-        trained(preset, 64, **values, optimize_for=path, replay_on=place)
-        for path, place in (("cpu", "host"), ("accelerator", "device"))
+        trained(preset, 64, in_parts, **values, optimize_for=path)
+        for path, in_parts in (("cpu", True), ("accelerator", False))
     )
     assert cpu.metrics()["loss"] > 0
     assert fused.metrics() == pytest.approx(cpu.metrics(), rel=1e-3)
     # That includes parameters, the optimiser's moments, priorities and every action taken.
     for name, value in cpu.state().items():
         np.testing.assert_allclose(fused.state()[name], value, 1e-3, 1e-5, err_msg=name)
+
+
+def test_a_step_copies_no_replay_and_has_no_branch():
+    values = DQN | COMPACT | {"replay_capacity": 4_000, "prioritized": True}
+    task = trained(presets.ATARI["dqn"], 0, **values, optimize_for="accelerator")
+    fused, stored, learner = task._fused, task.buffer.contents, task._learner
+    packed = packing.pack(jax.tree.map(jnp.zeros_like, fused._sent), fused._sent)
+    keys = task._sample_key, learner.key
+    for lowered in (
+        fused._act.lower(learner.state.agent, task._act_key, stored, None, packed),
+        fused._learn.lower(learner.state, stored, keys, np.zeros(3, np.int32)),
+    ):
+        assert not re.search(r"stablehlo\.(case|if)\b", lowered.as_text())
+        assert lowered.compile().memory_analysis().temp_size_in_bytes < task.buffer.size / 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_tree_survives_packing(seed):
+    rng = np.random.default_rng(seed)
+    kinds = rng.permutation(["bool", "uint8", "int8", "int32", "float32", "float32"])
+    tree = [rng.normal(1, 9, rng.integers(1, 4, rng.integers(3))).astype(kind) for kind in kinds]
+    unpacked = jax.jit(lambda packed: packing.unpack(packed, tree))(packing.pack(tree, tree))
+    np.testing.assert_equal(jax.device_get(unpacked), tree)
+
+
+def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
+    monkeypatch.setitem(backend._CPU_KERNELS, "xla_cpu_option_that_was_removed", True)
+    assert backend.Backend(backend.BackendConfig()).jit(lambda x: x + 1)(1) == 2
+
+
+@pytest.mark.parametrize("limit", [1, pytest.param(2**31, marks=pytest.mark.slow)])
+def test_the_last_row_of_a_large_replay_is_tried_and_left_blank(limit, monkeypatch):
+    monkeypatch.setattr(buffer, "_LARGE", limit)
+    task = trained(presets.ATARI["dqn"], 0, **DQN | {"replay_capacity": 100 + limit // 84**2})
+    assert not task.buffer.contents.ring.frame[-1].any()
+    monkeypatch.setattr(buffer, "_marked", lambda frames, row, value: frames.at[0].set(1))
+    with pytest.raises(InputError, match="Add --replay_on=host"):
+        task.buffer.allocate()
 
 
 def test_bfloat16_follows_float32_and_keeps_its_parameters_in_float32():

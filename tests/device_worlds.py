@@ -1,0 +1,51 @@
+"""A gymnax environment of a user's own, whose values can be worked out by hand."""
+
+import gymnax
+import jax.numpy as jnp
+from flax import struct
+from gymnax.environments import environment, spaces
+
+LINE = "gymnax:tests.device_worlds:Line-v0"
+
+
+@struct.dataclass
+class State(environment.EnvState):
+    cell: int
+
+
+@struct.dataclass
+class Params(environment.EnvParams):
+    prize: float = 1.0
+    max_steps_in_episode: int = 4
+
+
+class Line(environment.Environment):
+    """Action 1 moves on, action 0 stays, and action 2 is illegal. The last cell pays, and ends."""
+
+    def __init__(self, length=3):
+        self.length = length
+
+    @property
+    def default_params(self):
+        return Params()
+
+    def reset_env(self, key, params):
+        return self._seen(0), State(time=0, cell=0)
+
+    def step_env(self, key, state, action, params):
+        state = State(time=state.time + 1, cell=state.cell + (action == 1))
+        done = state.cell == self.length
+        return self._seen(state.cell), state, done * params.prize, done, {}
+
+    def action_space(self, params):
+        return spaces.Discrete(3)
+
+    def observation_space(self, params):
+        mask = spaces.Box(0, 1, (3,), jnp.float32)
+        return spaces.Dict({"cell": spaces.Discrete(self.length + 1), "action_mask": mask})
+
+    def _seen(self, cell):
+        return {"cell": jnp.int32(cell), "action_mask": jnp.array([1.0, 1.0, 0.0])}
+
+
+gymnax.register("Line-v0", Line)

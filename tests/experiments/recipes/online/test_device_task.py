@@ -1,0 +1,149 @@
+import json
+import shutil
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from agents import dqn
+from agents.settings import InputError
+from experiments import formats
+from experiments.runs import Experiment, load_run, train
+from experiments.runtime.requests import Evaluation, Opening
+from tests.device_worlds import LINE
+from tests.programs import outcome, summary
+
+FLAGS = {"env": LINE, "num_envs": 4, "batch_size": 16, "eval_episodes": 3, "epsilon_end": 1}
+FLAGS |= {"total_steps": 1600, "log_every": 400, "eval_every": 800, "checkpoint_every": 800}
+REPLAY = {"n_step": 1, "target_period": 40, "learning_starts": 40, "update_period": 2}
+
+
+def table_agent(config, env):
+    # The illegal action starts high and is never corrected, so a target that saw it would show.
+    table = lambda *_: jnp.zeros((4, 3)).at[:, 2].set(50), lambda q, seen: q[seen["cell"]]
+    kind = dqn.DQN if isinstance(config, dqn.DQNConfig) else dqn.PQN
+    return kind(config, table, optimizer=optax.sgd(config.learning_rate))
+
+
+def table(config):
+    return Experiment("table", config=config, make_agent=table_agent, defaults=FLAGS)
+
+
+DQN = table(dqn.DQNConfig(**REPLAY, replay_capacity=500, prioritized=True, learning_rate=1))
+PQN = table(dqn.PQNConfig(td_lambda=0, rollout_length=4, epochs=2, learning_rate=1, discount=0.5))
+
+
+def optimal(discount):
+    """Moving on is worth γ^(cells left), and staying costs one more γ."""
+    return discount ** np.array([[3, 2], [2, 1], [1, 0]])
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("varied")
+    return train(DQN, num_seeds=2, seed=5, vary="discount=0.5, 0.9", workdir=folder).path
+
+
+@pytest.mark.parametrize(("index", "seed", "discount"), [(0, 5, 0.5), (1, 6, 0.5), (3, 6, 0.9)])
+def test_each_seed_learns_the_optimal_values_for_its_own_setting(varied, index, seed, discount):
+    run = load_run(varied, "latest", experiment=DQN, seed_index=index)
+    assert (run.config["seed"], run.config["discount"]) == (seed, discount)
+    np.testing.assert_allclose(run.params[:3, :2], optimal(discount), atol=0.01)
+
+
+def test_each_seed_has_its_metrics_and_its_score(varied):
+    run = load_run(varied, experiment=DQN)
+    line = run.metrics[-1]
+    assert [each["step"] for each in run.metrics] == [400, 800, 1200, 1600]
+    assert run.summary["seed_returns"] == line["seeds"]["eval_return"] == [1] * 4
+    assert line["q"] == pytest.approx(np.mean(line["seeds"]["q"]))
+    # A random game is won if three of its at most four actions move on: 5 times in 16.
+    assert line["train_return"] == pytest.approx(5 / 16, abs=0.15)
+    games = line["seeds"]["games"]
+    assert games[:2] == games[2:]
+    assert all(1600 / 5 - 4 <= count <= 1600 / 4 for count in games)
+    assert json.loads((varied / "run.json").read_text())["members"][2] == {
+        "seed": 5,
+        "discount": 0.9,
+    }
+
+
+def test_many_seeds_resume_exactly(varied, tmp_path):
+    shutil.copytree(varied, tmp_path, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "checkpoints/1600")
+    (tmp_path / "summary.json").unlink()
+    train(DQN, config=tmp_path / "config.yaml", workdir=tmp_path)
+    assert outcome(tmp_path) == outcome(varied)
+
+
+def test_a_seed_is_evaluated_and_exported(varied, tmp_path):
+    import onnxruntime
+
+    scores = DQN.score(Evaluation(run=str(varied), env=LINE, episodes=2), {"seed_index": "3"})
+    assert (scores["returns"], scores["lengths"], scores["timeouts"]) == ([1, 1], [3, 3], 0)
+    random = DQN.score(Evaluation(run=str(varied), env=LINE, episodes=400), {"eval_epsilon": "1"})
+    assert random["mean_return"] == pytest.approx(5 / 16, abs=0.07)
+    assert random["timed_out"] == [score == 0 for score in random["returns"]]
+
+    model = DQN.model(Opening(run=str(varied), env=LINE), "onnx", {"seed_index": "3"})
+    formats.export(model, "onnx", tmp_path / "seed.onnx")
+    inputs = {"cell": np.arange(3, dtype=np.int32), "action_mask": np.ones((3, 3), np.float32)}
+    q = onnxruntime.InferenceSession(tmp_path / "seed.onnx").run(["q_values"], inputs)[0]
+    np.testing.assert_allclose(q[:, :2], optimal(0.9), atol=0.01)
+    with pytest.raises(InputError, match="has 4 seeds, from 0 to 3"):
+        load_run(varied, experiment=DQN, seed_index=4)
+
+
+def test_a_seed_that_diverges_leaves_the_others_as_they_would_be_alone(tmp_path, caplog):
+    alone = train(PQN, seed=3, workdir=tmp_path / "alone")
+    np.testing.assert_allclose(alone.params[:3, :2], optimal(0.5), atol=0.01)
+    assert "seeds" not in alone.metrics[-1]
+    both = train(PQN, seed=3, vary="learning_rate=1,1e30", workdir=tmp_path / "both")
+    np.testing.assert_allclose(both.params, alone.params, atol=1e-6)
+    assert (both.summary["seed_returns"], both.summary["eval_return"]) == ([1, None], 1)
+    assert "seed_index 1 are not finite" in caplog.text
+    with pytest.raises(InputError, match="had diverged"):
+        load_run(both.path, experiment=PQN, seed_index=1)
+
+
+def test_every_seed_starts_from_another_runs_policy(varied, tmp_path):
+    train(DQN, num_seeds=2, init_from=varied, total_steps=8, eval_episodes=0, workdir=tmp_path)
+    params = load_run(tmp_path, experiment=DQN, seed_index=1).params
+    np.testing.assert_array_equal(params, load_run(varied, experiment=DQN).params)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"env": "CartPole-v1", "num_seeds": 2}, "launch.sweep --grid=seed"),
+        ({"vary": "learning_rate"}, "one setting and its values"),
+        ({"vary": "lr=1,2"}, "Did you mean learning_rate"),
+        ({"vary": "num_envs=1,2"}, "launch.sweep"),
+        ({"vary": "discount=0.5,2"}, "at most 1"),
+        ({"vary": "discount=0.5,.5"}, "a value twice"),
+        ({"vary": "discount=0.5,0.9", "discount": 0.3}, "no effect beside --vary"),
+        ({"vary": "update_period=2,4"}, "when the updates come"),
+        ({"vary": "batch_size=2,4"}, "needs a Python number"),
+        ({"vary": "min_value=-1,-2"}, "never reads it"),
+        ({"num_seeds": 4096, "replay_capacity": 1e8}, "Lower --num_seeds or --replay_capacity"),
+        ({"replay_on": "host"}, "stays there"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(flags, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        train(DQN, **flags, workdir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_sixteen_seeds_solve_cartpole(tmp_path):
+    train("dqn", env="gymnax:CartPole-v1", num_seeds=16, workdir=tmp_path)
+    assert sum(score >= 475 for score in summary(tmp_path)["seed_returns"]) >= 14
+
+
+@pytest.mark.slow
+def test_pqn_learns_minatars_breakout(tmp_path):
+    run = train("dqn", env="gymnax:Breakout-MinAtar", total_steps=1e6, workdir=tmp_path)
+    # The original DQN scores 10 after 5M steps.
+    assert run.summary["eval_return"] > 10
