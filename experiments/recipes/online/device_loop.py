@@ -134,8 +134,7 @@ class DeviceLoop:
 
 def _keys(seed: Array) -> list[Array]:
     """For the first parameters, acting, batches, updates and the environments."""
-    # Each draw from JAX's default generator is a loop on a CPU, and takes twice as long to compile.
-    return list(jax.random.split(jax.random.key(seed, impl="philox4x32"), 5))
+    return list(jax.random.split(jax.random.key(seed), 5))
 
 
 def _scored(games: Games, step: TimeStep) -> tuple[Array, Array]:

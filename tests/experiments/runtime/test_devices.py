@@ -27,7 +27,7 @@ def test_deterministic_adds_flags_that_xla_knows_to_the_users_own():
 import os
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 from experiments import dqn_cartpole
-dqn_cartpole.main(["--deterministic", "--show_config"])
+dqn_cartpole.main(["--deterministic", "--show_config", "--num_devices=2"])
 print(os.environ["XLA_FLAGS"])
 """
     # XLA aborts on a flag that it does not know.
