@@ -13,6 +13,11 @@ def linear(start: float, end: float, steps: int, step: Tree) -> Array:
     return optax.linear_schedule(start, end, steps)(step)
 
 
+def exponential(start: float, end: float, steps: int, step: Tree) -> Array:
+    """Moves from `start` towards `end`. In each `steps`, 1/e of the gap is left."""
+    return end + (start - end) * jnp.exp(-jnp.maximum(step, 0) / steps)
+
+
 def spread(epsilon: Tree, exponent: Tree, envs: int) -> Array:
     """An ε for each environment, log-uniform from ε to ε^(1 + `exponent`) (Horgan et al., 2018).
 

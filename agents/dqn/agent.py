@@ -2,12 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from agents import observations, schedules
 from agents.dqn import losses
 from agents.dqn.base import QAgent, State
 from agents.dqn.config import DQNConfig, PQNConfig
+from agents.dqn.networks import BuiltInNetwork
 from agents.replay import Replay, Rollouts, Target, Transition
 from agents.types import Decision, Report, Tree
 
@@ -33,6 +35,7 @@ class DQN(QAgent[DQNConfig]):
     def memory(self) -> Replay:
         """The replay that the config describes."""
         config = self.config
+        anneals = not config.prioritized or config.anneal_importance
         return Replay(
             capacity=config.replay_capacity,
             batch_size=config.batch_size,
@@ -40,7 +43,7 @@ class DQN(QAgent[DQNConfig]):
             n_step=config.n_step,
             priority_exponent=config.prioritized,
             importance_exponent=config.importance_exponent if config.prioritized else 1.0,
-            anneal_steps=config.anneal_steps,
+            anneal_steps=config.anneal_steps if anneals else 0,
             learning_starts=config.learning_starts,
             update_period=config.update_period,
         )
@@ -59,39 +62,60 @@ class DQN(QAgent[DQNConfig]):
     def update(
         self, state: State, key: Array, batch: Transition, step: Tree = 0
     ) -> tuple[State, Report]:
-        """One gradient step, and a copy to the target network if one is due.
+        """One gradient step, which the target network follows as the config says.
 
         `step` matters only to a learning rate that anneals.
         """
+        batch = self._augmented(key, batch, "observation", "next_observation")
         key, target_key = jax.random.split(key)
         state, report = self._descend(
             state, key, batch, *self._target(state, target_key, batch), step
         )
-        periods = self.config.target_period, self.config.update_period
-        target = schedules.sync_target(state.params, state.target_params, state.updates, *periods)
+        if self.config.polyak:
+            target = optax.incremental_update(state.params, state.target_params, self.config.polyak)
+        else:
+            due = state.updates, self.config.target_period, self.config.update_period
+            target = schedules.sync_target(state.params, state.target_params, *due)
         return state._replace(target_params=target), report
 
     def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
         """The atoms and masses, [batch, m], of each transition's return."""
         config, keys, reward = self.config, jax.random.split(key, 3), batch.reward
-        outputs_t = self._outputs(state.target_params, batch.next_observation, keys[0])
-        if config.double:
-            q_t = self.q_values(state.params, batch.next_observation, keys[1])
-        else:
-            q_t = observations.mask_illegal(self._head.value(outputs_t), batch.next_observation)
-
+        outputs_t, q_t = self._next_outputs(state, keys, batch.next_observation)
         if config.munchausen:
             temperature = config.munchausen_temperature
-            q_tm1 = self.q_values(state.target_params, batch.observation, keys[2])
+            params = state.params if config.munchausen_online else state.target_params
+            q_tm1 = self.q_values(params, batch.observation, keys[2])
             bonus = jax.vmap(losses.munchausen_bonus, (0, 0, None, None))
             reward = reward + bonus(q_tm1, batch.action, config.munchausen, temperature)
             pi, log_pi = jax.vmap(losses.soft_policy, (0, None))(q_t, temperature)
             atoms, masses = self._head.distribution(outputs_t)
-            atoms, masses = atoms - log_pi[..., None], masses * pi[..., None]
-            atoms, masses = atoms.reshape(len(pi), -1), masses.reshape(len(pi), -1)
+            atoms, masses = self._head.mix(atoms - log_pi[..., None], masses, pi)
         else:
             atoms, masses = self._head.distribution(outputs_t[jnp.arange(len(q_t)), q_t.argmax(1)])
         return reward[:, None] + batch.discount[:, None] * atoms, masses
+
+    def _next_outputs(self, state: State, keys: Array, observation: Tree) -> tuple[Array, Array]:
+        """The target network's outputs, and the values that choose between its actions."""
+        inputs = self._inputs(keys[0], observation, "implicit_quantile")
+        if self.config.double and not self._networks_agree():
+            outputs = self._outputs(state.target_params, observation, keys[0], **inputs)
+            return outputs, self.q_values(state.params, observation, keys[1])
+        if inputs:
+            # A choice by the same draws would favour the lucky action. One pass serves both sets.
+            more = self._inputs(keys[1], observation, "policy_quantiles")["levels"]
+            levels = jnp.concatenate([inputs["levels"], more], axis=1)
+            both = self._outputs(state.target_params, observation, keys[0], levels=levels)
+            outputs, choosing = jnp.split(both, [self.config.implicit_quantile], axis=2)
+        else:
+            outputs = choosing = self._outputs(state.target_params, observation, keys[0])
+        return outputs, observations.mask_illegal(self._head.value(choosing), observation)
+
+    def _networks_agree(self) -> bool:
+        """Whether the target is a copy after every update. `double` then needs no second pass."""
+        config = self.config
+        is_random = not isinstance(self._network, BuiltInNetwork) or config.noisy
+        return not (is_random or config.polyak) and config.target_period <= config.update_period
 
 
 class PQN(QAgent[PQNConfig]):
@@ -124,4 +148,5 @@ class PQN(QAgent[PQNConfig]):
     ) -> tuple[State, Report]:
         """One gradient step. `step` matters only to a learning rate that anneals."""
         atoms = batch.value[:, None]
+        batch = self._augmented(key, batch, "observation")
         return self._descend(state, key, batch, atoms, jnp.ones_like(atoms), step)

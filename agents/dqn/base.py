@@ -14,9 +14,11 @@ from jax import Array
 
 from agents import observations, parallel, schedules, usage
 from agents.agent import Agent
+from agents.dqn import losses
 from agents.dqn.config import LossConfig, NetworkConfig, OptimizerConfig, QConfig
 from agents.dqn.heads import make_head
 from agents.dqn.networks import BuiltInNetwork
+from agents.networks.augmentation import augment
 from agents.networks.modules import AnyNetwork, as_network
 from agents.replay import origin
 from agents.settings import InputError
@@ -86,7 +88,8 @@ class QAgent(Agent, Generic[C]):
         Args:
             config: The settings.
             network: A Flax module or an (init, apply) pair, from observations to [batch, actions],
-                or to [batch, actions, atoms].
+                or to [batch, actions, atoms]. With `implicit_quantile` it also takes `levels=`
+                [batch, n], and gives [batch, actions, n].
             axis_name: Under `jax.pmap` or `jax.shard_map`, the axis that shares a batch.
             optimizer: Any of optax's, in place of the one that `config` describes.
             loss: From `LossInputs` to each example's loss, or to that and metrics. The agent
@@ -109,7 +112,7 @@ class QAgent(Agent, Generic[C]):
 
     def init(self, key: Array, observation: Tree) -> State:
         """A new agent for observations like the batch `observation`."""
-        params = self._network.init(key, observation)
+        params = self._first_params(key, observation)
         if not isinstance(self._network, BuiltInNetwork):
             if observation is not None:
                 self._try_network(params, observation, key)
@@ -121,7 +124,7 @@ class QAgent(Agent, Generic[C]):
     def q_values(self, params: Tree, observation: Tree, key: Array | None = None) -> Array:
         """Each action's value, [batch, actions], with −1e9 for an illegal one.
 
-        Without `key`, noisy layers use their means.
+        Without `key`, noisy layers use their means, and IQN's levels are evenly spaced.
         """
         values = self._head.value(self._outputs(params, observation, key))
         return observations.mask_illegal(values, observation)
@@ -142,7 +145,9 @@ class QAgent(Agent, Generic[C]):
         if not (steps := config.epsilon_steps or -(-config.anneal_steps // 10)):
             raise InputError("epsilon_steps=0 means a tenth of anneal_steps. Set one of them.")
         late = step - config.epsilon_hold
-        return schedules.linear(config.epsilon_start, config.epsilon_end, steps, late)
+        decay = schedules.linear if config.epsilon_decay == "linear" else schedules.exponential
+        epsilon = decay(config.epsilon_start, config.epsilon_end, steps, late)
+        return epsilon * (step < config.epsilon_until) if config.epsilon_until else epsilon
 
     def _learning_rate(self, step: Tree, updates: Tree) -> Array:
         config = self.config
@@ -154,9 +159,12 @@ class QAgent(Agent, Generic[C]):
         falling = config.learning_rate, config.learning_rate_end, config.anneal_steps
         return schedules.learning_rate(*falling, step, config.warmup_updates, updates)
 
-    def _outputs(self, params: Tree, observation: Tree, key: Array | None) -> Array:
+    def _outputs(self, params: Tree, observation: Tree, key: Array | None, **inputs: Tree) -> Array:
+        """By default the `inputs` are those for Q-values."""
+        inputs = inputs or self._inputs(key, observation, "policy_quantiles")
         noise = (key,) if self._is_module or self.config.noisy else ()
-        outputs, atoms = self._network.apply(params, observation, *noise), self.config.atoms
+        outputs = self._network.apply(params, observation, *noise, **inputs)
+        atoms = inputs["levels"].shape[1] if inputs else self.config.atoms
         shape = getattr(outputs, "shape", None)
         examples = jax.tree.leaves(observation)[0].shape[0]
         fits = shape and len(shape) > 1 and shape[0] == examples and (shape[2:] or (1,)) == (atoms,)
@@ -167,6 +175,27 @@ class QAgent(Agent, Generic[C]):
                 f"The network must give {wanted}, and for a batch of {examples} it gives {found}."
             )
         return outputs[..., None] if outputs.ndim == 2 else outputs
+
+    def _inputs(self, key: Array | None, observation: Tree, count: str) -> dict[str, Array]:
+        """What a network takes besides observations: for IQN, the setting `count` of levels."""
+        if not self.config.is_implicit:
+            return {}
+        shape = jax.tree.leaves(observation)[0].shape[0], getattr(self.config, count)
+        if key is None:
+            return {"levels": jnp.broadcast_to(losses.midpoints(shape[1]), shape)}
+        return {"levels": jax.random.uniform(jax.random.fold_in(key, 2), shape)}
+
+    def _augmented(self, key: Array, batch: Tree, *fields: str) -> Tree:
+        """Each of `fields` has draws of its own."""
+        config, spec = self.config, getattr(self._network, "observation", None)
+        if not config.augment:
+            return batch
+        keys = jax.random.split(jax.random.fold_in(key, 3), len(fields))
+        changed = {
+            name: augment(key, getattr(batch, name), config.augment, config.augment_intensity, spec)
+            for key, name in zip(keys, fields, strict=True)
+        }
+        return batch._replace(**changed)
 
     def _explore(self, key: Array, q: Tree, observation: Tree, step: Tree) -> tuple[Array, Array]:
         """Which environments act at random, and their actions, for values shaped like `q`."""
@@ -182,10 +211,12 @@ class QAgent(Agent, Generic[C]):
         """Moves the batch's actions towards targets of `masses` at `atoms`, [batch, m]."""
         self._check_origin(batch)
         head, config = self._head, self.config
+        drawn = self._inputs(key, batch.observation, "implicit_quantile")
 
         def loss_of(params: Tree) -> tuple[Array, Report]:
-            outputs = self._outputs(params, batch.observation, key)
+            outputs = self._outputs(params, batch.observation, key, **drawn)
             taken = outputs[jnp.arange(len(outputs)), batch.action]
+            compared = taken, atoms, masses, drawn.get("levels")
             inputs = LossInputs(
                 params=params,
                 batch=batch,
@@ -194,7 +225,7 @@ class QAgent(Agent, Generic[C]):
                 target=(atoms * masses).sum(axis=1),
                 key=jax.random.fold_in(key, 1),
                 step=step,
-                _default_loss=lambda: config.loss_scale * jax.vmap(head.loss)(taken, atoms, masses),
+                _default_loss=lambda: config.loss_scale * jax.vmap(head.loss)(*compared),
             )
             each, metrics = _checked_loss(self._loss(inputs), len(outputs))
             own = {"loss": jnp.mean(batch.weight * each), "q": inputs.q.mean()}
@@ -215,13 +246,26 @@ class QAgent(Agent, Generic[C]):
             params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
         return State(params, state.target_params, optimizer, state.updates + 1), report
 
+    def _first_params(self, key: Array, observation: Tree) -> Tree:
+        inputs = self._inputs(None, observation, "policy_quantiles")
+        try:
+            return self._network.init(key, observation, **inputs)
+        except TypeError as error:
+            if not inputs or "unexpected keyword argument 'levels'" not in str(error):
+                raise
+            raise InputError(
+                "With implicit_quantile, the network must take levels [batch, n] after the "
+                "observation, and give [batch, actions, n]. Add it, or --noimplicit_quantile."
+            ) from error
+
     def _try_network(self, params: Tree, observation: Tree, key: Array) -> None:
         try:
             jax.eval_shape(self._outputs, params, observation, key)
         except TypeError as error:
             if self._is_module or not self.config.noisy:
                 raise
-            jax.eval_shape(self._network.apply, params, observation)
+            inputs = self._inputs(None, observation, "policy_quantiles")
+            jax.eval_shape(self._network.apply, params, observation, **inputs)
             raise InputError(
                 "With noisy, the network's apply must take a key after the observation. Add one, "
                 "or turn it off with --nonoisy."

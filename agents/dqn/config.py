@@ -21,8 +21,22 @@ class NetworkConfig(Config):
     )
     initializer: str = setting(
         "fan_in",
-        "Of the weights. fan_in is LeCun's, or He's if the network is normalised.",
-        choices=("fan_in", "xavier"),
+        "Of the weights. fan_in is LeCun's, or He's if the network is normalised. torch is "
+        "PyTorch's default, and iqn is that of Dopamine's IQN.",
+        choices=("fan_in", "xavier", "torch", "iqn"),
+    )
+    impala_width: int = setting(1, "Multiplies the channels of impala.", at_least=1, at_most=64)
+    adaptive_pool: int = setting(
+        0,
+        "Max-pool the last feature map to this many cells a side; 0 never. As a switch it means 6.",
+        at_least=0,
+        at_most=512,
+        when_true=6,
+    )
+    spectral_norm: bool = setting(
+        False,
+        "Spectral normalisation of impala's residual convolutions, or of the hidden layer in any "
+        "other network.",
     )
     hidden_size: int = setting(512, "Units in a hidden layer.", at_least=1, at_most=16_384)
     normalization: str = setting(
@@ -33,6 +47,7 @@ class NetworkConfig(Config):
     )
     subtract_background: bool = setting(False, "Subtract a running mean from observations.")
     dueling: bool = setting(False, "Separate streams for the value and the advantages.")
+    share_hidden: bool = setting(False, "Give both streams of --dueling one hidden layer.")
     noisy: float = setting(
         0.0,
         "Initial scale of the noise in the last two layers; 0 for none. As a switch it means 0.5.",
@@ -86,6 +101,12 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
     epsilon_steps: int = setting(
         1_000_000, "Steps over which it falls. 0 is a tenth of --anneal_steps.", at_least=0
     )
+    epsilon_decay: str = setting(
+        "linear",
+        "exponential closes all but 1/e of the gap to --epsilon_end in each --epsilon_steps.",
+        choices=("linear", "exponential"),
+    )
+    epsilon_until: int = setting(0, "Steps after which that chance is 0; 0 never.", at_least=0)
     epsilon_spread: float = setting(
         0.0,
         "Give each environment its own chance, from ε in the first to ε^(1 + this) in the last. "
@@ -94,11 +115,30 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
         at_most=100,
         when_true=7.0,
     )
+    augment: int = setting(
+        0,
+        "Shift each image of a batch at random, by up to this many pixels; 0 for no augmentation. "
+        "As a switch it means 4.",
+        at_least=0,
+        at_most=512,
+        when_true=4,
+    )
+    augment_intensity: float = setting(
+        0.05, "Standard deviation of the brightness under --augment.", at_least=0, below=0.5
+    )
+    rescale_values: bool = setting(
+        False, "Learn values on a square-root scale, so that rewards need no clipping."
+    )
 
     @property
     def atoms(self) -> int:
         """The network's outputs for each action."""
         return 1
+
+    @property
+    def is_implicit(self) -> bool:
+        """Whether the network takes `levels`, and has an output for each action at each."""
+        return False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -111,6 +151,14 @@ class DQNConfig(QConfig):
     learning_starts: int = setting(80_000, "Steps before the first update.", at_least=0)
     update_period: int = setting(4, "Steps for each update.", at_least=1)
     target_period: int = setting(1_000, "Steps between copies to the target network.", at_least=1)
+    polyak: float = setting(
+        0.0,
+        "Move the target network by this fraction after each update, in place of the copies of "
+        "--target_period; 0 never. As a switch it means 0.005.",
+        at_least=0,
+        at_most=1,
+        when_true=0.005,
+    )
 
     double: bool = setting(False, "The online network picks the action that the target values.")
     n_step: int = setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
@@ -122,8 +170,9 @@ class DQNConfig(QConfig):
         when_true=0.5,
     )
     importance_exponent: float = setting(
-        0.4, "First exponent of the importance weights. It rises to 1.", at_least=0, at_most=1
+        0.4, "First exponent of the importance weights.", at_least=0, at_most=1
     )
+    anneal_importance: bool = setting(True, "Raise that exponent to 1 over --anneal_steps.")
     c51: int = setting(
         0,
         "Atoms of a categorical distribution of returns; 0 for none. As a switch it means 51.",
@@ -140,6 +189,17 @@ class DQNConfig(QConfig):
         at_most=1000,
         when_true=200,
     )
+    implicit_quantile: int = setting(
+        0,
+        "Levels at which an implicit quantile network (IQN) is trained, drawn anew for each "
+        "example and its target; 0 for none. As a switch it means 64.",
+        at_least=0,
+        at_most=1000,
+        when_true=64,
+    )
+    policy_quantiles: int = setting(
+        32, "Levels over which that network's Q-values are averaged.", at_least=1, at_most=1000
+    )
     munchausen: float = setting(
         0.0,
         "Scale of the log-policy added to rewards; 0 for none. As a switch it means 0.9.",
@@ -148,17 +208,21 @@ class DQNConfig(QConfig):
         when_true=0.9,
     )
     munchausen_temperature: float = setting(0.03, "Temperature of that policy.", above=0)
+    munchausen_online: bool = setting(
+        False, "The online network, not the target, gives the log-policy that rewards gain."
+    )
 
     def check(self) -> None:
-        if self.c51 and self.quantile:
+        heads = [name for name in ("c51", "quantile", "implicit_quantile") if getattr(self, name)]
+        if len(heads) > 1:
             raise InputError(
-                "--c51 and --quantile are two distributional heads. "
-                "Turn one off with --noc51 or --noquantile."
+                f"--{heads[0]} and --{heads[1]} are two distributional heads. "
+                f"Turn one off with --no{heads[0]} or --no{heads[1]}."
             )
-        for head in ("c51", "quantile"):
-            if getattr(self, head) == 1:
+        for head in heads:
+            if getattr(self, head) == 1 and head != "implicit_quantile":
                 raise InputError(f"--{head}=1 is no distribution. Give 2 or more, or --{head}.")
-            if getattr(self, head) and self.huber:
+            if self.huber:
                 raise InputError(f"--{head} has a loss of its own. Add --nohuber.")
         if self.min_value >= self.max_value:
             raise InputError("--min_value must be below --max_value.")
@@ -168,6 +232,10 @@ class DQNConfig(QConfig):
     @property
     def atoms(self) -> int:
         return self.c51 or self.quantile or 1
+
+    @property
+    def is_implicit(self) -> bool:
+        return bool(self.implicit_quantile)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -50,16 +50,25 @@ def categorical_loss(logits: Array, support: Array, atoms: Array, masses: Array)
     return -(categorical_projection(support, atoms, masses) * jax.nn.log_softmax(logits)).sum()
 
 
-def quantile_loss(quantiles: Array, atoms: Array, masses: Array) -> Array:
+def midpoints(n: int) -> Array:
+    """The levels (i + ½) / n, whose quantiles best stand for a distribution."""
+    return (jnp.arange(n) + 0.5) / n
+
+
+def quantile_loss(
+    quantiles: Array, atoms: Array, masses: Array, levels: Array | None = None
+) -> Array:
     """The quantile Huber loss, κ = 1, summed over quantiles (Dabney et al., 2018).
 
     Args:
-        quantiles: Estimates at the levels (i + ½) / n, [n].
+        quantiles: Estimates, [n].
         atoms: The target's values, [m].
         masses: Their probabilities, [m].
+        levels: Those of the estimates, [n]. By default, the `midpoints`.
     """
+    levels = midpoints(len(quantiles)) if levels is None else levels
     chex.assert_equal_shape([atoms, masses])
-    levels = (jnp.arange(len(quantiles)) + 0.5) / len(quantiles)
+    chex.assert_equal_shape([quantiles, levels])
     error = atoms[:, None] - quantiles[None]
     return (masses[:, None] * jnp.abs(levels[None] - (error < 0)) * optax.huber_loss(error)).sum()
 

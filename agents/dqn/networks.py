@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from agents import specs
+from agents.dqn import losses
 from agents.dqn.config import QConfig
 from agents.networks import compact, compute, convolution, images, layers
+from agents.networks.spectral import spectral_norm
 from agents.observations import EnvSpec, Image, as_vector, is_grid
 from agents.settings import InputError
 from agents.types import Network, Tree
@@ -23,12 +25,17 @@ _CONVOLUTIONS = {
     "minatar": ((16, 3, 1),),
 }
 _IMPALA_FEATURES = (16, 32, 32)
+_RESIDUAL_LAYERS, _HIDDEN_LAYERS = r".*conv\d[ab]\d", "(value_)?hidden(/mean)?"
+# The variance of each uniform initialiser, times the fan-in.
+_UNIFORM_VARIANCES = {"torch": 1 / 3, "iqn": 3**-0.5}
 # The shortest side that leaves a network a feature map.
 SMALLEST_IMAGE = {"nature": 36, "data_efficient": 25, "compact": 12, "minatar": 3}
 
 
 class BuiltInNetwork(Network):
-    """One that obeys the network's settings."""
+    """One that obeys the network's settings. `observation` is the spec that it was made for."""
+
+    observation: Tree = None
 
 
 def make_network(
@@ -39,6 +46,9 @@ def make_network(
     bfloat16: bool | None = None,
 ) -> Network:
     """The network that `config` describes. Its outputs are [batch, actions, atoms].
+
+    With `implicit_quantile`, its functions take `levels=` [batch, n], and it gives
+    [batch, actions, n].
 
     The two options change how it is computed, and leave its parameters as they are. In a run they
     follow its flags, and anywhere else they are off.
@@ -60,13 +70,20 @@ def make_network(
         jnp.bfloat16 if bfloat16 else jnp.float32,
     )
 
-    def apply(params: Tree, observation: Tree, key: Array | None = None) -> Tree:
-        return module.apply(params, observation, rngs={} if key is None else {"noise": key})
+    def apply(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
+        rngs = {} if key is None else {"noise": key}
+        return module.apply(params, observation, rngs=rngs, **inputs)
 
     def observe(params: Tree, observation: Tree) -> Tree:
         return params | module.apply(params, observation, mutable="statistics")[1]
 
-    return BuiltInNetwork(module.init, apply, observe if config.subtract_background else None)
+    network = Network(module.init, apply, observe if config.subtract_background else None)
+    if config.spectral_norm:
+        is_impala = config.network == "impala"
+        network = spectral_norm(network, _RESIDUAL_LAYERS if is_impala else _HIDDEN_LAYERS)
+    built_in = BuiltInNetwork(*network)
+    built_in.observation = env and env.observation
+    return built_in
 
 
 class _QNetwork(nn.Module):
@@ -82,8 +99,13 @@ class _QNetwork(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, observation: Tree) -> Array:
+    def __call__(self, observation: Tree, levels: Array | None = None) -> Array:
         config, features, vectors = self.config, [], []
+        if config.adaptive_pool and config.network in ("mlp", "compact"):
+            raise InputError(
+                f"--network={config.network} has no feature map for --adaptive_pool. "
+                "Add --noadaptive_pool."
+            )
         for prefix, spec, x in self._entries(observation):
             is_image, scale = isinstance(spec, Image), 1 / 255
             if config.network not in ("mlp", "compact") and is_grid(self.env.observation):
@@ -105,10 +127,13 @@ class _QNetwork(nn.Module):
             features.append(self._activate(x, "input"))
 
         x = jnp.concatenate(features, axis=1)
-        outputs = self._stream(x, self.env.num_actions, "")
-        if config.dueling:
-            outputs += self._stream(x, 1, "value_") - outputs.mean(axis=1, keepdims=True)
-        return outputs
+        if not config.is_implicit:
+            return self._head(x)
+        if levels is None:
+            levels = jnp.tile(losses.midpoints(vars(config)["policy_quantiles"]), (x.shape[0], 1))
+        x = layers.QuantileEmbedding(self._initializer(), self.dtype, name="embedding")(x, levels)
+        outputs = self._head(x.reshape(-1, x.shape[2]), rows=levels.shape[1])
+        return outputs.reshape(*levels.shape, -1).transpose(0, 2, 1)
 
     @nn.nowrap
     def _entries(self, observation: Tree) -> list[tuple[str, Any, Array]]:
@@ -136,11 +161,20 @@ class _QNetwork(nn.Module):
             return self._compact(x, background, prefix)
         x, background = jax.tree.map(lambda x: x.transpose(0, 2, 3, 1), (x, background))
         if name == "impala":
-            return self._impala(x, scale, background, prefix).reshape(x.shape[0], -1)
+            return self._flatten(self._impala(x, scale, background, prefix))
         for index, shape in enumerate(_CONVOLUTIONS[name]):
             conv = self._conv(layer := f"{prefix}conv{index}", *shape, padded)
             x = self._activate(conv(x) if index else conv(x, scale, background), layer)
-        return x.reshape(x.shape[0], -1)
+        return self._flatten(x)
+
+    @nn.nowrap
+    def _flatten(self, x: Array) -> Array:
+        if (size := self.config.adaptive_pool) > min(x.shape[1:3]):
+            raise InputError(
+                f"--adaptive_pool={size} is larger than the {x.shape[1]} × {x.shape[2]} feature "
+                f"map of --network={self.config.network}. Lower it, or add --noadaptive_pool."
+            )
+        return (layers.adaptive_max_pool(x, size) if size else x).reshape(x.shape[0], -1)
 
     @nn.nowrap
     def _compact(self, x: Array, background: Array | None, prefix: str) -> Array:
@@ -157,7 +191,7 @@ class _QNetwork(nn.Module):
     @nn.nowrap
     def _impala(self, x: Array, scale: float, background: Array | None, prefix: str) -> Array:
         """The large network of Espeholt et al. (2018), without its LSTM."""
-        for stage, features in enumerate(_IMPALA_FEATURES):
+        for stage, features in enumerate(self.config.impala_width * n for n in _IMPALA_FEATURES):
             conv = self._conv(f"{prefix}conv{stage}", features, 3, 1, padded=True)
             x = conv(x) if stage else conv(x, scale, background)
             x = nn.max_pool(x, (3, 3), strides=(2, 2), padding="SAME")
@@ -169,15 +203,27 @@ class _QNetwork(nn.Module):
         return self._activate(x, f"{prefix}torso")
 
     @nn.nowrap
-    def _stream(self, x: Array, actions: int, prefix: str) -> Array:
-        config, hidden, output = self.config, f"{prefix}hidden", f"{prefix}output"
-        wide = self._dense(config.hidden_size, hidden, config.noisy, wide=True)
-        x = self._activate(wide(x), hidden)
-        # Normalised features are large, and Q-values should start near 0.
-        gain = 1.0 if config.normalization == "none" else 0.01
-        # In bfloat16, the values of close actions would tie.
-        x = self._dense(actions * config.atoms, output, config.noisy, gain, dtype=jnp.float32)(x)
-        return x.reshape(x.shape[0], actions, config.atoms)
+    def _head(self, x: Array, rows: int = 1) -> Array:
+        """From features to [batch, actions, atoms]. An example is `rows` consecutive rows."""
+        config = self.config
+
+        def hidden(name: str) -> Array:
+            wide = self._dense(config.hidden_size, name, config.noisy, wide=True, rows=rows)
+            return self._activate(wide(x), name)
+
+        def output(x: Array, actions: int, name: str) -> Array:
+            # Normalised features are large, and Q-values should start near 0.
+            gain, size = 1.0 if config.normalization == "none" else 0.01, actions * config.atoms
+            # In bfloat16, the values of close actions would tie.
+            x = self._dense(size, name, config.noisy, gain, dtype=jnp.float32, rows=rows)(x)
+            return x.reshape(x.shape[0], actions, config.atoms)
+
+        first = hidden("hidden")
+        outputs = output(first, self.env.num_actions, "output")
+        if config.dueling:
+            second = first if config.share_hidden else hidden("value_hidden")
+            outputs += output(second, 1, "value_output") - outputs.mean(axis=1, keepdims=True)
+        return outputs
 
     @nn.nowrap
     def _activate(self, x: Array, name: str) -> Array:
@@ -202,10 +248,11 @@ class _QNetwork(nn.Module):
         gain: float = 1.0,
         wide: bool = False,
         dtype: Any = None,
+        rows: int = 1,
     ) -> Any:
         dtype = dtype or self.dtype
         if noise:
-            return layers.NoisyDense(features, noise, dtype, name=name)
+            return layers.NoisyDense(features, noise, dtype, rows, name=name)
         layer: Any = layers.WideDense if wide else nn.Dense
         return layer(features, kernel_init=self._initializer(gain), dtype=dtype, name=name)
 
@@ -214,5 +261,7 @@ class _QNetwork(nn.Module):
         """LeCun's, as in CleanRL's DQN, or He's for a normalised network, as in PQN."""
         if self.config.initializer == "xavier":
             return nn.initializers.variance_scaling(gain, "fan_avg", "uniform")
+        if variance := _UNIFORM_VARIANCES.get(self.config.initializer):
+            return nn.initializers.variance_scaling(gain * variance, "fan_in", "uniform")
         variance = gain * (1 if self.config.normalization == "none" else 2)
         return nn.initializers.variance_scaling(variance, "fan_in", "truncated_normal")

@@ -7,9 +7,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from agents.networks.images import follow_background
+
+_COSINES = 64
 
 
 class Background(nn.Module):
@@ -96,12 +99,14 @@ class WideDense(nn.Module):
 class NoisyDense(nn.Module):
     """A dense layer with learned, factorised noise (Fortunato et al., 2018).
 
-    Each example draws its own noise, so that environments explore independently.
+    Each example draws its own noise, so that environments explore independently. An example is
+    `rows` consecutive rows of the input.
     """
 
     features: int
     scale: float
     dtype: Any
+    rows: int = 1
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -116,11 +121,41 @@ class NoisyDense(nn.Module):
             )
 
         def noise(shape: tuple[int, ...]) -> Array:
+            shape = (shape[0] // self.rows, *shape[1:])
             normal = jax.random.normal(self.make_rng("noise"), shape, self.dtype)
-            return jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))
+            return jnp.repeat(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), self.rows, axis=0)
 
         y = dense("mean", uniform)(x)
         if self.is_initializing() or self.has_rng("noise"):
             deviation = dense("deviation", nn.initializers.constant(self.scale * bound))
             y += deviation(x * noise(x.shape)) * noise(y.shape)
         return y
+
+
+class QuantileEmbedding(nn.Module):
+    """IQN's layer (Dabney et al., 2018): features × ReLU(Dense(cos(πiτ), i = 1…64)).
+
+    It takes features [batch, width] and levels τ [batch, n], and gives [batch, n, width].
+    """
+
+    kernel_init: Callable[..., Array] = nn.initializers.lecun_normal()
+    dtype: Any = None
+
+    @nn.compact
+    def __call__(self, features: Array, levels: Array) -> Array:
+        cosines = jnp.cos(levels[..., None] * (np.pi * np.arange(1, _COSINES + 1))[None, None])
+        dense = nn.Dense(features.shape[1], kernel_init=self.kernel_init, dtype=self.dtype)
+        return features[:, None] * nn.relu(dense(cosines))
+
+
+def adaptive_max_pool(x: Array, size: int) -> Array:
+    """Pools [batch, height, width, channels] to [batch, size, size, channels], as PyTorch does.
+
+    Of a side of length n, window i spans from ⌊in / size⌋ to ⌈(i + 1)n / size⌉.
+    """
+    for axis in (1, 2):
+        n = x.shape[axis]
+        edges = [(i * n // size, math.ceil((i + 1) * n / size)) for i in range(size)]
+        windows = [jax.lax.slice_in_dim(x, *each, axis=axis) for each in edges]
+        x = jnp.concatenate([each.max(axis, keepdims=True) for each in windows], axis)
+    return x

@@ -26,8 +26,8 @@ def as_network(network: AnyNetwork) -> Network:
             f"(init, apply). It is {network!r}."
         )
 
-    def init(key: Array, observation: Tree) -> Tree:
-        variables = network.init(key, observation)
+    def init(key: Array, observation: Tree, **inputs: Tree) -> Tree:
+        variables = network.init(key, observation, **inputs)
         if others := sorted(variables.keys() - {"params"}):
             raise InputError(
                 f"The network keeps {others[0]} besides its parameters, and this agent would not "
@@ -35,10 +35,11 @@ def as_network(network: AnyNetwork) -> Network:
             )
         return variables
 
-    def apply(params: Tree, observation: Tree, key: Array | None = None) -> Tree:
+    def apply(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
         if key is None:
-            return network.apply(params, observation)
+            return network.apply(params, observation, **inputs)
         dropout, noise = jax.random.split(key)
-        return network.apply(params, observation, rngs={"dropout": dropout, "noise": noise})
+        rngs = {"dropout": dropout, "noise": noise}
+        return network.apply(params, observation, rngs=rngs, **inputs)
 
     return Network(init, apply)

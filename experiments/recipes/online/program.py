@@ -11,7 +11,7 @@ import numpy as np
 from agents.settings import Config, InputError, matrix, setting
 from agents.types import Tree
 from experiments.formats.model import Model
-from experiments.recipes.online import exported, stored
+from experiments.recipes.online import exported, protocols, stored
 from experiments.recipes.online.device_task import DeviceTask
 from experiments.recipes.online.player import protocol
 from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings
@@ -64,6 +64,7 @@ class OnlineProgram(Program):
     def make_task(self, request: Request, stopwatch: Stopwatch) -> OnlineTask | DeviceTask:
         settings: OnlineSettings = request.recipe.settings
         values, usual = settings.flat(), request.preset.flat()
+        protocols.warn_of_departures(values)
         typed = set(request.given)
         if vars(settings.agent).keys() <= typed:
             # A run's own config.yaml repeats its preset.

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from agents import usage
 from agents.agent import Agent, RecurrentAgent
@@ -12,6 +12,7 @@ from agents.observations import EnvSpec
 from agents.settings import Config, InputError, check_commas, setting, suggest
 from envs import catalog
 from envs.config import EnvConfig
+from experiments.recipes.online import protocols
 from experiments.recipes.online.backend import BackendConfig
 from experiments.runtime.config import Forms, RunConfig, Settings
 
@@ -34,6 +35,12 @@ class PlayConfig(Config):
     )
     eval_epsilon: float = setting(
         0.01, "Chance of a random action in evaluation.", at_least=0, at_most=1
+    )
+    protocol: str = setting(
+        "none",
+        "A benchmark's rules, in place of the preset's. atari100k is 100,000 steps with no sticky "
+        "actions, and then 100 games.",
+        choices=tuple(protocols.PROTOCOLS),
     )
 
 
@@ -79,6 +86,9 @@ class OnlineSettings(Settings):
     agent: Any
     play: PlayConfig = dataclasses.field(default_factory=PlayConfig)
     backend: BackendConfig = dataclasses.field(default_factory=BackendConfig)
+
+    def replace(self, **values: Any) -> Self:
+        return super().replace(**protocols.implied(values, self.flat()) | values)
 
     def spec(self) -> EnvSpec:
         return self.env.spec(self.play.num_envs)

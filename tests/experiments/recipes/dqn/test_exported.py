@@ -22,6 +22,7 @@ POLICIES = {
     "compact_fast": ATARI["fast_long"],
     "data_efficient_c51": ATARI["dqn"].replace(network="data_efficient", c51=True),
     "impala_quantile": ATARI["dqn"].replace(network="impala", quantile=True, dueling=True),
+    "impala_btr": ATARI["btr"].replace(impala_width=1, rescale_values=True, share_hidden=True),
     "mlp_on_images": ATARI["dqn"].replace(network="mlp", noisy=True),
     "mlp_cartpole": CARTPOLE["dqn"],
 }

@@ -15,13 +15,22 @@ NATURE = CONVOLUTIONS + 3137 * 512 + 513 * 4
 # Noise doubles a layer. There are two streams: 4 actions and the value, with 51 atoms each.
 RAINBOW = CONVOLUTIONS + 2 * (2 * 3137 * 512 + 513 * 5 * 51)
 FAST = 65 * 16 + 145 * 32 + (49 * 32 + 1 + 2) * 256 + 257 * 4
+# Dopamine pads, so that the maps are 21, 11 and 11 wide. Its dueling streams share a hidden layer.
+PADDED = 11 * 11 * 64
+IQN = CONVOLUTIONS + 65 * PADDED + (PADDED + 1) * 512 + 513 * 4
+# Each stage has five convolutions of 3 × 3. Pooling leaves 6 × 6 × 64 features.
+IMPALA = 37 * 32 + 4 * 289 * 32 + 289 * 64 + 9 * 577 * 64
 SIZES = {
     "dqn": NATURE,
     "nature": NATURE,
-    # Padded, the maps are 21, 11 and 11 wide.
-    "dopamine": CONVOLUTIONS + (11 * 11 * 64 + 1) * 512 + 513 * 4,
+    "dopamine": CONVOLUTIONS + (PADDED + 1) * 512 + 513 * 4,
     "rainbow": RAINBOW,
     "rainbow_data_efficient": 101 * 32 + 801 * 64 + 2 * (2 * 577 * 256 + 257 * 5 * 51),
+    "der": CONVOLUTIONS + 2 * ((PADDED + 1) * 512 + 513 * 5 * 51),
+    "drq": CONVOLUTIONS + (PADDED + 1) * 512 + 513 * 5,
+    "iqn": IQN,
+    "munchausen_iqn": IQN,
+    "btr": IMPALA + 65 * 2304 + 2 * (2 * 2305 * 512 + 513 * 5),
     "pqn": NATURE + 2 * (32 + 64 + 64 + 512),
     "fast": FAST,
     "fast_long": FAST,
