@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from agents.settings import Config, InputError, setting
 from experiments.recipes.sequence.policy import load_policy
 from experiments.recipes.sequence.served import Served
+from experiments.recipes.sequence.settings import EXPERIMENT
 from experiments.runtime import entry, extras, flags
+from experiments.runtime.run_folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,11 @@ def main(argv: Sequence[str]) -> None:
     options = flags.parse_into(_Options(), argv, __doc__)
     if not options.run:
         raise InputError("Say which run to serve: --run=DIR.")
+    if (owner := RunFolder(options.run).stored_values()["experiment"]) != EXPERIMENT:
+        raise InputError(
+            f"{options.run} is from {owner}, and only a run of {EXPERIMENT} can be served. "
+            "experiments.export writes this one for another runtime."
+        )
     extras.require("serve")
     from experiments.serving import messages, server
 

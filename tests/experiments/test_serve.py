@@ -204,7 +204,7 @@ def test_a_port_in_use_and_a_limit_below_one_observation_are_refused(released_ru
 
 def test_a_run_of_another_program_is_refused(tmp_path):
     shutil.unpack_archive(ROOT / "tests/stored/format1_dqn_cartpole.zip", tmp_path)
-    with pytest.raises(InputError, match="dqn_cartpole"):
+    with pytest.raises(InputError, match="from dqn_cartpole, and only a run of sequence_policy"):
         serve.main([f"--run={tmp_path}", "--port=0"])
 
 
