@@ -19,6 +19,7 @@ from agents.types import Tree
 from experiments.runtime import archives, checksums, hosts, orbax_folders
 from experiments.runtime.checked_files import MISSING, Damaged
 from experiments.runtime.trees import (
+    copied,
     flatten,
     nested,
     sha256,
@@ -30,6 +31,7 @@ from experiments.runtime.trees import (
 __all__ = [
     "cause",
     "check_opens",
+    "copied",
     "flatten",
     "load",
     "nested",

@@ -4,9 +4,14 @@ Each process writes its own part first and opens it again. The primary one then 
 `progress.json`, and only then removes older checkpoints.
 """
 
+import contextlib
+import copy
+import functools
 import logging
 import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +24,29 @@ from experiments.runtime.entry import Diverged, RunError
 from experiments.runtime.progress import Progress
 from experiments.runtime.run_folder import refuse_later_format
 from experiments.runtime.segments import Segment, Segments
-from experiments.runtime.task import Task
+from experiments.runtime.task import ReplayFrames, Task
 from experiments.runtime.versions import FORMAT_VERSION
 
-__all__ = ["Checkpoints", "Progress", "diverged"]
+__all__ = ["Checkpoints", "Part", "Progress", "diverged"]
 
 _log = logging.getLogger(__name__)
 
 _MEANS, _GAMES = "learner.metrics.", "games."
 # Longer than the name of any segment, since a path's length has a limit.
 _TRIAL = ".trial-of-whether-a-checkpoint-can-be-written-here"
+
+
+Named = dict[str, np.ndarray]
+
+
+class Part(NamedTuple):
+    """A piece of a save. `write` takes the replay's `rows`, from `read`. The last has none."""
+
+    rows: range
+    write: Callable[[Named], None]
+
+    def read(self, frames: ReplayFrames | None) -> Named:
+        return frames.read(self.rows) if frames and self.rows else {}
 
 
 class Checkpoints:
@@ -39,18 +57,27 @@ class Checkpoints:
 
     def save(self, task: Task, progress: Progress, keep: int) -> None:
         """Saves `task` and notes that in `progress`. Then removes all but the last `keep`."""
-        folder, earlier = self._folder(task.step), progress.segments
         if task.step != progress.saved:
-            try:
-                with hosts.together():
-                    self._write(folder, task, progress)
-            except (InputError, RunError):
-                hosts.once(lambda: shutil.rmtree(folder, ignore_errors=True))
-                self._segments.keep_only([*earlier, *hosts.once(self._segments_in_use)])
-                raise
-        hosts.once(lambda: progress_file.write(folder, progress))
-        hosts.once(lambda: self._remove_old(keep))
-        self._segments.keep_only([*progress.segments, *hosts.once(self._segments_in_use)])
+            with self._undone_on_error(task.step, progress.segments), hosts.together():
+                for part in self._parts(task, progress):
+                    part.write(part.read(task.frames))
+        self._commit(progress, keep)
+
+    def in_parts(self, task: Task, progress: Progress, keep: int) -> list[Part]:
+        """`save` at a new step of a single process, as parts that any thread may write in order.
+
+        They hold copies of all but the frames, so `task` and `progress` may change meanwhile.
+        """
+        step, earlier = task.step, progress.segments
+        parts, saved = self._parts(task, progress), copy.deepcopy(progress)
+
+        def write(part: Part, values: Named) -> None:
+            with self._undone_on_error(step, earlier):
+                part.write(values)
+            if not part.rows:
+                self._commit(saved, keep)
+
+        return [Part(part.rows, functools.partial(write, part)) for part in parts]
 
     def save_policy(self, params: Tree) -> None:
         """Saves a policy that was trained elsewhere, as step 0."""
@@ -132,36 +159,54 @@ class Checkpoints:
         finally:
             shutil.rmtree(trial, ignore_errors=True)
 
-    def _write(self, folder: Path, task: Task, progress: Progress) -> None:
-        state = task.state()
+    def _parts(self, task: Task, progress: Progress) -> list[Part]:
+        folder, state = self._folder(task.step), task.state()
         # What an environment holds or gave may be infinite.
         learned = [x for name, x in state.items() if not name.startswith(("memory.", "games.now."))]
         if not members.any_is_finite(learned, members.count(task)):
             raise diverged(task.step)
-        policy, segments = task.policy(), progress.segments
-        digest = arrays.sha256(policy)
-        try:
+        policy = arrays.copied(task.policy())
+        digest, segments = arrays.sha256(policy), progress.segments
+        unwritten: list[tuple[Segment, range]] = []
+        if task.frames:
+            with _explained(folder):
+                segments, unwritten = self._segments.plan(task.frames, segments)
+        progress.saved, progress.params_sha256, progress.segments = task.step, digest, segments
+        if not hosts.is_primary():
+            state = {name: x for name, x in state.items() if not name.startswith("learner.")}
+
+        @_explained(folder)
+        def write_segment(segment: Segment, values: Named) -> None:
             progress_file.begin(folder)
-            if task.frames:
-                segments = self._segments.save(task.frames, segments)
+            self._segments.write(segment, values)
+
+        @_explained(folder)
+        def write_rest(_: Named) -> None:
+            progress_file.begin(folder)
+            if segments:
+                self._segments.check_opens(segments[-1])
             if hosts.is_primary():
                 arrays.save(folder / "policy", policy)
                 stored_policy.read(folder, Progress(params_sha256=digest))
-            else:
-                state = {name: x for name, x in state.items() if not name.startswith("learner.")}
             arrays.save_flat(folder / f"state{self._suffix}", state)
             arrays.load(folder / f"state{self._suffix}")
-        except Damaged as damage:
-            raise RunError(
-                f"The new checkpoint cannot be read back: {arrays.cause(damage)}. Earlier "
-                "checkpoints are intact. Check the disk, or move the run to another --workdir."
-            ) from damage
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
-            raise RunError(
-                f"Could not save to {folder}: {arrays.cause(error)}. Earlier checkpoints are "
-                "intact. Make room, and run the same command again."
-            ) from error
-        progress.saved, progress.params_sha256, progress.segments = task.step, digest, segments
+
+        parts = [Part(rows, functools.partial(write_segment, each)) for each, rows in unwritten]
+        return [*parts, Part(range(0), write_rest)]
+
+    @contextlib.contextmanager
+    def _undone_on_error(self, step: int, earlier: list[Segment]) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, RunError):
+            hosts.once(lambda: shutil.rmtree(self._folder(step), ignore_errors=True))
+            self._segments.keep_only([*earlier, *hosts.once(self._segments_in_use)])
+            raise
+
+    def _commit(self, progress: Progress, keep: int) -> None:
+        hosts.once(lambda: progress_file.write(self._folder(progress.saved), progress))
+        hosts.once(lambda: self._remove_old(keep))
+        self._segments.keep_only([*progress.segments, *hosts.once(self._segments_in_use)])
 
     def _read(self, step: int, task: Task) -> Progress:
         folder = self._folder(step)
@@ -236,6 +281,22 @@ class Checkpoints:
 
     def _folder(self, step: int) -> Path:
         return self._path / str(step)
+
+
+@contextlib.contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Damaged as damage:
+        raise RunError(
+            f"The new checkpoint cannot be read back: {arrays.cause(damage)}. Earlier "
+            "checkpoints are intact. Check the disk, or move the run to another --workdir."
+        ) from damage
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
+        raise RunError(
+            f"Could not save to {folder}: {arrays.cause(error)}. Earlier checkpoints are "
+            "intact. Make room, and run the same command again."
+        ) from error
 
 
 def diverged(step: int) -> Diverged:

@@ -12,6 +12,7 @@ import jax
 
 from agents.settings import InputError
 from experiments.runtime import devices, figures, hosts, members, resuming, starting, stopping
+from experiments.runtime.background import BackgroundSaves
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display, Wait
@@ -63,6 +64,7 @@ class Loop:
                 task.attach(folder.path)
         task.allocate()
         self._progress = self._checkpoints.restore(task)
+        self._background = BackgroundSaves(self._checkpoints, task)
         if self._config.init_from and not task.step:
             with hosts.together():
                 source, partial = self._config.init_from, self._config.init_partial
@@ -87,7 +89,7 @@ class Loop:
     def run(self) -> int:
         """Trains to the end, or until a signal comes, and saves. Returns that signal, or 0."""
         with self._stop, self._noting_errors(), ExitStack() as opened:
-            for each in (self._metrics, self._display, self._trace):
+            for each in (self._metrics, self._display, self._trace, self._background):
                 if each:
                     opened.callback(each.close)
             with suppress(Interrupted):
@@ -175,6 +177,7 @@ class Loop:
         task, config, progress = self._task, self._config, self._progress
         while True:
             self._timed(task.advance)
+            self._background.poll()
             self._timed(self._stop.poll)
             if self._display:
                 self._display.move_to(task.step, self._speed())
@@ -220,7 +223,9 @@ class Loop:
             progress.logged = task.step
         new_best = progress.best_step == task.step != progress.saved
         if new_best or self._due(config.checkpoint_every, progress.saved):
-            self._save()
+            # `_refuse_to_start_over` needs the first checkpoint to be whole before the next line.
+            is_routine = progress.saved > 0 and not (self._finished or self._stop.signal)
+            self._save(is_routine and hosts.count() == 1 and not self._stopwatch.enabled)
 
     def _evaluate(self) -> dict[str, Any]:
         def unless_stopped() -> dict[str, Any] | None:
@@ -228,6 +233,8 @@ class Loop:
                 return self._stopwatch.time("evaluation", self._task.evaluate)
             return None
 
+        # A save cannot go on during an evaluation, which may be long.
+        self._background.wait()
         progress = self._progress
         try:
             scores = hosts.once(unless_stopped)
@@ -243,10 +250,14 @@ class Loop:
             progress.best_step, progress.best_eval_return = self._task.step, scores["eval_return"]
         return scores
 
-    def _save(self) -> None:
-        self._progress.wall_seconds = time.time() - self._began
-        keep = self._config.keep_checkpoints
-        self._stopwatch.time("saving", self._checkpoints.save, self._task, self._progress, keep)
+    def _save(self, in_background: bool = False) -> None:
+        self._background.wait()
+        progress, keep = self._progress, self._config.keep_checkpoints
+        progress.wall_seconds = time.time() - self._began
+        if in_background:
+            self._background.save(progress, keep)
+        else:
+            self._stopwatch.time("saving", self._checkpoints.save, self._task, progress, keep)
 
     def _speed(self) -> float | None:
         progress = self._progress

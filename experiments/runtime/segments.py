@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from experiments.runtime import arrays, checksums
 from experiments.runtime.checked_files import Damaged
 from experiments.runtime.display import Wait
@@ -21,10 +23,12 @@ class Segments:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def save(self, frames: ReplayFrames, earlier: list[Segment]) -> list[Segment]:
-        """Writes the rows that `earlier` lacks. Returns the segments that cover the frames."""
+    def plan(
+        self, frames: ReplayFrames, earlier: list[Segment]
+    ) -> tuple[list[Segment], list[tuple[Segment, range]]]:
+        """The segments that cover the frames, and those still to `write`, with their rows."""
         held, length = frames.held(), max(1, _SEGMENT_BYTES // max(1, frames.row_bytes))
-        segments = [segment for segment in earlier if segment[1] > held.start]
+        segments, unwritten = [segment for segment in earlier if segment[1] > held.start], []
         for segment in segments:
             try:
                 # Reading the whole replay at each checkpoint would cost more than saving.
@@ -33,13 +37,16 @@ class Segments:
                 logging.getLogger(__name__).warning(
                     f"A segment of the replay is damaged: {arrays.cause(damage)}. Writing it again."
                 )
-                self._write(frames, segment)
-        for start in range(segments[-1][1] if segments else held.start, held.stop, length):
-            segments.append([start, min(start + length, held.stop)])
-            self._write(frames, segments[-1])
-        if segments:
-            arrays.check_opens(self._folder(segments[-1]))
-        return segments
+                unwritten.append(segment)
+        starts = range(segments[-1][1] if segments else held.start, held.stop, length)
+        new = [[start, min(start + length, held.stop)] for start in starts]
+        return segments + new, [(segment, _held(frames, segment)) for segment in unwritten + new]
+
+    def write(self, segment: Segment, values: dict[str, np.ndarray]) -> None:
+        arrays.save(self._folder(segment), values)
+
+    def check_opens(self, segment: Segment) -> None:
+        arrays.check_opens(self._folder(segment))
 
     def load(
         self, frames: ReplayFrames, segments: list[Segment], needs_checksums: bool = False
@@ -56,9 +63,6 @@ class Segments:
     def keep_only(self, segments: Iterable[Segment]) -> None:
         for folder in set(self._path.glob("*")) - set(map(self._folder, segments)):
             shutil.rmtree(folder, ignore_errors=True)
-
-    def _write(self, frames: ReplayFrames, segment: Segment) -> None:
-        arrays.save(self._folder(segment), frames.read(_held(frames, segment)))
 
     def _folder(self, segment: Segment) -> Path:
         return self._path / f"{segment[0]}-{segment[1]}"

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 class ReplayFrames(Protocol):
     """Rows that never change once written, of which the latest are held: a replay's frames.
 
-    They are too large to save whole, so each checkpoint adds only the rows that are new.
+    They are too large to save whole, so each checkpoint adds only the rows that are new. It
+    may read them over several steps, so one `advance` adds at most twice as many as any before it.
     """
 
     @property

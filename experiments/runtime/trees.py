@@ -19,6 +19,11 @@ def flatten(tree: Tree) -> dict[str, np.ndarray]:
     return {name: np.array(without_key_type(leaf)) for name, leaf in _named(tree).items()}
 
 
+def copied(tree: Tree) -> Tree:
+    """`tree` with NumPy copies of its leaves, which outlive a donation."""
+    return jax.tree.map(lambda leaf: np.array(without_key_type(leaf)), tree)
+
+
 def unflatten(like: Tree, leaves: dict[str, np.ndarray]) -> Tree:
     """The inverse of `flatten`, for a tree with the structure of `like`."""
     restored = [

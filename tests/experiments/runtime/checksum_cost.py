@@ -40,6 +40,13 @@ class Replay:
         return {"rows": self._rows[: len(rows)]}
 
 
+def save(store, replay):
+    segments, unwritten = store.plan(replay, [])
+    for segment, rows in unwritten:
+        store.write(segment, replay.read(rows))
+    store.check_opens(segments[-1])
+
+
 def main(frames="1000000", game="Breakout"):
     replay, spent = Replay(int(frames), game), collections.defaultdict(lambda: np.zeros(2))
 
@@ -56,7 +63,7 @@ def main(frames="1000000", game="Breakout"):
         mock.patch.object(checksums, "write", timed("checksums", checksums.write)),
         mock.patch.object(arrays, "check_opens", timed("opening", arrays.check_opens)),
     ):
-        timed("all", Segments(Path(folder)).save)(replay, [])
+        timed("all", save)(Segments(Path(folder)), replay)
     saving = spent.pop("all") - sum(spent.values())
     print(f"saving: {saving[0]:.2f} s of processor time, {saving[1]:.2f} s of wall time")
     for name, seconds in spent.items():

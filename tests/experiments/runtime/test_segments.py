@@ -30,7 +30,9 @@ def test_a_row_is_written_once_and_comes_back_while_it_is_held(tmp_path, seed):
     store, frames, segments = Segments(tmp_path), ReplayFrames(), []
     for growth in np.random.default_rng(seed).integers(1, 14, size=5).tolist():
         frames.count += growth
-        segments = store.save(frames, segments)
+        segments, unwritten = store.plan(frames, segments)
+        for segment, rows in unwritten:
+            store.write(segment, frames.read(rows))
         store.keep_only(segments)
         restored = ReplayFrames(frames.count)
         store.load(restored, segments)
