@@ -10,9 +10,10 @@ import numpy as np
 
 from envs.config import EnvConfig
 
-# An estimate from less play than this would follow every hiccup of the machine.
-_SAMPLE_SECONDS = 1.0
-_TRIAL_GAMES_PER_CORE = 4
+# An estimate follows every hiccup of the machine until play has taken this share of the limit.
+# After half as much play it must be twice the limit to count, and so on, up to `_MOST_DOUBT`.
+_TRUSTED_SHARE, _MOST_DOUBT = 0.2, 5
+_TRIAL_GAMES_PER_CORE, _TRIAL_DOUBT = 4, 1.5
 
 
 class TooSlow(Exception):
@@ -29,7 +30,7 @@ class Deadline:
 
     def __init__(self, seconds: float, steps: int, show: Callable[[int, int], None]) -> None:
         self._seconds, self._steps, self._show = seconds or math.inf, steps, show
-        self._sample = min(_SAMPLE_SECONDS, self._seconds / 10)
+        self._trusted = _TRUSTED_SHARE * self._seconds
         self._began = self._playing = time.monotonic()
         self._making, self._played = 0.0, 0
 
@@ -44,10 +45,11 @@ class Deadline:
             for action in actions[:, :few]:
                 pool.step(action)
                 played += few
-                if time.monotonic() - made > self._sample / 2:
+                if time.monotonic() - made > self._trusted / _MOST_DOUBT:
                     break
         making = (made - self._began) * len(seeds) / few
-        self._judge((time.monotonic() - made) * self._steps / played, making)
+        if (rest := (time.monotonic() - made) * self._steps / played) > making:
+            self._judge(making + rest, _TRIAL_DOUBT)
         self._playing = time.monotonic()
 
     def made(self) -> None:
@@ -57,11 +59,11 @@ class Deadline:
     def played(self, steps: int) -> None:
         self._played += steps
         self._show(self._played, self._steps)
-        if (seconds := time.monotonic() - self._playing) > self._sample:
-            rest = seconds * (self._steps - self._played) / self._played
-            if rest > self._making:
-                self._judge(rest)
+        seconds = time.monotonic() - self._playing
+        rest = seconds * (self._steps - self._played) / self._played
+        if seconds > self._trusted / _MOST_DOUBT and rest > self._making:
+            self._judge(rest, max(1, self._trusted / seconds))
 
-    def _judge(self, playing: float, making: float = 0.0) -> None:
-        if (total := time.monotonic() - self._began + making + playing) > self._seconds:
+    def _judge(self, rest: float, doubt: float) -> None:
+        if (total := time.monotonic() - self._began + rest) > doubt * self._seconds:
             raise TooSlow(total)

@@ -165,8 +165,8 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.mark.parametrize(("seconds", "is_exact"), [(0, True), (51, True), (49, False)])
-def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, seconds, is_exact):
+@pytest.mark.parametrize(("seconds", "spent"), [(0, 50), (51, 50), (49, 10), (8, 0.5)])
+def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, seconds, spent):
     class Slow(Dice):
         def step(self, action):
             clock.now += 0.25
@@ -177,14 +177,24 @@ def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, 
     after.restore(before.state())
     clock.now, shown = 0.0, []
     cause = after.start(seconds, lambda *counts: shown.append(counts))
-    if is_exact:
-        assert (cause, clock.now, shown[-1]) == ("", 50, (200, 200))
+    assert clock.now == spent
+    if spent == 50:
+        assert (cause, shown[-1]) == ("", (200, 200))
         np.testing.assert_equal(after.receive(), before.receive())
     else:
-        assert "about 50 s, which is more than --resume_seconds=49" in cause
+        assert f"about 50 s, which is more than --resume_seconds={seconds}" in cause
         assert "not the same as an unbroken run" in caplog.text
-        assert clock.now == 1.5
         assert after.receive().new_game.all()
+
+
+def test_a_hiccup_at_the_start_does_not_cost_the_exact_games(clock):
+    shown = []
+    limit = deadline.Deadline(25, 50, lambda done, total: shown.append(done))
+    limit.made()
+    # The first step alone foretells 75 s.
+    for clock.now in np.linspace(1.5, 3, 50):
+        limit.played(1)
+    assert shown == list(range(1, 51))
 
 
 def test_a_few_emulators_show_that_many_would_take_too_long(clock, monkeypatch):
@@ -207,6 +217,6 @@ def test_a_few_emulators_show_that_many_would_take_too_long(clock, monkeypatch):
     games = TrainingEnvs(BREAKOUT, 0, 16)
     log, counters = np.zeros((101, 16), np.uint8), np.array([0, 101, 0, 0])
     games.restore({"actions": log, "scores": np.zeros(32, np.float32), "counters": counters})
-    # 5 s for the trial, 16 s to make the games, and 1,600 steps.
-    assert "about 221 s" in games.start(25)
+    # 5.5 s for the trial, 16 s to make the games, and 1,600 steps.
+    assert "about 222 s" in games.start(25)
     assert made == [4, 16]

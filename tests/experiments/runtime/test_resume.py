@@ -32,7 +32,7 @@ BREAKOUT = (
     "--env=Breakout --sticky_actions --total_steps=2400 --num_envs=4 --network=compact "
     "--hidden_size=16 --batch_size=8 --replay_capacity=300 --learning_starts=100 --n_step=3 "
     "--prioritized --target_period=100 --epsilon_steps=1000 --max_episode_steps=150 "
-    "--log_every=40 --checkpoint_every=400 --eval_every=800 --eval_episodes=1"
+    "--log_every=40 --checkpoint_every=400 --eval_every=800 --eval_episodes=1 --resume_seconds=0"
 ).split()
 
 
