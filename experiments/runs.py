@@ -20,6 +20,7 @@ from experiments.recipes.online import shapes
 from experiments.recipes.online.program import OnlineProgram
 from experiments.recipes.online.stored import Stored
 from experiments.runtime.checkpoints import Checkpoints
+from experiments.runtime.loop import OnMetrics
 from experiments.runtime.metrics import read_metrics
 from experiments.runtime.run_folder import RunFolder
 
@@ -64,20 +65,25 @@ class Run:
         return read_metrics(self.path)
 
 
-def train(experiment: catalog.AnyExperiment, /, **flags: Any) -> Run:
+def train(
+    experiment: catalog.AnyExperiment, /, *, on_metrics: OnMetrics | None = None, **flags: Any
+) -> Run:
     """Trains, or resumes if the folder holds the same run, and returns the best policy.
 
     An interrupt saves the run, and then raises `KeyboardInterrupt`. A mistake raises `InputError`.
 
     Args:
         experiment: An `Experiment`, its file, or the name of a built-in command, such as "dqn".
+        on_metrics: Is called with each new line of `metrics.jsonl`. Its errors stop the run.
         flags: That command's flags, as in `env="Acrobot-v1", workdir="runs/a"`.
     """
     began, program = time.time(), catalog.find(experiment)
     if names := [name for name in _COMMAND_LINE_ONLY if flags.get(name)]:
         raise InputError(f"{names[0]} works only on the command line, as --{names[0]}.")
+    if not (on_metrics is None or callable(on_metrics)):
+        raise InputError(f"on_metrics must be a function of one line, not {on_metrics!r}.")
     request = program.request({name: x for name, x in flags.items() if x is not None})
-    path, stopped_by = program.train(request, began)
+    path, stopped_by = program.train(request, began, on_metrics)
     if stopped_by:
         signal.raise_signal(stopped_by)
         raise KeyboardInterrupt

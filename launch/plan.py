@@ -23,7 +23,7 @@ from launch import grid, snapshot
 
 # The launcher gives these, or they would run nothing.
 _RESERVED = ("workdir", "show_config", "cluster", "coordinator", "num_processes", "process_id")
-_PASSED_ON = ("profile", "trace", "num_devices", "deterministic", "resume_seconds")
+_PASSED_ON = ("profile", "trace", "num_devices", "deterministic", "resume_seconds", "wandb_project")
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
 EDITED = "changed since an earlier launch of this sweep"
 

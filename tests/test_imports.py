@@ -19,7 +19,7 @@ def test_training_imports_no_extra(tmp_path):
 import sys
 from experiments import dqn_cartpole
 dqn_cartpole.main(sys.argv[1:])
-print({"onnx", "onnxruntime", "tensorflow", "torch"} & sys.modules.keys())
+print({"onnx", "onnxruntime", "tensorflow", "torch", "wandb"} & sys.modules.keys())
 """
     flags = [*TINY_CARTPOLE, "--total_steps=120", f"--workdir={tmp_path}"]
     assert python(code, *flags) == "set()\n"

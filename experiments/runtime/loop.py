@@ -1,5 +1,6 @@
 """The training loop that every experiment shares. It owns the clock, the files and the signals."""
 
+import copy
 import importlib.metadata
 import logging
 import math
@@ -23,6 +24,7 @@ from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.signals import Interrupted, StopRequest
 from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
 from experiments.runtime.task import KeepsFiles, PlaysGames, Task
+from experiments.runtime.tracking import Tracker
 
 _PACKAGES = (
     "qdeck",
@@ -36,6 +38,8 @@ _PACKAGES = (
     "gymnasium",
     "numpy",
 )
+
+OnMetrics = Callable[[dict[str, Any]], object]
 
 _log = logging.getLogger(__name__)
 
@@ -86,12 +90,15 @@ class Loop:
                 self._metrics = Metrics(folder.path, self._progress.logged)
                 self._display = Display(task.step, self._config.total_steps, members.count(task))
 
-    def run(self) -> int:
+    def run(self, tracker: Tracker | None = None, on_metrics: OnMetrics | None = None) -> int:
         """Trains to the end, or until a signal comes, and saves. Returns that signal, or 0."""
+        self._tracker, self._on_metrics = tracker, on_metrics
         with self._stop, self._noting_errors(), ExitStack() as opened:
             for each in (self._metrics, self._display, self._trace, self._background):
                 if each:
                     opened.callback(each.close)
+            if tracker:
+                tracker.open()
             with suppress(Interrupted):
                 self._report()
                 while not (self._finished or self._stop.signal):
@@ -217,15 +224,26 @@ class Loop:
                 scores = {k: v for k, v in self._evaluate().items() if k != "figure"}
                 line = members.merged(line, scores)
             line = {"step": task.step, "updates": task.updates, **self._clock(), **line}
-            if self._metrics and self._display:
-                self._metrics.write(line)
-                self._display.show(line)
+            self._publish(line)
             progress.logged = task.step
         new_best = progress.best_step == task.step != progress.saved
         if new_best or self._due(config.checkpoint_every, progress.saved):
             # `_refuse_to_start_over` needs the first checkpoint to be whole before the next line.
             is_routine = progress.saved > 0 and not (self._finished or self._stop.signal)
             self._save(is_routine and hosts.count() == 1 and not self._stopwatch.enabled)
+        if new_best and self._tracker and self._tracker.wants_video:
+            self._background.wait()
+            with suppress(Interrupted), self._stop.at_once():
+                self._tracker.add_video(task.step)
+
+    def _publish(self, line: dict[str, Any]) -> None:
+        if self._metrics and self._display:
+            self._metrics.write(line)
+            self._display.show(line)
+        if self._tracker:
+            self._tracker.log(line)
+        if self._on_metrics:
+            self._on_metrics(copy.deepcopy(line))
 
     def _evaluate(self) -> dict[str, Any]:
         def unless_stopped() -> dict[str, Any] | None:

@@ -24,12 +24,15 @@ from experiments.runtime import (
     stored_config,
 )
 from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.loop import Loop
+from experiments.runtime.loop import Loop, OnMetrics
 from experiments.runtime.requests import Evaluation, Invocation, Opening, Request
 from experiments.runtime.run_folder import RunFolder, check_config, local
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.task import Task
+from experiments.runtime.tracking import Tracker
 from experiments.runtime.yaml_files import read_settings
+
+_VIDEO_SECONDS = 60
 
 
 class Outcome(NamedTuple):
@@ -149,7 +152,7 @@ class Program(abc.ABC):
         descriptions.warn_if_changed(folder, self.source)
         return recipe
 
-    def train(self, request: Request, began: float) -> Outcome:
+    def train(self, request: Request, began: float, on_metrics: OnMetrics | None = None) -> Outcome:
         """Trains to the end, or until a signal comes. The run's clock counts from `began`."""
         with hosts.joined(request.invocation):
             with hosts.together():
@@ -158,11 +161,11 @@ class Program(abc.ABC):
                 logging.getLogger("experiments").setLevel(logging.ERROR)
             with devices.limited(count):
                 if not request.invocation.show_config:
-                    return self._train(request, began)
+                    return self._train(request, began, on_metrics)
                 _say(f"{request.recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
                 return Outcome(Path())
 
-    def _train(self, request: Request, began: float) -> Outcome:
+    def _train(self, request: Request, began: float, on_metrics: OnMetrics | None) -> Outcome:
         invocation = request.invocation
         hosts.check_same(request.recipe.flat())
         with hosts.together():
@@ -196,8 +199,27 @@ class Program(abc.ABC):
                 # Another process may have begun a run here since the first look.
                 self.within(folder, request._replace(given=recipe.settings.flat()))
             description = hosts.once(lambda: descriptions.describe(folder, self.source, facts))
+            if tracker := program._tracker(request, folder):
+                claim.callback(tracker.close)
             loop = Loop(task, recipe, folder, description, stopwatch, invocation, began)
-            return Outcome(folder.path, loop.run())
+            return Outcome(folder.path, loop.run(tracker, on_metrics))
+
+    def _tracker(self, request: Request, folder: RunFolder) -> Tracker | None:
+        if not (request.invocation.wandb_project and hosts.is_primary()):
+            return None
+        recipe = request.recipe
+        # This process has already imported the user's module.
+        is_own = getattr(recipe.settings.sections().get("env"), "module", "")
+        env = recipe.flat()["env"] if is_own else ""
+        game = Evaluation(run=str(folder.path), env=env, episodes=1, video_seconds=_VIDEO_SECONDS)
+
+        def film(step: int, path: Path) -> None:
+            self.score(dataclasses.replace(game, checkpoint=str(step), video=str(path)), {})
+
+        # `score` is written for a single process.
+        alone = hosts.count() == 1
+        project = request.invocation.wandb_project
+        return Tracker(project, folder, recipe.flat(), film if alone else None)
 
 
 def _say(text: str) -> None:

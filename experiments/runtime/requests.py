@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
 from agents.settings import Config, InputError, setting
-from experiments.runtime import config, hosts
+from experiments.runtime import config, extras, hosts
 
 
 class UnusedSetting(InputError):
@@ -34,6 +34,20 @@ class Invocation(hosts.ClusterConfig):
     deterministic: bool = setting(
         False, "On a GPU, use only kernels that repeat their results. It can be much slower."
     )
+    wandb_project: str = setting(
+        "", "Also log settings, metrics and videos to this project of Weights & Biases."
+    )
+
+    def check(self) -> None:
+        super().check()
+        if not self.wandb_project:
+            return
+        if len(self.wandb_project) > 128 or set(self.wandb_project) & set("/\\#?%:"):
+            raise InputError(
+                "--wandb_project must have at most 128 characters, and none of / \\ # ? % or :. "
+                "To choose a team, set WANDB_ENTITY."
+            )
+        extras.require("wandb")
 
 
 class Request(NamedTuple):

@@ -78,14 +78,16 @@ class Stepper(Counter):
     start = wait = allocate
 
 
-def loop(run, task, **settings):
+def loop(run, task, tracker=None, on_metrics=None, **settings):
     """Starts or resumes `task` in the real loop. Returns the signal that stopped it, or 0."""
     periods = {"total_steps": 30, "log_every": 5, "checkpoint_every": 10, "eval_every": 0}
     recipe = config.Recipe(
         "toy", "plain", config.Settings(run=config.RunConfig(**periods | settings))
     )
     with (folder := RunFolder(run)).claim():
-        return Loop(task, recipe, folder, {}, Stopwatch(), Invocation(), time.time()).run()
+        return Loop(task, recipe, folder, {}, Stopwatch(), Invocation(), time.time()).run(
+            tracker, on_metrics
+        )
 
 
 def train(run, until=30):
