@@ -24,7 +24,7 @@ from experiments.runtime.entry import Diverged, RunError
 from experiments.runtime.progress import Progress
 from experiments.runtime.run_folder import refuse_later_format
 from experiments.runtime.segments import Segment, Segments
-from experiments.runtime.task import ReplayFrames, Task
+from experiments.runtime.task import PlaysGames, ReplayFrames, Task
 from experiments.runtime.versions import FORMAT_VERSION
 
 __all__ = ["Checkpoints", "Part", "Progress", "diverged"]
@@ -218,8 +218,9 @@ class Checkpoints:
         wanted = task.state()
         means = {name: state.get(name, x) for name, x in wanted.items() if name.startswith(_MEANS)}
         state = {name: x for name, x in state.items() if not name.startswith(_MEANS)} | means
-        # The games' log has any length, and format 1 lacks one of their arrays.
-        games = {name: state.get(name, np.zeros(0)) for name in wanted if name.startswith(_GAMES)}
+        # An action log has any length, and format 1 lacks one of its arrays.
+        log = [name for name in wanted if isinstance(task, PlaysGames) and name.startswith(_GAMES)]
+        games = {name: state.get(name, np.zeros(0)) for name in log}
         if differences := arrays.shape_differences(state := state | games, wanted | games):
             raise InputError(
                 f"Checkpoint {step} in {self._path} was saved with other settings or other code: "

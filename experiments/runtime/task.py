@@ -40,7 +40,10 @@ class KeepsFiles(Protocol):
 
 @runtime_checkable
 class PlaysGames(Protocol):
-    """A task whose games are restored by playing them again. The loop starts those first."""
+    """A task whose games are restored by playing them again. The loop starts those first.
+
+    Its state has theirs under `games.`, in arrays whose shapes may change.
+    """
 
     @property
     def training_envs(self) -> "TrainingEnvs": ...
@@ -110,8 +113,8 @@ class Task(Protocol):
     def state(self) -> dict[str, np.ndarray]:
         """All that the run's future depends on, besides the settings and the frames.
 
-        Names that begin with `learner.` are the same in every process, and are stored once. Those
-        that begin with `games.` may change their shapes. Later work must not change the arrays.
+        Names that begin with `learner.` are the same in every process, and are stored once. Later
+        work must not change the arrays.
         """
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...
