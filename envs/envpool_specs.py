@@ -63,5 +63,5 @@ def _with_bools(space: Space) -> Space:
     if isinstance(space, spaces.Dict):
         return spaces.Dict({key: _with_bools(part) for key, part in space.items()})
     if isinstance(space, spaces.MultiBinary):
-        return spaces.Box(0, 1, space.shape, np.bool_)
+        return spaces.Box(0, 1, space.shape, np.bool_)  # type: ignore[arg-type]
     return space

@@ -152,19 +152,20 @@ def _gymnax() -> Any:
 
 def _make(id: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     """The environment, its default parameters, and what its constructor did not take."""
-    taken, left = dict(given), {}
+    taken = dict(given)
     while True:
         try:
-            return *_gymnax().make(id, **taken), left
+            env, params = _gymnax().make(id, **taken)
+            return env, params, {name: x for name, x in given.items() if name not in taken}
         except TypeError as error:
             if missing := re.search(r"__init__\(\) missing \d+ required .*?'(\w+)'", str(error)):
                 remedy = f"Add --env_args={missing[1]}=VALUE."
                 raise InputError(f"{id} needs an argument. {remedy}") from error
             unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
             if taken and "takes no arguments" in str(error):
-                taken, left = {}, dict(given)
+                taken.clear()
             elif unknown and unknown[1] in taken:
-                left[unknown[1]] = taken.pop(unknown[1])
+                del taken[unknown[1]]
             else:
                 raise
 

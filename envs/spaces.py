@@ -161,8 +161,8 @@ def _key(path: Path) -> str:
 
 def _spec(space: Space, name: str) -> Array | Image | Integers:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        low, end = int(np.min(space.start)), int(np.max(space.start + counts.astype(np.int64)))
+        counts: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low, end = int(np.min(space.start)), int(np.max(counts.astype(np.int64) + space.start))
         return _integers(space, low, end - low, _MAX_ONE_HOT)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         raise InputError(

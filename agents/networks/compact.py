@@ -70,8 +70,9 @@ def _pixel_dot(patches: Array, kernel: Array) -> Array:
 
 def _backward(saved: tuple[Array, Array], g: Array) -> tuple[Array | None, Array]:
     patches, kernel = saved
-    # XLA would fold the transpose into the product, whose fast kernel cannot take one.
-    d_kernel = (lax.optimization_barrier(g.T) @ patches.astype(g.dtype)).T
+    # XLA would fold the transposes into the product, whose fast kernel cannot take one.
+    apart = lax.optimization_barrier
+    d_kernel = apart(apart(g.T) @ patches.astype(g.dtype)).T
     is_float = jnp.issubdtype(patches.dtype, jnp.floating)
     return (g @ kernel.T).astype(patches.dtype) if is_float else None, d_kernel
 

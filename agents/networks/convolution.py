@@ -78,7 +78,8 @@ def _rearrange(traced: Any) -> Any:
     operations = []
     for each in traced.eqns:
         if each.primitive is lax.conv_general_dilated_p:
-            if each.params["dimension_numbers"] == _channels_last(each.invars[0].aval.ndim):
+            layout = each.params["dimension_numbers"]
+            if layout == _channels_last(len(layout.lhs_spec)):
                 operations.append(each)
                 continue
             call = jax.jit(functools.partial(_convolve_channels_last, **each.params))

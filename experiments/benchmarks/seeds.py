@@ -13,12 +13,12 @@ from experiments.recipes.online.settings import OnlineSettings
 from experiments.runtime.stopwatch import Stopwatch
 
 # rejax has one network: two dense layers of 64, with LayerNorm in its PQN. Nothing is evaluated.
-_BOTH = {
+_BOTH: dict[str, Any] = {
     **{"env": "CartPole-v1", "num_envs": 32, "batch_size": 128, "hidden_size": 64},
     **{"dueling": False, "learning_rate": 1e-3, "learning_rate_end": 1, "epsilon_steps": 0},
     **{"log_every": 50_000, "eval_every": 0, "checkpoint_every": 0},
 }
-_AGENTS = {
+_AGENTS: dict[str, dict[str, Any]] = {
     "DQN": {
         **{"preset": "vectors", "normalization": "none", "double": True, "n_step": 1},
         **{"replay_capacity": 50_000, "learning_starts": 1_024, "target_period": 1_024},

@@ -151,7 +151,7 @@ class RingBuffer(Buffer):
         last = jax.jit(lambda frames, row, env: jax.tree.map(lambda x: x[row, env], frames))(
             frames, np.array([held.rows - 1]), np.array([held.envs - 1])
         )
-        ones = sum(jax.tree.leaves(jax.jit(_marked_rows)(frames)))
+        ones = np.sum(jax.tree.leaves(jax.jit(_marked_rows)(frames)), axis=0)
         if not all(x.all() for x in jax.tree.leaves(last)) or np.count_nonzero(ones[:-1]):
             raise InputError(
                 f"This device cannot address a replay of {self.size / 1e9:.1f} GB in one array. "

@@ -134,7 +134,9 @@ class DeviceLoop:
 
 def _keys(seed: Array) -> list[Array]:
     """For the first parameters, acting, batches, updates and the environments."""
-    return list(jax.random.split(jax.random.key(seed), 5))
+    # On a CPU each draw from JAX's default generator is a loop, slow to compile and to run.
+    generator = "philox4x32" if jax.default_backend() == "cpu" else None
+    return list(jax.random.split(jax.random.key(seed, impl=generator), 5))
 
 
 def _scored(games: Games, step: TimeStep) -> tuple[Array, Array]:

@@ -92,8 +92,9 @@ class DevicePlayer:
         wrong = jnp.where((action < 0) | (action >= self._num_actions), action, now.result.wrong)
         if self._epsilon:
             # The environments' own keys count up from 0, and these count down.
-            draw = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, ~now.count), 2))
-            uniform, legal = draw(now.keys), observations.action_mask(step.observation)
+            keys = jax.vmap(jax.random.fold_in, (0, None))(now.keys, ~now.count)
+            uniform = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys)
+            legal = observations.action_mask(step.observation)
             choices = self._num_actions if legal is None else legal
             random = observations.random_action(uniform[:, 1], choices)
             action = jnp.where(uniform[:, 0] < self._epsilon, random, action)

@@ -31,6 +31,7 @@ class DeviceTask(AgentTask):
     """Its `step` counts one seed's. Several `members` lie along a first axis of its arrays."""
 
     frames = None
+    _states: list[RunState]
 
     def __init__(
         self, settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch
@@ -66,18 +67,18 @@ class DeviceTask(AgentTask):
         init = self._seeds.lift(lambda own: self._loop(own).init(own["seed"]))
         shapes = init.compile(self._values)
         self._advance.compile(shapes, self._values, self._plan())
-        self._states: list[RunState] = init(self._values)
+        self._states = init(self._values)
 
     def adopt(self, policy: Tree) -> None:
-        def adopted(state: RunState, index: int) -> RunState:
-            one = jax.tree.map(lambda x: x[index], state.learner.agent)
-            return learner.with_params(one, arrays.unflatten(one.params, arrays.flatten(policy)))
+        def adopted(group: RunState) -> RunState:
+            old = members.pick(group.learner.agent, 0)
+            new = arrays.unflatten(old.params, arrays.flatten(policy))
+            each = (members.pick(group.learner.agent, i) for i in range(len(group.games.finished)))
+            agents = [learner.with_params(one, new) for one in each]
+            agent = jax.tree.map(lambda *parts: jnp.stack(parts), *agents)
+            return group._replace(learner=group.learner._replace(agent=agent))
 
-        for group, state in enumerate(self._states):
-            agents = [adopted(state, index) for index in range(len(state.games.finished))]
-            agent = jax.tree.map(lambda *each: jnp.stack(each), *agents)
-            new = state._replace(learner=state.learner._replace(agent=agent))
-            self._states[group] = jax.device_put(new, self._seeds.place)
+        self._states = self._seeds.place(list(map(adopted, self._states)))
 
     def advance(self) -> None:
         """Trains until something is due, or for about a second. That does not affect the result."""

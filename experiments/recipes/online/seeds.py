@@ -2,13 +2,14 @@
 
 import concurrent.futures
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
+from jax.sharding import SingleDeviceSharding
 
 from agents.types import Tree
 from experiments.recipes.online.backend import Backend
@@ -24,16 +25,17 @@ def with_traced(config: Any, values: dict[str, Tree]) -> Any:
 
 
 class SeedGroups:
-    """Seeds in groups of equal size, each of which runs under one `vmap`.
+    """Seeds in groups of equal size, each of which runs under one `vmap`, in a thread of its own.
 
-    Accelerators share one group. A CPU has a group for each core, because XLA does not spread small
-    operations over cores by itself. A tree in groups is a list, and each entry has the seeds first.
+    There is a group for each device. One CPU has a group for each core, because XLA does not spread
+    small operations over cores. A tree in groups is a list, and each entry has the seeds first.
     """
 
     def __init__(self, count: int, backend: Backend, convolves: bool) -> None:
-        self._backend, self.place = backend, devices.by_seed(count)
-        self._size, self._threads = count, 1
-        if backend.is_cpu and self.place.mesh.size == 1:
+        self._backend = backend
+        self._places = [SingleDeviceSharding(x) for x in devices.by_seed(count).mesh.devices.flat]
+        self._size, self._threads = count // len(self._places), len(self._places)
+        if backend.is_cpu and len(self._places) == 1:
             self._threads = min(devices.cores(), count)
             # Under `vmap` a CPU's convolutions take twice as long.
             most = 1 if convolves else -(-count // self._threads)
@@ -42,7 +44,10 @@ class SeedGroups:
     def split(self, whole: Tree) -> list[Tree]:
         starts = range(0, len(jax.tree.leaves(whole)[0]), self._size)
         parts = (jax.tree.map(lambda x, at=at: x[at : at + self._size], whole) for at in starts)
-        return [jax.device_put(part, self.place) for part in parts]
+        return self.place(list(parts))
+
+    def place(self, groups: list[Tree]) -> list[Tree]:
+        return list(map(jax.device_put, groups, itertools.cycle(self._places)))
 
     def join(self, groups: list[Tree]) -> Tree:
         """As NumPy arrays."""
@@ -55,49 +60,45 @@ class SeedGroups:
 
         With `donate`, its first argument is given up for its result.
         """
-        function, mesh, spec = self._backend.tuned(function), self.place.mesh, self.place.spec
+        function = self._backend.tuned(function)
 
-        def on_one_device(own: Tree, rest: Tree, common: Tree) -> Tree:
-            if self._size > mesh.size:
-                return jax.vmap(lambda own, rest: function(own, *rest, *common))(own, rest)
-            own, rest = jax.tree.map(lambda x: x[0], (own, rest))
-            return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(own, *rest, *common))
+        def of_group(first: Tree, rest: Tree, common: Tree) -> Tree:
+            if self._size > 1:
+                return jax.vmap(lambda first, rest: function(first, *rest, *common))(first, rest)
+            first, rest = jax.tree.map(lambda x: x[0], (first, rest))
+            return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(first, *rest, *common))
 
-        on_all: Any = on_one_device
-        if mesh.size > 1:
-            specs: Any = {"in_specs": (spec, spec, PartitionSpec()), "out_specs": spec}
-            on_all = jax.shard_map(on_one_device, mesh=mesh, check_vma=False, **specs)
-        jitted = self._backend.jit(
-            on_all,
-            one_core=self._threads > 1,
-            donate_argnums=(0,) if donate else (),
-            out_shardings=self.place,
-        )
+        options: Any = {"one_core": self._threads > 1, "donate_argnums": (0,) if donate else ()}
+        jitted = [self._backend.jit(of_group, out_shardings=x, **options) for x in self._places]
         return Lifted(jitted, shared, self._threads)
 
 
 class Lifted:
-    """It is compiled once, and then called for each group, with a thread for each core."""
+    """It is compiled once for each device, and then called for each group."""
 
-    def __init__(self, jitted: Any, shared: int, threads: int) -> None:
+    def __init__(self, jitted: list[Any], shared: int, threads: int) -> None:
         self._jitted, self._shared, self._threads = jitted, shared, threads
-        self._compiled: concurrent.futures.Future[Any] | None = None
+        self._compiled: list[concurrent.futures.Future[Any]] = []
 
     def compile(self, *arguments: Tree) -> list[Tree]:
-        """Starts to compile in another thread. Returns one group of the result, as shapes."""
-        lowered = self._jitted.lower(*self._calls(arguments)[0])
-        pool = concurrent.futures.ThreadPoolExecutor(1)
-        self._compiled = pool.submit(lowered.compile)
+        """Starts to compile in other threads. Returns the shapes of one group on each device."""
+        pairs = zip(self._jitted, self._calls(arguments), strict=False)
+        lowered = [jitted.lower(*call) for jitted, call in pairs]
+        pool = concurrent.futures.ThreadPoolExecutor()
+        self._compiled = [pool.submit(each.compile) for each in lowered]
         pool.shutdown(wait=False)
-        return [lowered.out_info]
+        return [each.out_info for each in lowered]
 
     def __call__(self, *arguments: Tree) -> list[Tree]:
         if not self._compiled:
             self.compile(*arguments)
-        assert self._compiled
-        compiled, calls = self._compiled.result(), self._calls(arguments)
+
+        def run(call: Tree, compiled: Any) -> Tree:
+            return jax.block_until_ready(compiled(*call))
+
+        compiled = [each.result() for each in self._compiled]
         with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
-            return list(pool.map(lambda call: jax.block_until_ready(compiled(*call)), calls))
+            return list(pool.map(run, self._calls(arguments), itertools.cycle(compiled)))
 
     def _calls(self, arguments: Tree) -> list[Tree]:
         own = len(arguments) - self._shared

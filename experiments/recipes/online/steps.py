@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.agent import RecurrentAgent
+from agents.agent import BaseAgent, RecurrentAgent
 from agents.replay import Memory
 from agents.types import TimeStep, Tree
 from experiments.recipes.online.settings import AnyAgent
@@ -45,7 +45,7 @@ def decide(
     return decision, context.carry, Past(carry, decision.action.astype(np.int32))
 
 
-def own_reward(agent: AnyAgent, before: Tree, action: Array, step: TimeStep) -> Array:
+def own_reward(agent: BaseAgent, before: Tree, action: Array, step: TimeStep) -> Array:
     """What the agent would have stored for `action` at the observation `before`."""
     reward = agent.reward(before, action, step)
     return jnp.where(jnp.expand_dims(step.first, range(1, reward.ndim)), 0, reward)

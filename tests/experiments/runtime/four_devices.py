@@ -140,8 +140,7 @@ def gymnax():
         while task.step < 32:
             task.advance()
         ends.append(task.policy())
-    shards = task._states[0].games.finished.addressable_shards
-    return [difference(*ends), [len(shard.data) for shard in shards]]
+    return [difference(*ends), [group.games.finished.device.id for group in task._states]]
 
 
 def main():

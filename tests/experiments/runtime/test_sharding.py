@@ -15,7 +15,7 @@ def test_four_devices_do_what_one_does():
     assert found["training"] < 1e-4
     # Six seeds go to three of the four devices.
     assert found["seeds"] == [pytest.approx(0, abs=1e-6), [2, 2, 2]]
-    assert found["gymnax"] == [pytest.approx(0, abs=1e-4), [2, 2, 2, 2]]
+    assert found["gymnax"] == [pytest.approx(0, abs=1e-4), [0, 1, 2, 3]]
 
 
 def test_a_typed_count_must_divide_over_the_devices_and_a_presets_takes_what_it_can():
