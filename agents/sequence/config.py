@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from agents.settings import Config, setting
+from agents.settings import Config, InputError, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,9 @@ class SequenceConfig(Config):
     shift_columns: int = setting(50, "And sideways by as many.", at_least=0, at_most=1000)
 
     encoder: str = setting(
-        "b3", "An EfficientNet of either size, or a ResNet.", choices=("b3", "small", "resnet18")
+        "b3",
+        "EfficientNet-B3, a small EfficientNet, ResNet-18, or three plain layers over patches.",
+        choices=("b3", "small", "resnet18", "patches"),
     )
     image_size: int = setting(
         300, "Images are resized to this square; 0 never.", at_least=0, at_most=2048
@@ -55,6 +57,10 @@ class SequenceConfig(Config):
         at_least=0,
         below=0.5,
     )
+
+    def check(self) -> None:
+        if self.encoder == "patches" and self.normalization != "frame":
+            raise InputError("--encoder=patches needs --normalization=frame.")
 
 
 SMALL = SequenceConfig(

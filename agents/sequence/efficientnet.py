@@ -70,8 +70,8 @@ class EfficientNet(nn.Module):
     @nn.compact
     def __call__(self, image: Array, instruction: Array | None, train: bool = False) -> Array:
         stem, stages, top = _SIZES[self.config.encoder]
-        patches = _patches(self._standardize(image), stem.kernel, stem.stride)
-        x = Dense(stem.channels, use_bias=False, name="stem_conv")(patches)
+        pieces = patches(self._standardize(image), stem.kernel, stem.stride)
+        x = Dense(stem.channels, use_bias=False, name="stem_conv")(pieces)
         x = nn.silu(self._normalize(x, "stem_bn", train))
         blocks = [
             (f"block{number}{letter}", stage if letter == "a" else stage._replace(stride=1))
@@ -143,7 +143,7 @@ class _Depthwise(nn.Module):
         return sum(taps[1:], taps[0])
 
 
-def _patches(x: Array, size: int, stride: int) -> Array:
+def patches(x: Array, size: int, stride: int) -> Array:
     """What a kernel covers at each place, [batch, rows, columns, size × size × channels]."""
     x = _padded(x, size, stride, x.shape[1:3])
     if size != stride:

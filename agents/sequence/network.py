@@ -11,6 +11,7 @@ from jax import Array
 
 from agents.sequence.config import SequenceConfig
 from agents.sequence.efficientnet import EfficientNet, FiLM
+from agents.sequence.patches import PatchEncoder
 from agents.sequence.resnet import ResNet18
 from agents.sequence.tokenizer import Tokenizer
 from agents.sequence.transformer import Transformer
@@ -68,11 +69,7 @@ class _RT1(nn.Module):
     cpu_kernels: bool
 
     def setup(self) -> None:
-        self.encoder = (
-            ResNet18(self.config)
-            if self.config.encoder == "resnet18"
-            else EfficientNet(self.config, self.cpu_kernels)
-        )
+        self.encoder = _encoder(self.config, self.cpu_kernels)
         self.projection = _Projection(self.config)
         self.token_learner = _TokenLearner(self.config.frame_tokens)
         self.state_encoder = _StateEncoder(self.config.width)
@@ -98,6 +95,12 @@ class _RT1(nn.Module):
 
     def predict(self, tokens: Array, train: bool) -> Array:
         return self.transformer(tokens, train)
+
+
+def _encoder(config: SequenceConfig, cpu_kernels: bool) -> nn.Module:
+    if config.encoder == "patches":
+        return PatchEncoder()
+    return ResNet18(config) if config.encoder == "resnet18" else EfficientNet(config, cpu_kernels)
 
 
 def _one_batch(images: list[Array], size: int) -> Array:
