@@ -1,6 +1,7 @@
 """python -m experiments.evaluate --run=DIR [flags]
 
 Plays fresh whole games with a run's policy, and prints their scores as one JSON object.
+A sequence policy that learned from a data set is scored on recorded episodes.
 """
 
 import json

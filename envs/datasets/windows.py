@@ -1,7 +1,10 @@
 """Demonstrations as an endless, shuffled stream of windows that can be saved and resumed."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import collections
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
 import jax
@@ -11,14 +14,16 @@ from agents.settings import InputError
 from agents.types import Steps
 
 _CHUNKS_EACH = 8
+# An episode is decoded in pieces, in each of which at most so many windows begin.
+PIECE_STEPS = 128
 
 
 class Episodes(Protocol):
-    """A data set in chunks, each of a few whole episodes."""
+    """A data set in chunks, each of a few whole episodes. An observation's field may be `Lazy`."""
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, chunk: int, /) -> list[Steps]: ...
+    def __getitem__(self, chunk: int, /) -> Iterable[Steps]: ...
 
 
 def window(episode: Steps, start: int, length: int, ahead: int = 0) -> Steps:
@@ -32,16 +37,38 @@ def window(episode: Steps, start: int, length: int, ahead: int = 0) -> Steps:
     return Steps(seen, action, episode.mask.take(time, mode="clip") & (time < len(episode.mask)))
 
 
+def load(episode: Steps, start: int, stop: int, ahead: int = 0) -> Steps:
+    """Those steps as arrays of their own, with the actions and the mask of `ahead` more."""
+
+    def part(x: np.ndarray, more: int) -> np.ndarray:
+        # A view of a few steps would keep all of a long episode in memory.
+        return np.require(x[start : stop + more], requirements="O")
+
+    seen = {name: part(x, 0) for name, x in episode.observation.items()}
+    action = {name: part(x, ahead) for name, x in episode.action.items()}
+    return Steps(seen, action, part(episode.mask, ahead))
+
+
 def stack(windows: Sequence[Steps]) -> Steps:
     return jax.tree.map(lambda *rows: np.stack(rows), *windows)
 
 
-class _Pool(NamedTuple):
-    """The episodes of an epoch's chunks up to `stop`, and each window as (episode, start)."""
+class _Piece(NamedTuple):
+    """The windows of `episode` that begin at `starts`, which is piece `number` of `chunk`."""
 
-    episodes: list[Steps]
+    episode: Steps
+    starts: range
+    chunk: int
+    number: int
+    nbytes: int
+
+
+class _Pool(NamedTuple):
+    """Pieces up to the place `stop`, or to the epoch's end, and each window as (piece, start)."""
+
+    pieces: list[Steps]
     windows: np.ndarray
-    stop: int
+    stop: int | None
 
 
 class Windows:
@@ -49,6 +76,13 @@ class Windows:
 
     Chunks are read in a random order until they fill `pool_bytes`, and that pool's windows are
     shuffled. The next pool is read meanwhile, so memory holds two, whatever the data set's size.
+
+    Args:
+        share: (i, n) takes the i-th of n parts of the episodes.
+        ahead: As in `window`.
+        split: Lets a pool end within an episode, so that it never exceeds `pool_bytes` unless one
+            window does. Otherwise it ends with the chunk that fills it.
+        threads: Pieces that are decoded at once. The result does not depend on it.
     """
 
     def __init__(
@@ -59,18 +93,21 @@ class Windows:
         pool_bytes: float,
         share: tuple[int, int] = (0, 1),
         ahead: int = 0,
+        split: bool = False,
+        threads: int = 1,
     ) -> None:
-        """`share` is (i, n): take the i-th of n parts of the episodes. `ahead` is `window`'s."""
-        self._ahead = ahead
+        self._ahead, self._split, self._threads = ahead, split, threads
         self._data, self._length, self._seed, self._pool_bytes = data, length, seed, pool_bytes
         # Whole chunks save reading, but a few of unequal size would make unequal parts.
         self._share, self._whole_chunks = share, len(data) >= _CHUNKS_EACH * share[1]
         self._chunks = np.arange(len(data))
         if self._whole_chunks:
             self._chunks = self._chunks[share[0] :: share[1]]
-        # The epoch, the pool's first place in the epoch's order of chunks, and its windows given.
+        # The epoch, the pool's first place, and its windows given. A place is a chunk's position
+        # in the epoch's order, plus the number of chunks for each of its pieces that came before.
         self._epoch = self._first = self._given = 0
-        self._reader = ThreadPoolExecutor(1)
+        self._reader, self._decoders = ThreadPoolExecutor(1), ThreadPoolExecutor(threads)
+        self._closed = threading.Event()
 
     def start(self) -> None:
         """Reads the pool that the state is in."""
@@ -84,8 +121,8 @@ class Windows:
                 self._epoch, self._first, self._given = *self._following(), 0
                 self._enter(self._next.result() if self._next else self._pool)
                 continue
-            episode, start = self._order[self._given]
-            taken.append(window(self._pool.episodes[episode], start, self._length, self._ahead))
+            piece, start = self._order[self._given]
+            taken.append(window(self._pool.pieces[piece], start, self._length, self._ahead))
             self._given += 1
         return stack(taken)
 
@@ -95,8 +132,14 @@ class Windows:
     def restore(self, state: np.ndarray) -> None:
         self._epoch, self._first, self._given = state.tolist()
 
+    def close(self) -> None:
+        """Stops reading the next pool, which could take minutes."""
+        self._closed.set()
+        self._reader.shutdown()
+        self._decoders.shutdown(cancel_futures=True)
+
     def _enter(self, pool: _Pool) -> None:
-        whole = self._first == 0 and pool.stop == len(self._chunks)
+        whole = self._first == 0 and pool.stop is None
         if whole and not len(pool.windows):
             if self._share[1] > 1:
                 raise InputError("There are too few episodes for each process. Use fewer.")
@@ -107,25 +150,66 @@ class Windows:
 
     def _following(self) -> tuple[int, int]:
         stop = self._pool.stop
-        return (self._epoch, stop) if stop < len(self._chunks) else (self._epoch + 1, 0)
+        return (self._epoch + 1, 0) if stop is None else (self._epoch, stop)
 
     def _read(self, epoch: int, first: int) -> _Pool:
-        chunks, size = {}, 0
-        for chunk in self._rng(epoch, 0).permutation(self._chunks)[first:].tolist():
-            part, parts = (0, 1) if self._whole_chunks else self._share
-            chunks[chunk] = self._data[chunk][(part + chunk) % parts :: parts]
-            size += sum(leaf.nbytes for leaf in jax.tree.leaves(chunks[chunk]))
-            if size >= self._pool_bytes:
+        loading: dict[tuple[int, int], tuple[Future[Steps], int]] = {}
+        waiting: collections.deque[Future[Steps]] = collections.deque()
+        size, stop = 0, None
+        for place, piece in self._pieces_from(epoch, first):
+            if self._closed.is_set():
+                raise CancelledError
+            if piece is None:
+                full = size >= self._pool_bytes
+            else:
+                full = self._split and size > 0 and size + piece.nbytes > self._pool_bytes
+            if full:
+                stop = place
                 break
+            if piece is None:
+                continue
+            steps = piece.starts.start, piece.starts.stop + self._length - 1, self._ahead
+            waiting.append(self._decoders.submit(load, piece.episode, *steps))
+            loading[piece.chunk, piece.number] = waiting[-1], len(piece.starts)
+            size += piece.nbytes
+            # A piece that waits holds its whole episode, still encoded.
+            if len(waiting) > 2 * self._threads:
+                waiting.popleft().result()
         # Sorted, so that a pool of all the data is the same in every epoch, and is read once.
-        episodes = [episode for chunk in sorted(chunks) for episode in chunks[chunk]]
+        pieces = [(future.result(), count) for _, (future, count) in sorted(loading.items())]
         windows = [
             (index, start)
-            for index, episode in enumerate(episodes)
-            for start in range(max(1, len(episode.mask) - self._length + 1))
-            if episode.mask[start : start + self._length].any()
+            for index, (steps, count) in enumerate(pieces)
+            for start in range(count)
+            if steps.mask[start : start + self._length].any()
         ]
-        return _Pool(episodes, np.array(windows), first + len(chunks))
+        return _Pool([steps for steps, _ in pieces], np.array(windows), stop)
+
+    def _pieces_from(self, epoch: int, first: int) -> Iterator[tuple[int, _Piece | None]]:
+        """The rest of an epoch, with each piece's place. None comes before a chunk is opened."""
+        order = self._rng(epoch, 0).permutation(self._chunks).tolist()
+        done, begin = divmod(first, max(1, len(order)))
+        for position in range(begin, len(order)):
+            yield position, None
+            for piece in self._pieces(order[position]):
+                if position > begin or piece.number >= done:
+                    yield position + len(order) * piece.number, piece
+
+    def _pieces(self, chunk: int) -> Iterator[_Piece]:
+        part, parts = (0, 1) if self._whole_chunks else self._share
+        numbers, overlap = itertools.count(), self._length - 1
+        for episode in itertools.islice(self._data[chunk], (part + chunk) % parts, None, parts):
+            steps = len(episode.mask)
+            step_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(episode)) // max(1, steps)
+            starts = range(max(1, steps - overlap))
+            most = len(starts)
+            if self._split:
+                fitting = self._pool_bytes // max(1, step_bytes) - overlap - self._ahead
+                most = int(np.clip(fitting, 1, PIECE_STEPS))
+            for start in starts[::most]:
+                own = starts[start : start + most]
+                held = min(own.stop + overlap + self._ahead, steps) - start
+                yield _Piece(episode, own, chunk, next(numbers), held * step_bytes)
 
     def _rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self._share[0], *purpose])

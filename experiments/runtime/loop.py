@@ -23,7 +23,7 @@ from experiments.runtime.requests import Invocation
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.signals import Interrupted, StopRequest
 from experiments.runtime.stopwatch import Stopwatch, Trace, compilations
-from experiments.runtime.task import KeepsFiles, PlaysGames, Task
+from experiments.runtime.task import Adapts, KeepsFiles, PlaysGames, Task
 from experiments.runtime.tracking import Tracker
 
 _PACKAGES = (
@@ -73,7 +73,8 @@ class Loop:
             with hosts.together():
                 source, partial = self._config.init_from, self._config.init_partial
                 own = members.pick(task.policy(), 0) if members.count(task) > 1 else task.policy()
-                task.adopt(starting.from_run(source, own, partial))
+                adapt = task.adapt if isinstance(task, Adapts) else None
+                task.adopt(starting.from_run(source, own, partial, adapt))
         self._began = began - self._progress.wall_seconds
         action = f"Resuming from step {task.step:,}" if task.step else "Starting"
         _log.info(f"{action} in {folder.path}, on {', '.join(devices.describe())}.")

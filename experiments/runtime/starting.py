@@ -1,6 +1,7 @@
 """A new run's first parameters, from another run."""
 
 import logging
+from collections.abc import Callable
 
 from agents.settings import InputError
 from agents.types import Tree
@@ -9,14 +10,18 @@ from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.run_folder import RunFolder
 
 
-def from_run(path: str, own: Tree, partial: bool) -> Tree:
+def from_run(
+    path: str, own: Tree, partial: bool, adapt: Callable[[Tree], Tree] | None = None
+) -> Tree:
     """The best policy at `path`, in the form of `own`.
 
     With `partial`, a layer that is not there with the same name and shapes stays as in `own`.
+    Before that, `adapt` may reshape the layers that its task knows how to.
     """
     source = RunFolder(path)
     source.stored_values()
     policy = members.first_policy(source, Checkpoints(source.path).load_policy()[1])
+    policy = adapt(policy) if adapt else policy
     if not (differences := arrays.shape_differences(policy, own)):
         return policy
     if not partial:

@@ -31,6 +31,12 @@ class ReplayFrames(Protocol):
 
 
 @runtime_checkable
+class Adapts(Protocol):
+    def adapt(self, policy: Tree) -> Tree:
+        """The policy of `init_from`, with what it can reshape in the shapes of its own."""
+
+
+@runtime_checkable
 class KeepsFiles(Protocol):
     """A task that has files of its own in the run's folder."""
 

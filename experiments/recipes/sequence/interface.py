@@ -47,6 +47,9 @@ class Interface:
         """The data's keys that are joined to make the state, each with its count of numbers."""
         return dict(self.origin.get("keys", {}).get("state", []))
 
+    def takes_instruction(self) -> bool:
+        return specs.INSTRUCTION in self.observation
+
     def instruction_key(self) -> str:
         """What the data call the instruction, if the policy takes one."""
         return self.origin.get("keys", {}).get("instruction", specs.INSTRUCTION)
@@ -144,6 +147,11 @@ def read(run: Path) -> Interface:
         return Interface(**stored)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise checked_files.Damaged(run / _FILE, f"describes no policy ({error!r})") from error
+
+
+def of_run(run: Path) -> Interface | None:
+    """That of a run which has begun."""
+    return read(run) if saved_steps(run) and checked_files.was_written(run / _FILE) else None
 
 
 def _field(stored: dict[str, Any]) -> tuple[str, Any]:

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 from agents.settings import Config, InputError, setting
 from envs import fetch as arm
 from experiments.formats.model import Model
-from experiments.recipes.sequence import exported, fetch, settings
+from experiments.recipes.sequence import exported, fetch, pick_and_place, recorded, settings
 from experiments.recipes.sequence.clone import ClonePlayer
-from experiments.recipes.sequence.policy import load_policy
+from experiments.recipes.sequence.policy import Policy, load_policy
 from experiments.recipes.sequence.task import Imitation
 from experiments.runtime import video
 from experiments.runtime.program import Program
 from experiments.runtime.requests import Evaluation, Opening, Request
-from experiments.runtime.run_folder import local
+from experiments.runtime.run_folder import RunFolder, local
 from experiments.runtime.stopwatch import Stopwatch
 
 
@@ -21,7 +21,10 @@ from experiments.runtime.stopwatch import Stopwatch
 class _EvaluateFlags(Config):
     topic: ClassVar[str] = "A sequence policy"
 
-    sentence_encoder: str = setting("", "Where a copy of a Fetch policy's encoder is.")
+    data: str = setting("", "Score it on this data set's episodes. By default its own, if any.")
+    split: str = setting("", "Of that data. By default the run's held-out one, or else train.")
+    plot: str = setting("", "Draw the first episode's actions, to a .png, .svg or .pdf file.")
+    sentence_encoder: str = setting("", "Where a copy of the policy's encoder is.")
 
 
 class _SequenceProgram(Program):
@@ -29,31 +32,45 @@ class _SequenceProgram(Program):
     loader = "experiments.policies.load_policy"
 
     def make_task(self, request: Request, stopwatch: Stopwatch) -> Imitation:
-        return Imitation(request.recipe.settings, stopwatch)
+        folder = RunFolder(request.invocation.workdir or self.default_path(request))
+        return Imitation(request.recipe.settings, stopwatch, folder.path)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
-        policy = load_policy(evaluation.run, evaluation.checkpoint)
-        task, encoder = policy.config["task"], _EvaluateFlags(**given).sentence_encoder
-        games = evaluation.episodes, evaluation.seed
-        filming = local(evaluation.video) if evaluation.video else None, evaluation.video_seconds
-        if encoder and task != "fetch":
-            raise InputError("--sentence_encoder is for a sequence policy of --task=fetch.")
-        if task == "rlds":
+        policy, own = load_policy(evaluation.run, evaluation.checkpoint), _EvaluateFlags(**given)
+        task, encoder = policy.config["task"], own.sentence_encoder
+        if encoder and not policy.interface.sentence_encoder:
+            raise InputError("--sentence_encoder is for a policy that learned from texts.")
+        if own.data or task in ("rlds", "dataset"):
+            if evaluation.video or evaluation.video_seconds:
+                raise InputError("--video films a simulator. For recorded data, give --plot=FILE.")
+            return recorded.score(policy, evaluation, **vars(own)) | {"step": policy.step}
+        if own.split or own.plot:
             raise InputError(
-                "A policy of --task=rlds has no environment to play in. Its accuracy on held-out "
-                "episodes is in its summary.json."
+                f"--split and --plot are for recorded data. Add --data={evaluation.run} for the "
+                "run's own demonstrations."
             )
-        if task == "atari":
-            player = ClonePlayer(policy)
-            with video.film(*filming) as on_screen:
-                scores = player.play(*games, on_screen)
-            return scores.describe() | {"protocol": player.protocol(), "step": policy.step}
-        trials = fetch.try_out(policy, policy.embed(arm.INSTRUCTIONS, encoder), *games, *filming)
-        returns = {"mean_return": trials.successes.mean(), "returns": trials.successes.tolist()}
-        return returns | fetch.rates(trials) | {"protocol": arm.protocol(), "step": policy.step}
+        return _play(policy, evaluation, encoder) | {"step": policy.step}
 
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
         return exported.make_model(load_policy(opening.run, opening.checkpoint), format)
+
+
+def _play(policy: Policy, evaluation: Evaluation, encoder: str) -> dict[str, Any]:
+    task, games = policy.config["task"], (evaluation.episodes, evaluation.seed)
+    filming = local(evaluation.video) if evaluation.video else None, evaluation.video_seconds
+    if task == "atari":
+        player = ClonePlayer(policy)
+        with video.film(*filming) as on_screen:
+            scores = player.play(*games, on_screen)
+        return scores.describe() | {"protocol": player.protocol()}
+    if task == "fetch":
+        trials = fetch.try_out(policy, policy.embed(arm.INSTRUCTIONS, encoder), *games, *filming)
+        successes, about = trials.successes, fetch.rates(trials) | {"protocol": arm.protocol()}
+    else:
+        successes = pick_and_place.try_out(policy, *games, *filming)
+        protocol = pick_and_place.protocol(policy.config["played_actions"])
+        about = {"success_rate": successes.mean(), "protocol": protocol}
+    return {"mean_return": successes.mean(), "returns": successes.tolist(), **about}
 
 
 PROGRAM = _SequenceProgram(settings.EXPERIMENT, settings.PRESETS)

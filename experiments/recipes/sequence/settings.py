@@ -10,7 +10,7 @@ from experiments.runtime import run_folder
 from experiments.runtime.config import RunConfig, Settings, Variants
 
 EXPERIMENT = "sequence_policy"
-_TASKS = ("rlds", "fetch", "atari")
+_TASKS = ("rlds", "dataset", "fetch", "pick_and_place", "atari")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,16 @@ def _task(name: str) -> str:
 
 
 def _data() -> str:
-    return setting("", "The folder of an RLDS data set, or of the run that --task=atari clones.")
+    return setting("", "A data set's folder or file, or the run that --task=atari clones.")
+
+
+def _image_keys(default: str) -> str:
+    text = "The cameras, with commas, or all. If empty, the first that is not on the wrist."
+    return setting(default, text, formerly="image_key")
+
+
+def _state_keys(default: str) -> str:
+    return setting(default, "The robot's own state: keys with commas, auto, or none.")
 
 
 def _sentence_encoder(default: str) -> str:
@@ -84,22 +93,50 @@ class _HasData(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RldsConfig(_HasData):
-    """An empty value is inferred from the data."""
-
+class DatasetConfig(_HasData):
     task: str = _task("rlds")
     data: str = _data()
     train_split: str = setting("", "A split, or a part such as train[:90%]. By default inferred.")
     held_out_split: str = setting("", "The same, or none.")
-    image_key: str = setting("", "The camera, as observation/image. By default inferred.")
+    episode_filter: str = setting(
+        "", "Keep the episodes whose metadata match, as 'file_path=*success*,robot!=sim'."
+    )
+    image_keys: str = _image_keys("")
+    state_keys: str = _state_keys("")
     instruction_key: str = setting("", "A text or an embedding, or none. By default inferred.")
-    action_keys: str = setting("", "The action's fields, with commas. By default all.")
+    action_keys: str = setting("", "The action's fields, with commas. By default inferred.")
     action_low: str = setting(
         "", "One bound for all, or one for each real number in --action_keys.", numbers="row"
     )
     action_high: str = setting("", "As --action_low. By default inferred.", numbers="row")
+    bound_percentile: float = setting(
+        0.0,
+        "Inferred bounds leave out this percentage of the actions at each end.",
+        at_least=0,
+        below=50,
+    )
     scan_episodes: int = setting(2000, "Episodes that bounds are inferred from.", at_least=1)
+    split_episodes: bool = setting(
+        False, "Read episodes in pieces, so that long ones stay within --shuffle_megabytes."
+    )
+    resize_on_load: bool = setting(
+        False, "Shrink frames to --image_size as they are read, so that more of them fit in memory."
+    )
     sentence_encoder: str = _sentence_encoder("")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PickConfig(Config):
+    topic: ClassVar[str] = "The demonstrations"
+
+    task: str = _task("pick_and_place")
+    demonstrations: int = _demonstrations(1024)
+    eval_episodes: int = _eval_episodes(100)
+    image_keys: str = _image_keys("all")
+    state_keys: str = _state_keys("auto")
+    played_actions: int = setting(
+        1, "Actions of a chunk that are played before the policy looks again.", at_least=1
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,7 +169,7 @@ class SequenceSettings(Settings):
     divided: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     run: RunConfig
-    source: RldsConfig | FetchConfig | CloneConfig
+    source: DatasetConfig | FetchConfig | PickConfig | CloneConfig
     agent: SequenceConfig
     training: TrainingConfig
 
@@ -140,6 +177,12 @@ class SequenceSettings(Settings):
         if self.training.keras_weights and self.run.init_from:
             raise InputError("--keras_weights and --init_from both start the encoder. Give one.")
         agent = self.agent
+        played = self.source.played_actions if isinstance(self.source, PickConfig) else 1
+        if played > 1 and (played > agent.action_chunk or agent.window > 1):
+            raise InputError(
+                f"--played_actions={played} needs --window=1, and an --action_chunk of at least "
+                f"{played}."
+            )
         if self.training.keras_weights and (
             agent.encoder != "b3" or agent.normalization == "frame"
         ):
@@ -163,11 +206,12 @@ class SequenceSettings(Settings):
 
     def check_paths(self) -> None:
         super().check_paths()
-        if not isinstance(source := self.source, FetchConfig):
+        if isinstance(source := self.source, DatasetConfig | CloneConfig):
             if not source.data:
-                of = "an RLDS data set" if source.task == "rlds" else "a run of dqn_atari"
+                of = "a run of dqn_atari" if source.task == "atari" else "a data set"
                 raise InputError(f"--task={source.task} needs --data=DIR, the folder of {of}.")
-            if not run_folder.local(source.data).is_dir():
+            path = run_folder.local(source.data)
+            if not (path.is_dir() or (path.is_file() and source.task != "atari")):
                 raise InputError(f"--data={source.data} is no folder.")
 
 
@@ -175,7 +219,9 @@ def _preset(
     agent: SequenceConfig, training: TrainingConfig, run: RunConfig, **tasks: dict[str, Any]
 ) -> Variants[SequenceSettings]:
     forms = {}
-    for source in (RldsConfig(), FetchConfig(), CloneConfig()):
+    rlds = DatasetConfig(bound_percentile=1, split_episodes=True, resize_on_load=True)
+    dataset = dataclasses.replace(rlds, task="dataset", image_keys="all", state_keys="auto")
+    for source in (rlds, dataset, FetchConfig(), PickConfig(), CloneConfig()):
         settings = SequenceSettings(run=run, source=source, agent=agent, training=training)
         forms[source.task] = settings.replace(**tasks.get(source.task, {}))
     return Variants("task", forms)
@@ -193,7 +239,19 @@ PRESETS = {
         ),
         RunConfig(log_every=5_000, eval_every=0),
         rlds={"total_steps": 60_000},
+        dataset={"total_steps": 60_000},
         fetch={"total_steps": 200_000, "bins": 15},
+        pick_and_place={
+            "total_steps": 400_000,
+            "encoder": "patches",
+            "width": 64,
+            "head_size": 16,
+            "learning_rate": 3e-3,
+            "bins": 15,
+            "window": 1,
+            "batch_size": 32,
+            "action_chunk": 4,
+        },
         # An image is four frames, which is all that the teacher's choice depends on.
         atari={
             "total_steps": 1_000_000,
@@ -210,6 +268,7 @@ PRESETS = {
         RunConfig(eval_every=1_000_000),
         # These frames are a quarter of the size of RT-1's, and are resized after the shift.
         fetch={"shift_rows": 5, "shift_columns": 10},
+        pick_and_place={"shift_rows": 2, "shift_columns": 2},
         atari={"shift_rows": 4, "shift_columns": 4},
     ),
 }

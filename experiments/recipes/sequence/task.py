@@ -1,5 +1,6 @@
 """Imitation of a source's demonstrations, as a task for the shared loop."""
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Any
@@ -12,29 +13,40 @@ from jax import Array
 from agents import schedules, specs
 from agents.sequence.freezing import with_frozen_encoder
 from agents.types import Report, Steps, Tree
+from envs.datasets.columns import shrunk_shape
 from envs.datasets.windows import Windows
-from experiments.recipes.sequence import accuracy, keras_weights, resnet_weights
+from experiments.recipes.sequence import accuracy, fine_tuning, keras_weights, resnet_weights
+from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.clone import CloneSource
+from experiments.recipes.sequence.dataset import DatasetSource
 from experiments.recipes.sequence.fetch import FetchSource
+from experiments.recipes.sequence.pick_and_place import PickSource
 from experiments.recipes.sequence.policy import Policy, make_agent
-from experiments.recipes.sequence.rlds import RldsSource
-from experiments.recipes.sequence.settings import FetchConfig, RldsConfig, SequenceSettings
+from experiments.recipes.sequence.settings import (
+    DatasetConfig,
+    FetchConfig,
+    PickConfig,
+    SequenceSettings,
+)
 from experiments.recipes.sequence.source import Source
-from experiments.runtime import arrays, hosts
+from experiments.runtime import arrays, devices, hosts
 from experiments.runtime.learner import Learner, LearnerState
 from experiments.runtime.run_folder import local, saved_steps
 from experiments.runtime.sharding import DataParallel
 from experiments.runtime.stopwatch import Stopwatch
 
+_DECODERS = 16
+
 
 class Imitation:
     frames = None
 
-    def __init__(self, settings: SequenceSettings, stopwatch: Stopwatch) -> None:
+    def __init__(self, settings: SequenceSettings, stopwatch: Stopwatch, folder: Path) -> None:
         self._settings, self._time = settings, stopwatch.time
         self._per_update = settings.training.batch_size * settings.agent.window
         self._parallel = DataParallel()
-        self._source = _make_source(settings)
+        self._source = _make_source(settings, folder)
+        self._cleanup = contextlib.ExitStack()
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
         self._cursor, self.updates = np.zeros(3, int), 0
         self._learner = Learner(self._learn, ("loss", "token_accuracy"), self._parallel)
@@ -68,6 +80,11 @@ class Imitation:
             self.adopt(resnet_weights.transplant(self._resnet, jax.device_get(self.policy())))
             self._resnet = None
 
+    def adapt(self, policy: Tree) -> Tree:
+        run = local(self._settings.run.init_from)
+        own = Policy({}, 0, self._agent, jax.device_get(self.policy()), self._source.interface)
+        return fine_tuning.adapt(run, policy, own)
+
     def adopt(self, policy: Tree) -> None:
         self._learner.adopt(policy)
 
@@ -78,7 +95,10 @@ class Imitation:
         size = settings.training.shuffle_megabytes * 1e6
         length, seed = settings.agent.window, settings.run.seed
         ahead = settings.agent.action_chunk - 1
-        self._windows = Windows(self._data[0], length, seed, size, hosts.share(), ahead)
+        split = isinstance(source := settings.source, DatasetConfig) and source.split_episodes
+        options = hosts.share(), ahead, split, min(devices.cores(), _DECODERS)
+        self._windows = Windows(self._data[0], length, seed, size, *options)
+        self._cleanup.callback(self._windows.close)
         self._windows.restore(self._cursor)
         with hosts.together():
             self._windows.start()
@@ -96,7 +116,7 @@ class Imitation:
         jax.block_until_ready(self._clipped)
 
     def close(self) -> None:
-        """The data's files are open only while they are read."""
+        self._cleanup.close()
 
     def metrics(self) -> dict[str, float]:
         rate = self.learning_rate(self._settings)
@@ -152,8 +172,12 @@ class Imitation:
             action_type = np.float32 if isinstance(field, specs.Bounded) else np.int32
             return jax.ShapeDtypeStruct((*lead, *field.shape), getattr(field, "dtype", action_type))
 
-        both = dict(interface.observation), dict(interface.action)
-        observation, action = jax.tree.map(batch_of, both)
+        loaded = dict(interface.observation)
+        if isinstance(settings.source, DatasetConfig) and settings.source.resize_on_load:
+            for name in specs.cameras(loaded):
+                shape = shrunk_shape(loaded[name].shape, settings.agent.image_size)
+                loaded[name] = specs.Array(shape, "uint8")
+        observation, action = jax.tree.map(batch_of, (loaded, dict(interface.action)))
         return Steps(observation, action, jax.ShapeDtypeStruct(acted, bool))
 
     def _learn(self, state: Tree, key: Array, batch: Steps, step: Tree) -> tuple[Tree, Report]:
@@ -176,9 +200,13 @@ class Imitation:
         return with_frozen_encoder(optimizer) if config.freeze_encoder else optimizer
 
 
-def _make_source(settings: SequenceSettings) -> Source:
+def _make_source(settings: SequenceSettings, folder: Path) -> Source:
     config, seed = settings.source, settings.run.seed
     if isinstance(config, FetchConfig):
         return FetchSource(config, seed)
+    if isinstance(config, PickConfig):
+        return PickSource(config, seed)
     settings.replace(init_from="", init_partial=False).check_paths()
-    return RldsSource(config) if isinstance(config, RldsConfig) else CloneSource(config, seed)
+    if isinstance(config, DatasetConfig):
+        return DatasetSource(config, settings.agent, interfaces.of_run(folder))
+    return CloneSource(config, seed)

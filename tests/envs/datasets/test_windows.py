@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from agents.types import Steps
+from envs.datasets.columns import Lazy
 from envs.datasets.windows import Windows
 
 LENGTHS = [[5, 1], [3], [2, 7], [4], [6, 3]]
@@ -70,3 +71,42 @@ def test_shares_divide_the_data_by_chunks_or_by_episodes(monkeypatch, chunks_eac
     monkeypatch.setattr("envs.datasets.windows._CHUNKS_EACH", chunks_each)
     first, second = ({tuple(w) for w in take(started(1e6, share=(i, 2)), 40)} for i in range(2))
     assert sorted(map(list, [*first, *second])) == ALL
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pieces_give_the_windows_of_whole_episodes_within_the_pools_size(seed, monkeypatch):
+    rng, decoded = np.random.default_rng(seed), []
+    length, ahead, room = rng.integers(1, 4), rng.integers(3), rng.integers(6, 30)
+    monkeypatch.setattr("envs.datasets.windows.PIECE_STEPS", int(rng.integers(1, 9)))
+    episodes = [100 * i + np.arange(n) for i, n in enumerate(rng.integers(1, 40, size=5))]
+
+    def lazily(x):
+        def rows(start, stop):
+            decoded.append(stop - start)
+            return x[start:stop]
+
+        return Steps({"x": Lazy(x.shape, x.dtype, rows, "")}, {"a": -x}, np.ones(len(x), bool))
+
+    def stream(count, state=(0, 0, 0), threads=1):
+        data = [list(map(lazily, part)) for part in (episodes[:2], episodes[2:])]
+        # A step is 17 bytes.
+        windows = Windows(data, length, seed, 17 * room, ahead=ahead, split=True, threads=threads)
+        windows.restore(np.array(state))
+        decoded.clear()
+        windows.start()
+        (x,), (a,), mask = (x.values() if isinstance(x, dict) else x for x in windows.take(count))
+        windows.close()
+        pairs = [(x[i][m[:length]].tolist(), a[i][m].tolist()) for i, m in enumerate(mask)]
+        return pairs, windows.state()
+
+    wanted = [
+        (x[at : at + length].tolist(), (-x[at : at + length + ahead]).tolist())
+        for x in episodes
+        for at in range(max(1, len(x) - length + 1))
+    ]
+    whole, _ = stream(2 * len(wanted))
+    assert sorted(whole[: len(wanted)]) == sorted(whole[len(wanted) :]) == wanted
+    for given in rng.integers(1, len(wanted), size=4):
+        assert stream(len(wanted), stream(given)[1], 3)[0] == whole[given : given + len(wanted)]
+    stream(1)
+    assert sum(decoded) <= 2 * room

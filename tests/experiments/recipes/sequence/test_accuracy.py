@@ -11,7 +11,9 @@ from experiments.recipes.sequence import accuracy
 from experiments.recipes.sequence.policy import Policy
 
 
-def test_each_step_with_an_action_is_scored_once_with_the_history_that_acting_has():
+@pytest.mark.parametrize("piece", [1, 2, 128])
+def test_each_step_is_scored_once_with_the_history_that_acting_has(piece, monkeypatch):
+    monkeypatch.setattr("envs.datasets.windows.PIECE_STEPS", piece)
     # It chooses the bin whose number is the sum of what it has seen in the window.
     network = SequenceNetwork(
         init=lambda *_: {},
@@ -25,5 +27,10 @@ def test_each_step_with_an_action_is_scored_once_with_the_history_that_acting_ha
     data = [[Steps({"x": seen}, {"y": wanted}, np.arange(4) < 3)]]
     # Its choices are 1.5, 3.5 and 2.5.
     assert accuracy.measure(Policy({}, 0, agent, {}, None), data, 99, 2) == pytest.approx(
-        {"token_accuracy": 2 / 3, "action_error": (0 + 0.25 + 2) / 3}
+        {
+            "token_accuracy": 2 / 3,
+            "action_error": (0 + 0.25 + 2) / 3,
+            # The mean action is 1.75.
+            "baseline_error": (0.25 + 1.5 + 1.25) / 3,
+        }
     )

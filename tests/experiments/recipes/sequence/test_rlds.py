@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 
 from agents.settings import InputError
-from envs.datasets.rlds import Dataset
+from envs.datasets.rlds import RldsReader
 from experiments import export, sequence_policy
 from experiments.policies import load_policy
 from experiments.recipes.sequence.policy import Actor
-from experiments.recipes.sequence.rlds import RldsSource
-from experiments.recipes.sequence.settings import RldsConfig
-from tests.programs import ROOT, TINY_SEQUENCE, outcome, python, summary
+from tests.programs import TINY_SEQUENCE, outcome, python, summary
+from tests.recorded import SHARED, all_of, needs_shared, source
 
-BRIDGE = ROOT.parent / "shared/data/bridge_dataset"
+CASES = SHARED / "rlds_cases"
 FLAGS = [
     *TINY_SEQUENCE,
     "--task=rlds",
@@ -158,34 +157,106 @@ def test_a_start_from_another_encoders_policy_is_refused(data, run, tmp_path):
 
 def test_held_out_episodes_cannot_be_trained_on(data):
     with pytest.raises(InputError, match="shares episodes with train"):
-        RldsSource(RldsConfig(data=data, held_out_split="train[4:]"))
+        source(data, task="rlds", held_out_split="train[4:]")
 
 
 def test_an_instruction_stored_as_padded_bytes_is_text(data):
-    dataset = Dataset(data)
-    episode = dataset.read(dataset.chunks("train")[0], ["padded_instruction"])[0]
-    assert episode["padded_instruction"][0].decode() == "é!"
+    reader = RldsReader(data / "1.0.0")
+    episode = next(reader.read(reader.chunks("train")[0], ["padded_instruction"]))
+    assert episode.columns["padded_instruction"][0] == "é!"
 
 
 def test_a_missing_key_lists_those_that_exist(data):
-    with pytest.raises(InputError, match=r"--image_key=rgb(.|\n)*observation/wrist_image: image"):
-        RldsSource(RldsConfig(data=data / "1.0.0", image_key="rgb"))
+    with pytest.raises(InputError, match=r"--image_keys=rgb(.|\n)*observation/wrist_image: image"):
+        source(data / "1.0.0", task="rlds", image_key="rgb")
 
 
 def test_a_cut_off_record_names_its_file(data, tmp_path):
     (file,) = shutil.copytree(data, tmp_path / "toy").glob("*/*.tfrecord*")
     file.write_bytes(file.read_bytes()[:-100])
-    with pytest.raises(InputError, match=f"{file.name} is cut off"):
-        RldsSource(RldsConfig(data=tmp_path / "toy", instruction_key="none"))
+    with pytest.raises(InputError, match=rf"{file.name} \(episode 4\) is cut off"):
+        source(tmp_path / "toy", instruction_key="none")
 
 
-@pytest.mark.skipif(not BRIDGE.exists(), reason="../shared is absent")
+@needs_shared
 def test_bridge_is_read_as_its_description_says(tmp_path, caplog):
-    source = RldsSource(RldsConfig(data=BRIDGE))
-    training, _ = source.open(tmp_path)
-    episodes = [episode for chunk in range(len(training)) for episode in training[chunk]]
-    assert [episode.observation["image"].shape for episode in episodes] == [(10, 64, 64, 3)] * 25
-    assert source.interface.observation["natural_language_embedding"].shape == (512,)
-    action = source.interface.action["action"]
+    bridge = source(SHARED / "bridge_dataset", task="rlds")
+    episodes = all_of(bridge.open(tmp_path)[0])
+    assert [episode.observation["image"][:].shape for episode in episodes] == [(10, 64, 64, 3)] * 25
+    assert bridge.interface.observation["natural_language_embedding"].shape == (512,)
+    action = bridge.interface.action["action"]
     assert max(np.abs([action.low[:3], action.high[:3]]).flat) <= 0.034
     assert "say nothing of generalisation" in caplog.text
+
+
+def test_the_files_that_were_downloaded_are_read_and_a_twentieth_held_out(tmp_path, caplog):
+    import tensorflow_datasets as tfds
+
+    step = {"image": tfds.features.Image(shape=(2, 2, 3)), "action": np.float32}
+    steps = [[{"image": np.ones((2, 2, 3), np.uint8), "action": n}] * 2 for n in range(40)]
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name="toy",
+        version="1.0.0",
+        features=tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)}),
+        split_datasets={"train": [(n, {"steps": each}) for n, each in enumerate(steps)]},
+        data_dir=tmp_path,
+        download_config=tfds.download.DownloadConfig(num_shards=4),
+        disable_shuffling=True,
+    )
+    for file in tmp_path.rglob("*-0000[03]-of-*"):
+        file.unlink()
+    caplog.set_level("INFO")
+    parts = map(all_of, source(tmp_path / "toy").open(tmp_path))
+    assert [[e.action["action"][0] for e in part] for part in parts] == [[*range(10, 29)], [29]]
+    assert "with 20 of its 40 episodes here" in caplog.text
+
+
+@needs_shared
+def test_rare_extremes_do_not_squeeze_ordinary_actions_into_a_few_bins():
+    # Ordinary actions have a deviation of about 0.1, and the extremes are -5.5 and 22.
+    action = source(CASES / "outliers").interface.action["action"]
+    assert np.abs([action.low, action.high]).max() < 0.4
+    assert source(CASES / "outliers", bound_percentile=0).interface.action["action"].high[0] > 22
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("case", "part", "used", "said"),
+    [
+        ("zero_embedding", "instruction", "language_instruction", "embedding is all zeros"),
+        (
+            "three_encodings",
+            "actions",
+            ["action/actions", "action/terminate_episode"],
+            "rel_actions_world look like encodings of one action",
+        ),
+        ("black_camera", "image", "observation/image", "observation/image is all black"),
+        ("list_of_objects", "image", "observation/image", "observation/objects (list"),
+        ("array_record", "actions", ["action"], "train (2 episodes)"),
+    ],
+)
+def test_a_fault_that_people_report_is_avoided_and_told(case, part, used, said, tmp_path, caplog):
+    caplog.set_level("INFO")
+    found = source(CASES / case, task="rlds")
+    episode = all_of(found.open(tmp_path)[0])[-1]
+    assert len(episode.observation["image"][:]) == len(episode.mask) > 1
+    assert found.interface.origin["keys"][part] == used
+    assert said in caplog.text
+
+
+@needs_shared
+def test_failed_episodes_are_noticed_and_the_advice_leaves_them_out(tmp_path, caplog):
+    every = all_of(source(CASES / "failed_episodes", instruction_key="none").open(tmp_path)[0])
+    assert "2 of 4 episodes seem to be failures" in caplog.text
+    advised = caplog.text.split("--episode_filter=")[1].split("'")[1]
+    caplog.clear()
+    found = source(CASES / "failed_episodes", instruction_key="none", episode_filter=advised)
+    kept = all_of(found.open(tmp_path)[0])
+    np.testing.assert_equal([each.action for each in kept], [each.action for each in every[::2]])
+    assert "failures" not in caplog.text
+
+
+@needs_shared
+def test_a_git_lfs_pointer_is_called_one():
+    with pytest.raises(InputError, match=r"00001 is a Git LFS pointer.*git lfs pull"):
+        source(CASES / "lfs_shard")

@@ -1,0 +1,133 @@
+"""`--task=dataset` and `--task=rlds`: a real robot's episodes, streamed from its files."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents import specs
+from agents.sequence import SequenceConfig
+from agents.settings import InputError
+from envs import sentences
+from envs.datasets.reader import Episode
+from envs.datasets.windows import Episodes
+from experiments.recipes.sequence import episode_filter, keys, readers, scan
+from experiments.recipes.sequence.demonstrations import Demonstrations
+from experiments.recipes.sequence.interface import Interface, describe_encoder, load_encoder
+from experiments.recipes.sequence.policy import Policy
+from experiments.recipes.sequence.settings import DatasetConfig
+
+# Episodes that are looked at for black cameras and empty instructions.
+_SAMPLE = 16
+
+_log = logging.getLogger(__name__)
+
+
+class DatasetSource:
+    def __init__(
+        self, config: DatasetConfig, agent: SequenceConfig, begun: Interface | None = None
+    ) -> None:
+        """A run that has `begun` keeps its keys, splits and bounds, however they were inferred."""
+        self._config, self._bins = config, agent.bins
+        self._keep = episode_filter.EpisodeFilter(config.episode_filter)
+        self._reader = reader = readers.open_reader(config.data, only_rlds=config.task == "rlds")
+        self._splits = (
+            begun.origin["splits"]
+            if begun
+            else readers.choose_splits(reader, config.train_split, config.held_out_split)
+        )
+        self._chunks = [reader.chunks(split) if split else [] for split in self._splits]
+        if readers.overlap(*self._chunks):
+            raise InputError(
+                f"The held-out {self._splits[1]} shares episodes with {self._splits[0]}. Give two "
+                "parts, as --train_split='train[:90%]' --held_out_split='train[90%:]'."
+            )
+        if not self._chunks[0]:
+            raise InputError(f"{reader.path} has no episodes in {self._splits[0]!r}.")
+
+        fields = reader.fields
+        used = keys.of_run(fields, begun) if begun else keys.choose(fields, config, self._sample)
+        encoder = None
+        if used.instruction and fields[used.instruction].is_text:
+            encoder = load_encoder(config.sentence_encoder or sentences.DEFAULT)
+        size = agent.image_size if config.resize_on_load else 0
+        self.training = Demonstrations(reader, self._chunks[0], used, self._keep, encoder, size)
+        reader.check_files(self._chunks[0] + self._chunks[1], used.images, self._keep)
+        self._scan = scan.Scan(self.training, config.scan_episodes)
+        self.interface = self._describe(begun)
+
+    def open(self, run: Path) -> tuple[Episodes, Episodes]:
+        held_out = dataclasses.replace(self.training, chunks=self._chunks[1])
+        _log.info("\n".join(self._summary()))
+        if advice := episode_filter.advice(self._scan.tally.kept):
+            _log.warning(advice)
+        # This also finds a fault in these episodes now, and not when training is over.
+        chunks = scan.spread(held_out.chunks, self._config.scan_episodes)
+        prints = {scan.fingerprint(episode) for chunk in chunks for episode in held_out[chunk]}
+        if prints and prints <= self._scan.fingerprints:
+            _log.warning(
+                f"The split {self._splits[1]} repeats the actions of {self._splits[0]}, so "
+                "held-out figures say nothing of generalisation."
+            )
+        return self.training, held_out
+
+    def play(self, policy: Policy, run: Path) -> dict[str, Any]:
+        return {}
+
+    def protocol(self) -> dict[str, Any]:
+        return {"held_out_split": self._splits[1]}
+
+    def _sample(self, wanted: Sequence[str]) -> Iterator[Episode]:
+        chunks, tally = self._chunks[0], episode_filter.Tally(self._keep)
+        order = np.random.default_rng(0).permutation(
+            scan.spread(chunks, self._config.scan_episodes)
+        )
+        read = (each for at in order for each in self._reader.read(chunks[at], wanted, tally))
+        yield from itertools.islice((each for each in read if len(each.mask)), _SAMPLE)
+        tally.check_any_kept()
+
+    def _describe(self, begun: Interface | None) -> Interface:
+        used, fields, encoder = self.training.keys, self._reader.fields, self.training.encoder
+        observation = {
+            specs.camera(index): specs.Array(fields[key].shape, "uint8")
+            for index, key in enumerate(used.images)
+        }
+        if used.state:
+            scale = begun.observation[specs.STATE] if begun else self._scan.state_spec()
+            observation[specs.STATE] = scale
+        if used.instruction:
+            shape = encoder([""]).shape[1:] if encoder else fields[used.instruction].shape
+            observation[specs.INSTRUCTION] = specs.Array(shape)
+        origin = {
+            "keys": used.stored(fields),
+            "splits": self._splits,
+            "info_sha256": self._reader.digest,
+        }
+        if not begun or "episodes" in begun.origin:
+            origin["episodes"] = [readers.count(chunks) for chunks in self._chunks]
+        action = begun.action if begun else self._scan.action_spec(self._config)
+        return Interface(
+            observation, action, origin, describe_encoder(encoder) if encoder else None
+        )
+
+    def _summary(self) -> list[str]:
+        reader, found = self._reader, self._scan
+        training, held_out = (
+            f"{split} ({readers.count(chunks):,} episodes)" if split else "nothing"
+            for split, chunks in zip(self._splits, self._chunks, strict=True)
+        )
+        lines = [
+            f"{reader.path} is {reader.title}.",
+            f"It learns from {training}, and holds out {held_out}.",
+            *keys.describe(reader.fields, self.training.keys),
+        ]
+        if self._config.episode_filter:
+            kept, left = len(found.tally.kept), len(found.tally.left)
+            lines.append(f"  The filter keeps {kept:,} of the {kept + left:,} episodes scanned.")
+        if counts := scan.bins_in_use(found.actions, self.interface.action, self._bins):
+            lines.append(f"  Bins in use, of {self._bins}: {', '.join(map(str, counts))}")
+        return lines

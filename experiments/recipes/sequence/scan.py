@@ -1,0 +1,149 @@
+"""A look at the training episodes before a run: the action's bounds, and the state's scale."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from agents import specs
+from agents.settings import InputError, matrix
+from agents.types import Steps
+from envs.datasets.reader import Chunk
+from experiments.recipes.sequence import episode_filter
+from experiments.recipes.sequence.demonstrations import Demonstrations
+from experiments.recipes.sequence.settings import DatasetConfig
+
+# Beyond so many steps a random share of them is kept, so that memory is bounded.
+_MOST_STEPS = 200_000
+# A number with so few values is a switch, and its rarest value may be the one that matters.
+_FEW_VALUES = 8
+# A number of the state is not magnified by more than the inverse of this.
+_LEAST_DEVIATION = 1e-2
+
+
+class Scan:
+    """Of about `episodes` episodes from all over the data.
+
+    Attributes:
+        actions: Each field's values, [steps, ...].
+        tally: What the filter kept and left out.
+        fingerprints: Of the episodes' actions.
+    """
+
+    def __init__(self, data: Demonstrations, episodes: int) -> None:
+        self.tally = episode_filter.Tally(data.keep)
+        self.fingerprints: set[int] = set()
+        self._steps, self._share, self._rng = 0, 1.0, np.random.default_rng(0)
+        self._rows: list[dict[str, np.ndarray]] = []
+        self._ends: dict[str, np.ndarray] = {}
+        data = dataclasses.replace(data, keep=self.tally)
+        for chunk in spread(data.chunks, episodes):
+            for episode in data[chunk]:
+                self._add(episode)
+        self.tally.check_any_kept()
+        if not self._rows:
+            raise InputError(f"No episode of {data.reader.path} has an action to learn from.")
+        rows = self._joined()
+        self._state, self.actions = rows.pop(""), rows
+
+    def state_spec(self) -> specs.Standardized:
+        mean, deviation = (f(self._state, axis=0, dtype=np.float64) for f in (np.mean, np.std))
+        scale = np.array([mean, np.maximum(deviation, _LEAST_DEVIATION)], np.float32).tolist()
+        return specs.Standardized(mean.shape, mean=scale[0], deviation=scale[1])
+
+    def action_spec(self, config: DatasetConfig) -> specs.ActionSpec:
+        """With the bounds that `config` overrides."""
+        real = [name for name, x in self.actions.items() if x.dtype.kind == "f"]
+        if (
+            len(real) > 1
+            and not config.action_keys
+            and "," in config.action_low + config.action_high
+        ):
+            raise InputError(
+                "A list of bounds needs --action_keys, to give the fields' order. "
+                f"The action has {', '.join(self.actions)}."
+            )
+        found = [self._range(name, config.bound_percentile) for name in real]
+        lowest, highest = np.concatenate([np.zeros((2, 0)), *found], axis=1)
+        low = _bound("action_low", config.action_low, lowest)
+        high = _bound("action_high", config.action_high, highest)
+        if (low > high).any():
+            index = np.argmax(low > high)
+            raise InputError(
+                f"Number {index + 1} of the action would run from {low[index]:g} down to "
+                f"{high[index]:g}. Give --action_low below --action_high."
+            )
+        spec: dict[str, specs.Bounded | specs.Discrete | specs.OneHot] = {}
+        start = 0
+        for name, x in self.actions.items():
+            shape, least, most = x.shape[1:], self._ends[name].min(), self._ends[name].max()
+            if name in real:
+                own, start = slice(start, start + x[0].size), start + x[0].size
+                spec[name] = specs.Bounded(shape, low[own].reshape(shape), high[own].reshape(shape))
+            elif len(shape) == 1 and shape[0] > 1 and least == 0 and (x.sum(axis=1) == 1).all():
+                spec[name] = specs.OneHot(shape[0])
+            else:
+                spec[name] = specs.Discrete(int(most) - int(least) + 1, shape, int(least))
+        return spec
+
+    def _range(self, name: str, percentile: float) -> np.ndarray:
+        """The low and the high bound of each number, [2, numbers]."""
+        x, ends = self.actions[name], self._ends[name].reshape(2, -1)
+        if not percentile:
+            return ends
+        x = x.reshape(len(x), -1)
+        inner = np.percentile(x, [percentile, 100 - percentile], axis=0)
+        switch = np.array([len(np.unique(column)) <= _FEW_VALUES for column in x.T])
+        return np.where(switch | (inner[0] == inner[1]), ends, inner)
+
+    def _add(self, episode: Steps) -> None:
+        self.fingerprints.add(fingerprint(episode))
+        if not (mask := episode.mask).any():
+            return
+        for name, x in episode.action.items():
+            both = np.concatenate([self._ends.get(name, x[:0]), x[mask]])
+            self._ends[name] = np.stack([both.min(axis=0), both.max(axis=0)])
+        kept = mask & (self._rng.random(len(mask)) < self._share)
+        state = episode.observation.get(specs.STATE, np.zeros((len(mask), 0)))
+        self._rows.append({name: x[kept] for name, x in {**episode.action, "": state}.items()})
+        self._steps += int(kept.sum())
+        while self._steps > _MOST_STEPS:
+            half = self._rng.random(self._steps) < 0.5
+            self._rows = [{name: x[half] for name, x in self._joined().items()}]
+            self._steps, self._share = int(half.sum()), self._share / 2
+
+    def _joined(self) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([row[name] for row in self._rows]) for name in self._rows[0]}
+
+
+def spread(chunks: list[Chunk], episodes: int) -> list[int]:
+    """A fixed random choice of chunks that hold so many episodes, in the order of their files."""
+    order = np.random.default_rng(0).permutation(len(chunks))
+    sizes = np.cumsum([chunks[index].stop - chunks[index].start for index in order])
+    return sorted(order[: np.searchsorted(sizes, episodes) + 1].tolist())
+
+
+def fingerprint(episode: Steps) -> int:
+    return hash(tuple(values.tobytes() for values in episode.action.values()))
+
+
+def bins_in_use(actions: Mapping[str, np.ndarray], spec: specs.ActionSpec, bins: int) -> list[int]:
+    """For each real number of the action, how many bins these actions fall into."""
+    counts = []
+    for name, field in spec.items():
+        if isinstance(field, specs.Bounded):
+            columns = actions[name].reshape(-1, math.prod(field.shape)).T
+            for x, low, high in zip(
+                columns, np.ravel(field.low), np.ravel(field.high), strict=True
+            ):
+                share = (x.clip(low, high) - low) / ((high - low) or 1)
+                counts.append(len(np.unique(np.minimum(share * bins, bins - 1).astype(int))))
+    return counts
+
+
+def _bound(flag: str, text: str, found: np.ndarray) -> np.ndarray:
+    given = matrix(text)[0] if text else found
+    if len(given) not in (1, len(found)):
+        raise InputError(f"--{flag} needs 1 or {len(found)} numbers, and has {len(given)}.")
+    return np.broadcast_to(given, found.shape)

@@ -1,0 +1,150 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from agents.settings import InputError
+from envs.datasets.lerobot import LeRobotReader
+from tests import recorded
+from tests.recorded import STILL, TOP, WRIST, stamps
+
+KEYS = [TOP, WRIST, STILL, "observation.state", "action", "task"]
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lerobot")
+    return {
+        version: recorded.write_lerobot(root / version, version) for version in ("v2.1", "v3.0")
+    }
+
+
+@pytest.fixture(params=["v2.1", "v3.0"])
+def folder(request, originals, tmp_path):
+    return shutil.copytree(originals[request.param], tmp_path / "a: [b] é")
+
+
+def read(folder, split="train"):
+    reader = LeRobotReader(folder)
+    return [episode for chunk in reader.chunks(split) for episode in reader.read(chunk, KEYS)]
+
+
+def last(folder, pattern):
+    return max(folder.glob(pattern))
+
+
+def edit_table(folder, change):
+    file = last(folder, "data/*/*")
+    recorded.write_table(file, change(pq.read_table(file).to_pylist()))
+
+
+def edit_info(folder, **values):
+    file = folder / "meta/info.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | values))
+
+
+def test_any_part_of_any_episode_has_its_own_frames_and_rows(folder):
+    episodes, rng = read(folder), np.random.default_rng(0)
+    assert [episode.mask.tolist() for episode in episodes] == [[True] * n for n in (5, 9, 3, 6)]
+    for number, (_, found, mask) in enumerate(episodes):
+        np.testing.assert_allclose(found["action"], recorded.actions(number, len(mask)))
+        assert found["observation.state"][2].tolist() == [number, 2, 1]
+        assert set(found["task"]) == {["even", "odd"][number % 2]}
+        for start in range(len(mask)):
+            stop = rng.integers(start, len(mask)) + 1
+            for key in (TOP, WRIST, STILL):
+                assert stamps(found[key][start:stop]) == [[number, t] for t in range(start, stop)]
+
+
+@pytest.mark.parametrize(
+    ("split", "lengths"),
+    [("train[1:3]", [9, 3]), ("train[:50%]", [5, 9]), ("train[-1:] + train[:1]", [6, 5])],
+)
+def test_a_part_of_a_split_is_written_as_in_rlds(originals, split, lengths):
+    assert [len(episode.mask) for episode in read(originals["v3.0"], split)] == lengths
+
+
+def test_the_data_sets_own_splits_are_kept(folder):
+    edit_info(folder, splits={"train": "0:3", "val": "3:4"})
+    assert [len(episode.mask) for episode in read(folder, "val")] == [6]
+    with pytest.raises(InputError, match=r"no episodes in 'test'. Its splits are train, val"):
+        read(folder, "test")
+
+
+def test_the_episodes_that_were_downloaded_are_read_and_counted(folder):
+    whole = LeRobotReader(folder).digest
+    for file in [*folder.glob("*/chunk-001/**/episode_*"), *folder.glob("videos/*/*/file-001.mp4")]:
+        file.unlink()
+    assert [len(episode.mask) for episode in read(folder)] == [5, 9]
+    assert "with 2 of its 4 episodes here" in LeRobotReader(folder).title
+    assert LeRobotReader(folder).digest != whole
+
+
+def test_a_camera_that_was_not_downloaded_is_no_image(folder):
+    for file in folder.glob(f"videos/**/{WRIST}/**/*.mp4"):
+        file.unlink()
+    reader = LeRobotReader(folder)
+    assert [reader.fields[key].is_image for key in (TOP, WRIST)] == [True, False]
+    assert len(reader.chunks("train")) == 4
+
+
+def test_a_missing_video_is_named_with_its_episode(originals, tmp_path):
+    folder = shutil.copytree(originals["v2.1"], tmp_path / "toy")
+    last(folder, f"videos/*/{TOP}/*").unlink()
+    with pytest.raises(InputError, match=r"top/episode_000003.mp4 \(episode 3\) is missing"):
+        read(folder)
+    reader = LeRobotReader(folder)
+    others = reader.read(reader.chunks("train")[3], KEYS, lambda _, x: x["episode_index"] != "3")
+    assert list(others) == []
+
+
+def shorten(folder):
+    file = last(folder, f"videos/**/{TOP}/**/*.mp4")
+    recorded.write_video(file, recorded.frames(0, 4))
+
+
+def cut(file):
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shorten, r"mp4 \(episode 3\) has [14] frames, and the table has 6 rows"),
+        (lambda x: cut(last(x, "videos/**/*.mp4")), r"mp4 \(episode [23]\) is cut off"),
+        (lambda x: cut(last(x, "data/*/*")), r"parquet \(episode [03]\) is cut off"),
+        (lambda x: cut(x / "meta/info.json"), "info.json is cut off"),
+        (lambda x: last(x, "meta/tasks.*").unlink(), r"tasks\.\w+ is missing"),
+        (lambda x: [f.write_text(POINTER) for f in x.rglob("*.mp4")], "mp4 .* Git LFS pointer"),
+        (lambda x: [f.write_text(POINTER) for f in x.glob("data/*/*")], "parquet is a Git LFS"),
+        (lambda x: edit_table(x, lambda rows: rows[:-1]), r"3\) has 5 rows, and meta/ says 6"),
+        (
+            lambda x: edit_table(x, lambda rows: [*rows[:-1], rows[-1] | {"action": [1.0]}]),
+            r"action of .*\(episode 3\) has rows of different lengths",
+        ),
+        (
+            lambda x: edit_table(x, lambda rows: [*rows[:-1], rows[-1] | {"task_index": 7}]),
+            r"\(episode 3\) has the task_index 7",
+        ),
+        (
+            lambda x: edit_table(
+                x, lambda rows: [{"episode_index": r["episode_index"]} for r in rows]
+            ),
+            r"\(episode [03]\) has no observation.state. It has episode_index",
+        ),
+        (lambda x: edit_info(x, codebase_version="v4.0"), "version v4.0, and qdeck reads v2.0, v2"),
+    ],
+)
+def test_a_fault_is_named_before_any_frame_is_decoded(folder, damage, message):
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        read(folder)
+
+
+def test_a_row_whose_time_has_no_frame_is_named(folder):
+    edit_table(folder, lambda rows: [*rows[:-1], rows[-1] | {"timestamp": 9.0}])
+    with pytest.raises(InputError, match=r"mp4 \(episode 3\) has no frame at 9\.\d+ s"):
+        read(folder)[3].columns[TOP][:]
