@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
-from experiments.benchmarks import atari, racing, seeds
+from experiments.benchmarks import atari, loader, racing, seeds
 from experiments.recipes.online.backend import BackendConfig
 from experiments.recipes.sequence import timed
 from experiments.runtime import devices, entry, flags
@@ -22,6 +22,7 @@ _STUDIES = {
     "seeds": (*_ONLINE, "peer_python", "num_seeds", "total_steps"),
     "replay": (*_ONLINE, "seconds"),
     "acting": ("seconds",),
+    "loader": ("data", "peer_python"),
 }
 
 
@@ -32,7 +33,8 @@ class _Options(Config):
         "speed",
         "speed compares DQN with Stable-Baselines3, pqn with a PyTorch loop, and seeds many seeds "
         "at once with rejax. overhead compares a tiny network with EnvPool alone, replay full "
-        "replays of 100k and 1M steps, and acting RT-1's step with encoding its window again.",
+        "replays of 100k and 1M steps, and acting RT-1's step with encoding its window again. "
+        "loader compares the reading of video with LeRobot's.",
         choices=tuple(_STUDIES),
     )
     env: str = setting("Breakout", "The game. For seeds, a gymnax id: by default, CartPole-v1.")
@@ -41,6 +43,7 @@ class _Options(Config):
     )
     num_seeds: int = setting(16, "For seeds: how many.", at_least=1)
     total_steps: int = setting(200_000, "For seeds: the length of each seed's run.", at_least=1)
+    data: str = setting("", "For loader: a LeRobot data set of v3.0.")
     rounds: int = setting(7, "Turns that each contestant takes.", at_least=1)
     seconds: float = setting(4.0, "The length of a turn.", above=0)
 
@@ -57,6 +60,8 @@ def main(argv: Sequence[str]) -> None:
     print(f"On {', '.join(devices.describe())}: medians of {options.rounds} turns")
     if study == "acting":
         race.run("rt1", timed.ways_to_act(), first_steps=2)
+    elif study == "loader":
+        loader.compare(race, options.data)
     elif study == "seeds":
         lengths = {"num_seeds": options.num_seeds, "total_steps": options.total_steps}
         seeds.compare(race, values | lengths)
