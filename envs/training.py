@@ -215,7 +215,7 @@ class TrainingEnvs:
 def _period(config: EnvConfig, learning: float) -> int:
     if not isinstance(config, AtariConfig):
         return max(30_000, config.time_limit() + 1_000)
-    return max(_SHORTEST_PERIOD, round(_LONGEST_PERIOD / (1 + learning / _LEARNING_PER_STEP)))
+    return max(_SHORTEST_PERIOD, round(_LONGEST_PERIOD / max(1, learning / _LEARNING_PER_STEP)))
 
 
 def _newest_frame_checksum(step: TimeStep, before: int) -> int:
