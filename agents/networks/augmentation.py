@@ -24,7 +24,7 @@ def augment(key: Array, observation: Tree, shift: int, intensity: Tree, spec: Tr
     """
     entries, structure = jax.tree.flatten(observation)
     spec = jax.tree.map(_guess, observation) if spec is None else spec
-    kinds = [Image(spec.shape)] if is_grid(spec) else structure.flatten_up_to(spec)
+    kinds = [Image(spec.shape)] if is_grid(spec) else jax.tree.leaves(spec)
     if not any(isinstance(kind, Image) for kind in kinds):
         raise InputError(
             "--augment needs images, and these observations have none. Add --noaugment."

@@ -68,6 +68,7 @@ class Experiment(AnyEnvProgram):
             raise InputError(
                 f"defaults: there is no setting {unknown[0]!r}. {suggest(unknown[0], known)}"
             )
+        presets = {key: preset for key, preset in presets.items() if _combines(preset)}
         super().__init__(name, presets, make_agent)
         self.own_settings = frozenset(overrides)
         self.chosen_settings = frozenset({*usage.chosen(config), *defaults})
@@ -107,6 +108,15 @@ def _check_declared(config: Config) -> None:
 
 def _extends(config: Config, preset: OnlineSettings) -> bool:
     return isinstance(config, type(preset.agent))
+
+
+def _combines(preset: AnyEnv) -> bool:
+    """A file that chooses one distributional head, say, has no preset with another."""
+    try:
+        preset.form({})
+    except InputError:
+        return False
+    return True
 
 
 def _declared_after(kind: type, base: type) -> set[str]:

@@ -3,11 +3,13 @@ import math
 
 import pytest
 
+from agents.dqn import DQNConfig
 from agents.settings import InputError
 from experiments import dqn, dqn_atari, dqn_cartpole
 from experiments.recipes.dqn.programs import make_agent
 from experiments.recipes.dqn.published import PRESETS
 from experiments.recipes.online import protocols
+from experiments.runs import Experiment
 from tests.programs import summary
 
 
@@ -68,6 +70,12 @@ def test_what_cannot_combine_is_refused_before_a_folder_is_made(flags, message, 
     with pytest.raises(InputError, match=message):
         dqn.main([*flags.split(), f"--workdir={tmp_path / 'run'}"])
     assert not (tmp_path / "run").exists()
+
+
+def test_an_experiment_with_a_head_of_its_own_has_the_presets_that_fit_it():
+    own = Experiment("own", config=DQNConfig(implicit_quantile=8), make_agent=make_agent)
+    assert own.understand(["--env=Pong", "--preset=iqn"]).recipe.flat()["implicit_quantile"] == 8
+    assert not {"rainbow", "drq"} & own.presets.keys()
 
 
 @pytest.mark.slow

@@ -1,0 +1,117 @@
+"""Every published figure that qdeck claims to match. A new one is an entry of `CLAIMS`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from experiments.reproduction.scores import Published, Reader, final_score, point, training_return
+
+
+class Figure(NamedTuple):
+    label: str
+    published: Published
+    read: Reader
+
+
+class Claim(NamedTuple):
+    """One run, and the figures that it gives.
+
+    Attributes:
+        command: What follows `python -m experiments.`, without a seed or a folder.
+        source: Who published the figures.
+        figures: Their labels name them in `records.jsonl`.
+        free: Settings that leave these figures as they are, so that a run may have any value.
+    """
+
+    command: str
+    source: str
+    figures: list[Figure]
+    free: tuple[str, ...] = ()
+
+
+def _atari100k(preset: str, game: str, source: str, published: Published) -> Claim:
+    figure = Figure("100 games after 100k steps", published, final_score)
+    return Claim(f"dqn --env={game} --preset={preset}", source, [figure], free=("eval_every",))
+
+
+def _study(name: str, number: str, figures: list[Figure]) -> Claim:
+    source = f"Barreto et al. (2020), figure {number}"
+    return Claim(f"option_keyboard --study={name} --num_seeds=10", source, figures, ("keyboard",))
+
+
+def _plotted(label: str, mean: float, curve: str, x: float | None = None) -> Figure:
+    return Figure(label, Published(mean, tolerance=_PLOT_TOLERANCE), point(curve, x))
+
+
+def _curve(label: str, curve: str, means: Mapping[int, float]) -> list[Figure]:
+    return [_plotted(f"{label}, {x:,} episodes", mean, curve, x) for x, mean in means.items()]
+
+
+# The keyboard's figures are read from plots, to about ±0.1, and ten seeds leave about ±0.2.
+_PLOT_TOLERANCE = 0.3
+_DER = "Agarwal et al. (2021): 100 runs of Dopamine's DER. The mean is van Hasselt et al.'s (2019)"
+_DRQ = "Agarwal et al. (2021): 100 runs"
+
+_TRANSFER = [
+    _plotted("GPI with the true w", 3.35, "gpi_true_w"),
+    *_curve("Regressed w", "regressed_w", {50: 3.4}),
+    *_curve("Q-learning", "q_learning", {1_000: 2.15, 3_000: 3.75, 20_000: 4.7}),
+]
+_LEARNED_PHI = [
+    Figure(f"{label}, {x} episodes", Published(None, 3.2, 3.4, _PLOT_TOLERANCE), point(curve, x))
+    for curve, label in {
+        "true_phi": "True φ",
+        **{f"learned_phi_{width}": f"Learned φ, {width} wide" for width in (2, 3, 4)},
+    }.items()
+    for x in (10, 100)
+]
+# By the angle of w: w, and the returns of the policies {1, 2}, {3, 4} and {5}.
+_DIRECTIONS = {
+    -45: ("(−1, 1)", 3.46, 4.61, 2.09),
+    0: ("(0, 1)", 4.72, 4.84, 4.40),
+    45: ("(0.5, 0.5)", 4.83, 4.72, 4.57),
+    90: ("(1, 0)", 4.69, 4.63, 4.43),
+    135: ("(1, −1)", 3.35, 4.5, 1.8),
+}
+_COVERAGE = [
+    _plotted(f"{{{', '.join(basis)}}} at w = {row[0]}", mean, f"policies_{basis}", angle)
+    for angle, row in _DIRECTIONS.items()
+    for basis, mean in zip(("12", "34", "5"), row[1:], strict=True)
+]
+_BASIS = [
+    _plotted(f"{{{', '.join(basis)}}}", mean, f"policies_{basis}")
+    for basis, mean in {"4": 0.6, "42": 1.4, "425": 1.9, "4251": 3.0, "42513": 4.55}.items()
+]
+_PLAYER = [
+    *_curve("Player", "player", {1_000: 4.4, 5_000: 6.9, 10_000: 7.4, 20_000: 8.05}),
+    *_curve("Q-learning", "q_learning", {1_000: 0.45, 5_000: 3.5, 10_000: 6.4, 20_000: 7.8}),
+    _plotted("GPI with w = (1, 1)", 5.7, "fixed_w"),
+]
+
+CLAIMS = {
+    "rainbow_data_efficient_jamesbond": _atari100k(
+        "rainbow_data_efficient", "Jamesbond", _DER, Published(302, 170, 400)
+    ),
+    "rainbow_data_efficient_alien": _atari100k(
+        "rainbow_data_efficient", "Alien", _DER, Published(740, 540, 1450)
+    ),
+    "drq_breakout": _atari100k("drq", "Breakout", _DRQ, Published(19.8, 9.7, 120.4)),
+    "drq_boxing": _atari100k("drq", "Boxing", _DRQ, Published(9.0, 3.3, 18.4)),
+    "dopamine_breakout": Claim(
+        "dqn --env=Breakout --preset=dopamine --total_steps=500000 --replay_capacity=500000 "
+        "--eval_episodes=0",
+        "Dopamine's JAX DQN: 5 runs",
+        [
+            Figure(
+                "Training games, 250k to 500k steps",
+                Published(7.1, 5.6, 8.1),
+                training_return(250_000, 500_000),
+            )
+        ],
+        free=("total_steps", "eval_every", "eval_episodes"),
+    ),
+    "keyboard_transfer": _study("transfer", "4b", _TRANSFER),
+    "keyboard_learned_phi": _study("learned_phi", "4c", _LEARNED_PHI),
+    "keyboard_coverage": _study("coverage", "5a", _COVERAGE),
+    "keyboard_basis": _study("basis", "5b", _BASIS),
+    "keyboard_player": _study("player", "6", _PLAYER),
+}
