@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from experiments.reporting import curves, drawing, wording
-from experiments.reporting.curves import KINDS, Curve
+from experiments.reporting.curves import KINDS, Band, Curve
+from experiments.reporting.drawing import Pen
 from experiments.reporting.methods import Method, Section
 from experiments.reporting.published import Reference
 from experiments.reporting.results import Result
@@ -54,14 +56,16 @@ def of_game(game: Game) -> Figure | None:
     layout = drawing.Layout(len(kinds), 2, gap=0.25)
     figure, panels = drawing.figure(game.name, note, layout, legend)
     for kind, by_steps, by_time in zip(kinds, panels[::2], panels[1::2], strict=True):
-        for method in methods:
-            axes, pen = {"steps": by_steps, time: by_time}, drawing.pen(method.index)
-            draw(axes, method.runs, kind, pen, crowded)
+        pens = [(method.runs, drawing.pen(method.index)) for method in methods]
+        draw({"steps": by_steps, time: by_time}, pens, kind, crowded)
         for _, key, points in published[kind]:
             by_steps.plot(*points, **key)
         for panel, axis in ((by_steps, "steps"), (by_time, time)):
             panel.set_title(f"{kind.capitalize()} score")
             label_axis(panel, axis)
+            # Matplotlib otherwise measures every tick to place a label.
+            panel.xaxis.set_label_coords(0.5, -0.19)
+            panel.yaxis.set_label_coords(0, 0.5)
         # The two panels share a scale.
         by_time.set_ylim(by_steps.get_ylim())
         by_time.tick_params(left=False, labelleft=False)
@@ -77,25 +81,44 @@ def explain(runs: Sequence[Result], crowded: bool, by_time: bool) -> str:
 
 
 def draw(
-    panels: dict[str, Axes], runs: Sequence[Result], kind: str, pen: dict[str, Any], crowded: bool
+    panels: dict[str, Axes],
+    methods: Sequence[tuple[Sequence[Result], Pen]],
+    kind: str,
+    crowded: bool,
 ) -> None:
-    """The mean of the finished runs, and each other run alone, on the panel of each axis."""
-    most, colour = _POINTS_IN_A_CROWD if crowded else _POINTS, pen["color"]
-    finished = [run.curves[kind] for run in runs if kind in run.curves and run.state == "finished"]
-    others = [run.curves[kind] for run in runs if kind in run.curves and run.state != "finished"]
-    band = curves.band(finished, most) if finished else None
+    """On the panel of each axis: the mean of each method's finished runs, and each other alone."""
+    most, bands = _POINTS_IN_A_CROWD if crowded else _POINTS, []
+    for runs, pen in methods:
+        runs = [run for run in runs if kind in run.curves]
+        if finished := [run.curves[kind] for run in runs if run.state == "finished"]:
+            bands.append((curves.band(finished, most), pen))
+        for curve in (run.curves[kind].thinned(most) for run in runs if run.state != "finished"):
+            for axis, panel in panels.items():
+                x = along(curve, axis)
+                panel.plot(x, curve.scores, "x:", color=pen["color"], markevery=[-1], lw=0.9)
     for axis, panel in panels.items():
-        for curve in (each.thinned(most) for each in others):
-            panel.plot(along(curve, axis), curve.scores, "x:", color=colour, markevery=[-1], lw=0.9)
-        if band is None:
-            continue
-        x, is_point = along(band.mean, axis), len(band.low) == 1
-        marks: dict[str, Any] = {"marker": "o" if is_point else ""} | pen
-        panel.plot(x, band.mean.scores, **marks)
-        if len(finished) > 1 and not crowded and is_point:
-            panel.vlines(x, band.low, band.high, color=colour, alpha=0.25, linewidth=5)
-        elif len(finished) > 1 and not crowded:
-            panel.fill_between(x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+        _draw_bands(panel, axis, bands, crowded)
+
+
+def _draw_bands(panel: Axes, axis: str, bands: Sequence[tuple[Band, Pen]], crowded: bool) -> None:
+    lines, colours, dashes = [], [], []
+    for (mean, low, high), pen in bands:
+        x, colour = along(mean, axis), pen["color"]
+        if len(x) == 1 and not crowded:
+            panel.vlines(x, low, high, color=colour, alpha=0.25, linewidth=5)
+        elif (low < high).any() and not crowded:
+            panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        if len(x) == 1 or "marker" in pen or not crowded:
+            marks: Pen = {"marker": "o" if len(x) == 1 else ""} | pen
+            panel.plot(x, mean.scores, **marks)
+        else:
+            lines.append(np.column_stack([x, mean.scores]))
+            colours.append(colour)
+            dashes.append((0, pen["dashes"] or None))
+    # Many lines are drawn faster as one collection.
+    if lines:
+        panel.add_collection(LineCollection(lines, colors=colours, linestyles=dashes))
+        panel.autoscale_view()
 
 
 def along(curve: Curve, axis: str) -> np.ndarray:

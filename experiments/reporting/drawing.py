@@ -13,6 +13,9 @@ from matplotlib.lines import Line2D
 
 from experiments.reporting.wording import printable
 
+# Keyword arguments of a line.
+Pen = dict[str, Any]
+
 _STYLE: Any = {
     # A user's $ is no mathematics, whatever their matplotlibrc says.
     "text.parse_math": False,
@@ -47,7 +50,7 @@ def style() -> contextlib.AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
 
 
-def pen(index: int) -> dict[str, Any]:
+def pen(index: int) -> Pen:
     """The colour and dashes of a method's lines. Forty methods have different ones."""
     turn, colour = divmod(index, len(_COLOURS))
     return {"color": _COLOURS[colour], "dashes": _DASHES[turn % len(_DASHES)]}
@@ -69,7 +72,7 @@ class Layout(NamedTuple):
 
 
 def figure(
-    title: str, note: str, layout: Layout, legend: Sequence[tuple[str, dict[str, Any]]] = ()
+    title: str, note: str, layout: Layout, legend: Sequence[tuple[str, Pen]] = ()
 ) -> tuple[Figure, list[Axes]]:
     """Grows with its text, so that no legend covers a curve or is cut off.
 

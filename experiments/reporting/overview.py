@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from experiments.reporting import curve_charts, drawing, methods, wording
 from experiments.reporting.results import Result
 
-_DOTS: dict[str, Any] = {"marker": "o", "markersize": 4, "linestyle": "none"}
+_DOTS: drawing.Pen = {"marker": "o", "markersize": 4, "linestyle": "none"}
 _MOST_COLUMNS, _PANEL_WIDTH = 6, 2.5
 
 
@@ -46,10 +45,12 @@ def of_methods(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figur
     layout = drawing.Layout(math.ceil(len(games) / columns), columns, width, 1.8)
     figure, panels = drawing.figure(_title(kinds), note, layout, legend)
     for game, panel in zip(games, panels, strict=False):
-        for method, (_, pen) in zip(found, legend, strict=True):
-            for kind in kinds:
-                marks = _marks(pen, kind, kinds)
-                curve_charts.draw({axis: panel}, method.games.get(game, []), kind, marks, crowded)
+        for kind in kinds:
+            pens = [
+                (method.games.get(game, []), _marks(pen, kind, kinds))
+                for method, (_, pen) in zip(found, legend, strict=True)
+            ]
+            curve_charts.draw({axis: panel}, pens, kind, crowded)
         panel.set_title(wording.printable(game))
         curve_charts.label_axis(panel, axis)
     for panel in panels[: len(games) : columns]:
@@ -74,7 +75,7 @@ def _labels(runs: Sequence[Result]) -> list[str]:
     ]
 
 
-def _marks(pen: dict[str, Any], kind: str, kinds: Sequence[str]) -> dict[str, Any]:
+def _marks(pen: drawing.Pen, kind: str, kinds: Sequence[str]) -> drawing.Pen:
     return {"color": pen["color"], **_DOTS} if kind == "evaluation" and len(kinds) > 1 else pen
 
 

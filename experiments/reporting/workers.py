@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -32,5 +33,14 @@ def mapper(runs: int, allowed: bool) -> Iterator[Map]:
 def _prepare() -> None:
     # Ctrl-C is for the first process, which then stops the others.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Each collection would otherwise walk through all of Matplotlib.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # Collecting garbage would otherwise take a fifth of the time.
     gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def _end_with_parent() -> None:
+    """A pool's processes would wait for ever once the first is killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
