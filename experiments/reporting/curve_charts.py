@@ -41,7 +41,10 @@ class Game(NamedTuple):
 
 
 def of_game(game: Game) -> Figure | None:
-    """A row for each kind of score that there is, by steps and by time."""
+    """A row for each kind of score that there is, by steps and by time.
+
+    A crowd of methods needs the whole width, and is drawn by steps alone.
+    """
     methods = game.methods
     runs = [run for method in methods for run in method.runs]
     if not (kinds := [kind for kind in KINDS if any(kind in run.curves for run in runs)]):
@@ -51,24 +54,26 @@ def of_game(game: Game) -> Figure | None:
     legend = [(method.name, drawing.pen(method.index)) for method in methods]
     legend += [(label, key) for each in published.values() for label, key, _ in each]
     crowded = len(methods) > MOST_BANDS
-    note = explain(runs, crowded, by_time=True)
+    axes = ["steps"] if crowded else ["steps", time]
+    note = explain(runs, crowded, by_time=not crowded)
     note += f" Protocol: {wording.spell(game.own_protocol)}." if game.own_protocol else ""
-    layout = drawing.Layout(len(kinds), 2, gap=0.25)
+    layout = drawing.Layout(len(kinds), len(axes), gap=0.25)
     figure, panels = drawing.figure(game.name, note, layout, legend)
-    for kind, by_steps, by_time in zip(kinds, panels[::2], panels[1::2], strict=True):
-        pens = [(method.runs, drawing.pen(method.index)) for method in methods]
-        draw({"steps": by_steps, time: by_time}, pens, kind, crowded)
+    pens = [(method.runs, drawing.pen(method.index)) for method in methods]
+    for place, kind in enumerate(kinds):
+        row = dict(zip(axes, panels[place * len(axes) :], strict=False))
+        draw(row, pens, kind, crowded)
         for _, key, points in published[kind]:
-            by_steps.plot(*points, **key)
-        for panel, axis in ((by_steps, "steps"), (by_time, time)):
+            row["steps"].plot(*points, **key)
+        for axis, panel in row.items():
             panel.set_title(f"{kind.capitalize()} score")
             label_axis(panel, axis)
             # Matplotlib otherwise measures every tick to place a label.
             panel.xaxis.set_label_coords(0.5, -0.19)
             panel.yaxis.set_label_coords(0, 0.5)
-        # The two panels share a scale.
-        by_time.set_ylim(by_steps.get_ylim())
-        by_time.tick_params(left=False, labelleft=False)
+        if time in row:
+            row[time].set_ylim(row["steps"].get_ylim())
+            row[time].tick_params(left=False, labelleft=False)
     return figure
 
 

@@ -5,6 +5,7 @@ many runs it has. A resample is held as a weight for each run, so that scores ar
 """
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -104,8 +105,9 @@ def _aggregates(scores: Scores, weights: np.ndarray) -> dict[str, np.ndarray]:
     order, cut = values.argsort(), len(values) // 4 / len(values)
     upper = np.cumsum(weights[order], axis=0).clip(cut, 1 - cut)
     kept = np.diff(upper, axis=0, prepend=cut)
-    games = np.split(values[:, None] * weights, np.cumsum(list(map(len, scores.values())))[:-1])
-    means = len(scores) * np.array([runs.sum(axis=0) for runs in games])
+    weighted = values[:, None] * weights
+    games = itertools.pairwise([0, *itertools.accumulate(map(len, scores.values()))])
+    means = len(scores) * np.array([weighted[start:stop].sum(axis=0) for start, stop in games])
     # Not as matrix products, whose threads would compete with the processes that draw figures.
     return {
         "iqm": np.einsum("r,rs->s", values[order], kept) / kept.sum(axis=0),

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments import plot, report
-from experiments.reporting import curve_charts, drawing, methods, results
+from experiments import dqn, plot, report
+from experiments.reporting import curve_charts, drawing, methods, read_table, results
 from launch import local, sweep
 from tests.experiments.reporting.folders import rows_of, text_of
 from tests.programs import ROOT, metrics, summary
@@ -67,3 +67,15 @@ def test_a_sweep_of_two_presets_with_a_failing_point_is_reported_as_its_files_sa
     for figure in (Path("plot.svg"), *Path("r-figures").glob("*.svg")):
         assert all(name in text_of(figure.read_text()) for name in ("CartPole", *runs))
         assert figure.name == "plot.svg" or figure.with_suffix(".pdf").read_bytes()[:4] == b"%PDF"
+
+
+@pytest.mark.slow
+def test_each_seed_of_a_real_run_of_many_counts_as_a_run():
+    flags = ["--env=gymnax:CartPole-v1", "--num_seeds=2", "--vary=learning_rate=1e-3,3e-4"]
+    dqn.main([*flags, *FIXED, "--workdir=many"])
+    rows = read_table("many")
+    assert [row["evaluation_score"] for row in rows] == summary(Path("many"))["seed_returns"]
+    assert {(row["learning_rate"], row["seed"]) for row in rows} == {
+        (rate, seed) for rate in (1e-3, 3e-4) for seed in (0, 1)
+    }
+    assert [row["runs"] for row in read_table("many", table="scores")] == [2] * 4

@@ -105,6 +105,20 @@ def test_the_curves_are_the_means_and_the_published_points(out):
     assert list(map(list, zip(steps, dopamine, strict=True))) in by_steps
 
 
+def test_each_of_a_crowd_of_methods_has_a_line_of_its_own_style():
+    for size in range(1, 13):
+        made_up(f"s/{size:02}", size, "--total_steps=20", f"--hidden_size={size}")
+    (section,) = methods.organise(results.read(results.find(["s"])))
+    with drawing.style():
+        _, training = curve_charts.of_game(curve_charts.Game.of(section, "Breakout")).axes
+    (lines,) = training.collections
+    expected = [[[10, 0], [20, size - 1]] for size in range(1, 13)]
+    assert [each.tolist() for each in lines.get_segments()] == expected
+    assert len(set(map(str, zip(lines.get_colors(), lines.get_linestyles(), strict=True)))) == 12
+    assert training.get_xlim()[1] >= 20
+    assert training.get_ylim()[1] >= 11
+
+
 def test_the_csv_files_are_the_python_tables(out, monkeypatch):
     monkeypatch.chdir(out.parent)
     for table in ("runs", "scores", "ranking", "curves"):
