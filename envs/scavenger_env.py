@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from agents.settings import InputError
 from envs.scavenger import MOVES, Scavenger
 
 
@@ -24,6 +25,12 @@ class ScavengerEnv(gymnasium.Env[dict[str, Any], int]):
         egocentric: bool = Scavenger.egocentric,
         w: Sequence[float] | None = None,
     ) -> None:
+        if not all(isinstance(each, int) for each in (arena_size, num_channels, num_objects)):
+            raise InputError("arena_size, num_channels and num_objects must be whole numbers.")
+        if not isinstance(egocentric, bool):
+            raise InputError(f"egocentric must be true or false, not {egocentric!r}.")
+        if w is not None and np.asarray(w).dtype.kind not in "iuf":
+            raise InputError(f"w must be a list of numbers, as [1,-1], not {w!r}.")
         self._rules = Scavenger(arena_size, num_channels, num_objects=num_objects, w=w)
         self._w, self._egocentric = np.array(self._rules.w or [1] * num_channels), egocentric
         self._shape = arena_size, arena_size, num_channels + 2

@@ -8,6 +8,9 @@ import numpy as np
 
 from experiments.runtime.outputs import drafted
 
+# More than these along an axis would overlap, so only the ends and the middle are then shown.
+_MOST_NAMES = 10
+
 
 def curve(x: Sequence[float | str] | None, samples: np.ndarray) -> dict[str, Any]:
     """The means of `samples` [samples, points], with 95% intervals by Student's t.
@@ -45,6 +48,8 @@ def draw(figure: Mapping[str, Any], path: Path) -> None:
             axes.axhspan(mean[0] - half[0], mean[0] + half[0], color=color, alpha=0.2, linewidth=0)
         elif isinstance(x[0], str) or len(x) == 1:
             axes.errorbar(x, mean, half, fmt="o", color=color, capsize=4, label=name)
+            if len(x) > _MOST_NAMES:
+                axes.set_xticks([x[0], x[len(x) // 2], x[-1]])
         else:
             axes.plot(x, mean, color=color, label=name)
             axes.fill_between(x, mean - half, mean + half, color=color, alpha=0.2, linewidth=0)

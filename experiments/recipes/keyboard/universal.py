@@ -8,6 +8,9 @@ import numpy as np
 from agents.keyboard import UniversalFeatures, UniversalFeaturesConfig
 from agents.keyboard.gpi import spell
 from agents.keyboard.universal import GPIConfig
+from agents.settings import InputError
+from envs import catalog
+from envs.atari import AtariConfig
 from envs.gymnasium_config import GymnasiumConfig
 from experiments.recipes.keyboard.stored import EXPERIMENT
 from experiments.recipes.online.program import OnlineProgram, ProtocolFlags
@@ -21,6 +24,14 @@ _QUADRANT = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1).round(5)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UniversalStudy(OnlineSettings):
     preset_flag: ClassVar[str] = "study"
+
+    def check(self) -> None:
+        super().check()
+        if not self.env.module and catalog.family(self.env.name) is AtariConfig:
+            raise InputError(
+                f"This study takes a Gymnasium environment, and {self.env.name} is an Atari game. "
+                "Give UniversalFeatures its cumulants in a file, as in docs/keyboard_universal.md."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -107,3 +107,19 @@ def test_a_users_cumulants_are_learned_and_scored(tmp_path):
     run = train(experiment, tasks="3,1;-1,2;-1,-1", workdir=tmp_path)
     # Ten pulls of the first lever, of the second, and of the third, which has no cumulant.
     assert run.summary["results"] == {"3,1": 30, "-1,2": 20, "-1,-1": 0}
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--env=Pong", "Pong is an Atari game"),
+        ("--env=CartPole-v1", "no entry named cumulants"),
+        ("--env_args=arena_size=big", "must be whole numbers"),
+        ("--env_args=egocentric=maybe", "must be true or false"),
+        ("--env_args=w=[a,b]", "must be a list of numbers"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(flag, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        option_keyboard.main(["--study=universal", flag, f"--workdir={tmp_path}/run"])
+    assert not list(tmp_path.iterdir())
