@@ -20,7 +20,8 @@ _HEAD = r"""% Compile this file with pdflatex, \input it in a paper, or copy one
 \fi
 \qdeckbegin
 """
-_MOST_COLUMNS, _MOST_ROWS = 5, 20
+# What fits a page.
+_MOST_COLUMNS, _MOST_METHODS, _MOST_GAMES = 4, 12, 20
 _ESCAPES = {
     **{c: f"\\{c}" for c in "#$%&{}"},
     # A long name may break after these.
@@ -71,20 +72,21 @@ def _character(character: str) -> str:
 
 
 def _ranking(ranking: Ranking) -> Iterator[str]:
-    # One estimate of the median over 57 games is all that fits.
-    columns = ranking.columns[:4] + [name for name in ranking.columns if name == "atari5"]
-    rows = [
-        [
-            escape(each.method.name),
-            wording.steps(each.method.steps),
-            *(_estimate(each.aggregates[name], ranking) for name in columns),
-        ]
-        for each in ranking.entries
-    ]
     caption = ranking.subject + (", with 95% intervals. " if ranking.has_intervals else ". ")
     caption += " ".join(ranking.warnings())
-    header = ["Method", "Steps", *(rankings.TITLES[name] for name in columns)]
-    yield from _tables(caption, ranking.section, header, rows, 0.26)
+    for start in range(0, len(ranking.columns), _MOST_COLUMNS):
+        names = ranking.columns[start : start + _MOST_COLUMNS]
+        header = ["Method", "Steps", *(rankings.TITLES[name] for name in names)]
+        rows = [
+            [
+                escape(each.method.name),
+                wording.steps(each.method.steps),
+                *(_estimate(each.aggregates[name], ranking) for name in names),
+            ]
+            for each in ranking.entries
+        ]
+        widths = [0.27, 0.1, *[0.155] * len(names)]
+        yield from _tables(caption, ranking.section, widths, header, rows, _MOST_METHODS)
 
 
 def _scores(section: Section, kind: str) -> Iterator[str]:
@@ -97,30 +99,34 @@ def _scores(section: Section, kind: str) -> Iterator[str]:
             [escape(game), *(_score(column.scores[row]) for column in columns)]
             for row, game in enumerate(section.games)
         ]
-        yield from _tables(caption, section, header, rows, 0.19)
+        widths = [0.235, *[0.19] * len(columns)]
+        yield from _tables(caption, section, widths, header, rows, _MOST_GAMES)
 
 
 def _tables(
-    caption: str, section: Section, header: list[str], rows: list[list[str]], first: float
+    caption: str,
+    section: Section,
+    widths: list[float],
+    header: list[str],
+    rows: list[list[str]],
+    most_rows: int,
 ) -> Iterator[str]:
-    """One for each page that the rows fill. `first` is the first column's share of the width."""
+    """One for each page that the rows fill. `widths` are shares of the page's."""
     caption += f" Protocol: {wording.spell(section.own_protocol)}." if section.own_protocol else ""
-    share = min(0.2, (1 - first) / (len(header) - 1))
-    widths = [first, *[share] * (len(header) - 1)]
     layout = "".join(rf"p{{\dimexpr{width:.3f}\linewidth-2\tabcolsep}}" for width in widths)
 
     def line(cells: list[str]) -> str:
         aligned = [rf"\raggedright {cells[0]}", *(rf"\raggedleft {cell}" for cell in cells[1:])]
         return " & ".join(aligned) + r" \tabularnewline"
 
-    for start in range(0, len(rows), _MOST_ROWS):
+    for start in range(0, len(rows), most_rows):
         lines = [
             r"\begin{table}[tbp]",
             rf"\caption{{{escape(caption.strip())}{' (Continued.)' if start else ''}}}",
             r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\begin{{tabular}}{{{layout}}}",
             *(r"\hline", line(header), r"\hline"),
-            *map(line, rows[start : start + _MOST_ROWS]),
+            *map(line, rows[start : start + most_rows]),
             *(r"\hline", r"\end{tabular}", r"\end{table}"),
         ]
         yield "\n".join(lines) + "\n"
