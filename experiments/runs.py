@@ -1,19 +1,22 @@
 """Training and trained policies, for notebooks and scripts."""
 
 import dataclasses
+import functools
+import io
 import os
 import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from jax import Array
 
 from agents.agent import RecurrentAgent, outputs
 from agents.observations import checked
-from agents.settings import InputError
+from agents.settings import Config, InputError, suggest
 from agents.types import Tree
+from experiments.formats import exporting
 from experiments.recipes import catalog
 from experiments.recipes.experiment import Experiment
 from experiments.recipes.online import shapes
@@ -22,11 +25,24 @@ from experiments.recipes.online.stored import Stored
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.loop import OnMetrics
 from experiments.runtime.metrics import read_metrics
-from experiments.runtime.run_folder import RunFolder
+from experiments.runtime.program import Program
+from experiments.runtime.requests import Evaluation, Opening
+from experiments.runtime.run_folder import RunFolder, local
 
-__all__ = ["Experiment", "Run", "load_run", "train"]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["Experiment", "Run", "load_run", "plot", "train"]
 
 _COMMAND_LINE_ONLY = ("show_config", "cluster", "coordinator")
+
+
+class _Origin(NamedTuple):
+    """What opens a run's policy again. `env` is set only if the caller has named its module."""
+
+    program: Program
+    seed_index: int | None = None
+    env: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +69,7 @@ class Run:
     policy: Callable[..., Array] = dataclasses.field(repr=False)
     agent: Any = dataclasses.field(default=None, repr=False)
     path: Path = Path()
+    _origin: _Origin | None = dataclasses.field(default=None, repr=False)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -63,6 +80,70 @@ class Run:
     def metrics(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`."""
         return read_metrics(self.path)
+
+    def evaluate(self, **flags: Any) -> dict[str, Any]:
+        """Plays new games with the policy saved at `step`, as `experiments.evaluate` does.
+
+        Args:
+            flags: That command's flags, as in `episodes=1, video="game.mp4"`.
+
+        Returns:
+            What the command prints, with `mean_return` and each game's score in `returns`.
+        """
+        program = self._program()
+        shared, own = self._split("evaluate", flags, Evaluation(), program.evaluate_flags)
+        evaluation = Evaluation(**shared)
+        return program.score(evaluation, own) | {"seed": evaluation.seed}
+
+    def export(
+        self,
+        output: str | os.PathLike[str],
+        format: str | None = None,
+        overwrite: bool = False,
+        *,
+        tolerance: float = 1e-4,
+        opset: int | None = None,
+        **flags: Any,
+    ) -> float:
+        """Writes the policy saved at `step` and checks the file, as `experiments.export` does.
+
+        It is a SavedModel, unless `format` or the suffix of `output` is onnx or tflite. The
+        arguments are that command's flags. It returns the file's largest difference from JAX.
+        """
+        program, path = self._program(), local(output)
+        shared, own = self._split("export", flags, Opening(), program.export_flags)
+        format = exporting.choose_format(format, path, otherwise="saved_model")
+        exporting.check_request(format, path, overwrite, opset)
+        model = program.model(Opening(**shared), format, own)
+        return exporting.export(
+            model, format, path, overwrite=overwrite, tolerance=tolerance, opset=opset
+        )
+
+    def _program(self) -> Program:
+        return self._origin.program if self._origin else catalog.for_run(self.path)
+
+    def _split(
+        self, method: str, flags: dict[str, Any], shared: Config, own: Config
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values for `shared` and for the program's `own` flags that choose this policy."""
+        fixed = {"run", "checkpoint", "experiment"}
+        if isinstance(self._program(), OnlineProgram):
+            fixed.add("seed_index")
+        else:
+            fixed.add("env")
+        known = [name for name in (*vars(shared), *vars(own)) if name not in fixed]
+        if name := min(flags.keys() - set(known), default=""):
+            hint = "Give it to load_run." if name in fixed - {"run", "env"} else ""
+            hint = hint or (suggest(name, known) if known else "Leave it out.")
+            raise InputError(f"{method} takes no {name} for this run. {hint}")
+        values: dict[str, Any] = {"run": str(self.path), "checkpoint": str(self.step)}
+        if self._origin:
+            values |= {"seed_index": self._origin.seed_index, "env": self._origin.env}
+        values = {name: x for each in (values, flags) for name, x in each.items() if x is not None}
+        return (
+            {name: x for name, x in values.items() if name in vars(shared)},
+            {name: x for name, x in values.items() if name not in vars(shared)},
+        )
 
 
 def train(
@@ -89,13 +170,16 @@ def train(
         raise KeyboardInterrupt
     program = program.for_preset(request.recipe.preset)
     if isinstance(program, OnlineProgram):
-        return _run(program.load(path, seed_index=0), path)
+        # The caller has named this environment, so its module may be imported again.
+        env = request.recipe.flat()["env"] if request.recipe.settings.env.module else ""
+        return _run(program.load(path, seed_index=0), path, _Origin(program, 0, env))
 
     def elsewhere(*_: Tree) -> NoReturn:
         raise InputError(f"To use the policy of {path}, load it with {program.loader}.")
 
     step, params = Checkpoints(path).load_policy()
-    return Run(request.recipe.flat(), step, params, elsewhere, elsewhere, None, path.absolute())
+    config, origin = request.recipe.flat(), _Origin(program)
+    return Run(config, step, params, elsewhere, elsewhere, None, path.absolute(), origin)
 
 
 def load_run(
@@ -113,10 +197,41 @@ def load_run(
         experiment: For a run of your own `Experiment`: that object, or its file.
         seed_index: In a run of many seeds, which one, from 0. By default the first.
     """
-    return _run(catalog.load(path, checkpoint, experiment, seed_index), RunFolder(path).path)
+    # An experiment's file is run once, here.
+    program = catalog.for_run(path, experiment)
+    stored = catalog.load(path, checkpoint, experiment and program, seed_index)
+    return _run(stored, RunFolder(path).path, _Origin(program, seed_index))
 
 
-def _run(stored: Stored, path: Path) -> Run:
+def plot(
+    *runs: Run | str | os.PathLike[str], against: str = "minutes", score: str = "both"
+) -> "Figure":
+    """The learning curves that `experiments.plot` draws, as a figure that a notebook shows.
+
+    Args:
+        runs: Each a `Run`, or the folder of a run or a sweep.
+        against: "minutes" or "steps".
+        score: "training", "evaluation" or "both".
+    """
+    # Training does not wait for Matplotlib's import.
+    from experiments.reporting import drawing, overview
+
+    paths = [run.path if isinstance(run, Run) else run for run in runs]
+    with drawing.style():
+        figure = overview.draw(paths, overview.Options(against=against, score=score))
+        # Ticks take their style when they are first drawn.
+        figure.draw_without_rendering()
+    # IPython knows how to show a figure only once pyplot has made one.
+    vars(figure)["_repr_png_"] = functools.partial(_png, figure)
+    return figure
+
+
+def _png(figure: "Figure") -> bytes:
+    figure.savefig(image := io.BytesIO(), format="png")
+    return image.getvalue()
+
+
+def _run(stored: Stored, path: Path, origin: _Origin) -> Run:
     agent: Any = stored.agent
 
     def output(name: str) -> Callable[..., Tree]:
@@ -131,4 +246,5 @@ def _run(stored: Stored, path: Path) -> Run:
         return function
 
     functions = output("q_values"), output("action")
-    return Run(stored.recipe.flat(), stored.step, stored.params, *functions, agent, path.absolute())
+    config = stored.recipe.flat()
+    return Run(config, stored.step, stored.params, *functions, agent, path.absolute(), origin)

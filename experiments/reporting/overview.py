@@ -1,15 +1,47 @@
 """The one figure of `experiments.plot`."""
 
+import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from experiments.reporting import curve_charts, drawing, methods, wording
+from agents.settings import Config, InputError, setting
+from experiments.reporting import curve_charts, drawing, methods, results, wording
+from experiments.reporting.curves import KINDS
 from experiments.reporting.results import Result
+from experiments.runtime import run_folder
 
 _DOTS: drawing.Pen = {"marker": "o", "markersize": 4, "linestyle": "none"}
 _MOST_COLUMNS, _PANEL_WIDTH = 6, 2.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(Config):
+    against: str = setting("minutes", "The horizontal axis.", choices=("minutes", "steps"))
+    score: str = setting("both", "The kind of score to draw.", choices=("both", *KINDS))
+
+
+def draw(paths: results.Paths, options: Options) -> Figure:
+    """A line for each run if `paths` names them one by one, and otherwise for each method."""
+    folders = results.find(paths)
+    runs = results.read(folders)
+    one_by_one = len(runs) == len(folders) and set(folders) <= set(map(run_folder.local, paths))
+    for run in runs:
+        if one_by_one and run.state == "damaged":
+            raise InputError(f"{run.name} cannot be drawn. {run.note}")
+        if one_by_one and not run.curves and run_folder.local(f"{run.name}/figure.png").exists():
+            raise InputError(f"{run.name} is a study, which has drawn its own figure.png.")
+    kinds = list(KINDS) if options.score == "both" else [options.score]
+    has_scores = any(kind in run.curves for run in runs for kind in kinds)
+    # A run that has only begun still gets its empty figure, so that a loop can redraw it.
+    if not has_scores and not (one_by_one and options.score == "both"):
+        raise InputError(f"No run has logged any {' or '.join(kinds)} score, so none is drawn.")
+    for run in runs:
+        if run.state != "finished" and not one_by_one:
+            logging.getLogger("experiments").warning(f"In no mean: {run.name}. {run.note}")
+    return (of_runs if one_by_one else of_methods)(runs, kinds, options.against)
 
 
 def of_runs(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figure:
