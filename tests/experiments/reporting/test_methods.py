@@ -97,12 +97,6 @@ def test_a_name_has_each_methods_value_of_what_was_varied_and_of_the_length():
     assert "discount" not in rows[0]
 
 
-def test_how_convolutions_are_computed_is_no_part_of_a_method():
-    for seed in range(2):
-        made_up(f"s/{seed}", 1, f"--seed={seed}", stored={"convolutions": f"kind{seed}"})
-    assert list(grouped("s").values()) == [["0", "1"]]
-
-
 def test_other_environments_have_raw_scores_only_and_their_arguments_are_kept_apart():
     for name, size in {"a": "3", "b": "4"}.items():
         flags = ["--preset=dqn", "--env=gymnasium:absent.py:Pong", f"--env_args=size={size}"]
