@@ -14,6 +14,7 @@ import pytest
 from experiments import dqn_atari, dqn_cartpole, option_keyboard, sequence_policy
 from experiments.keyboards import load_keyboard
 from experiments.policies import load_policy
+from experiments.recipes.sequence.policy import Actor
 from experiments.runs import load_run
 from launch import sweep
 from tests.programs import contents, launch, metrics, summary
@@ -94,3 +95,18 @@ def test_a_stored_run_of_two_processes_goes_on(tmp_path):
     assert "damaged" not in said
     assert metrics(tmp_path)[:-1] == lines
     assert summary(tmp_path)["steps"] == 440
+
+
+def test_a_stored_rlds_run_keeps_its_keys_its_bounds_and_its_datas_order(tmp_path, monkeypatch):
+    """Its data have outliers, an embedding of zeros and two encodings, and fill three pools."""
+    expected = unpack("format1_rlds", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    policy = load_policy("run")
+    seen = {name: expected[name] for name in ("image", "natural_language_embedding")}
+    for name, action in Actor(policy, 3)(seen, first=True).items():
+        np.testing.assert_allclose(action, expected[name], rtol=1e-5)
+
+    sequence_policy.main(["--config=run/config.yaml", "--workdir=run", "--total_steps=240"])
+    assert load_policy("run").interface == policy.interface
+    losses = [line["loss"] for line in metrics(tmp_path / "run")]
+    np.testing.assert_allclose(losses, expected["losses"], rtol=1e-4)
