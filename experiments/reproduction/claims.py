@@ -33,6 +33,13 @@ def _atari100k(preset: str, game: str, source: str, published: Published) -> Cla
     return Claim(f"dqn --env={game} --preset={preset}", source, [figure], free=("eval_every",))
 
 
+def _minatar(game: str, dqn: float) -> Claim:
+    """The figure to pass is of the original games, which have sticky actions and no time limit."""
+    figure = Figure("Training games, last 500k of 5M steps", Published(dqn), _LAST_GAMES)
+    source = "Young and Tian (2019): DQN on the original MinAtar, 30 runs, read from a plot"
+    return Claim(f"dqn --env=gymnax:{game}-MinAtar", source, [figure], free=("eval_every",))
+
+
 def _study(name: str, number: str, figures: list[Figure]) -> Claim:
     source = f"Barreto et al. (2020), figure {number}"
     return Claim(f"option_keyboard --study={name} --num_seeds=10", source, figures, ("keyboard",))
@@ -50,6 +57,8 @@ def _curve(label: str, curve: str, means: Mapping[int, float]) -> list[Figure]:
 _PLOT_TOLERANCE = 0.3
 _DER = "Agarwal et al. (2021): 100 runs of Dopamine's DER. The mean is van Hasselt et al.'s (2019)"
 _DRQ = "Agarwal et al. (2021): 100 runs"
+_MINATAR = {"Asterix": 17, "Breakout": 10, "Freeway": 50, "Seaquest": 20, "SpaceInvaders": 44}
+_LAST_GAMES = training_return(4_500_000, 5_000_000)
 
 _TRANSFER = [
     _plotted("GPI with the true w", 3.35, "gpi_true_w"),
@@ -109,6 +118,7 @@ CLAIMS = {
         ],
         free=("total_steps", "eval_every", "eval_episodes"),
     ),
+    **{f"pqn_minatar_{game.lower()}": _minatar(game, dqn) for game, dqn in _MINATAR.items()},
     "keyboard_transfer": _study("transfer", "4b", _TRANSFER),
     "keyboard_learned_phi": _study("learned_phi", "4c", _LEARNED_PHI),
     "keyboard_coverage": _study("coverage", "5a", _COVERAGE),
