@@ -135,6 +135,12 @@ def load(module: str, id: str, env_args: str, time_limit: int) -> Adapter:
         raise InputError(f"--max_episode_steps needs a field {TIME_LIMIT} in {id}'s parameters.")
     for name, value in changes.items():
         changes[name] = _like(getattr(params, name), value, name)
+    if not time_limit and _inherits_time_limit(params):
+        raise InputError(
+            f"{id} would end every game after one step, which is gymnax's default. Declare "
+            f"{TIME_LIMIT} in its EnvParams and return those from default_params, or add "
+            "--max_episode_steps=N."
+        )
     changes |= {TIME_LIMIT: time_limit} if time_limit else {}
     return Adapter(env, dataclasses.replace(params, **changes), id)
 
@@ -168,6 +174,12 @@ def _make(id: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
                 del taken[unknown[1]]
             else:
                 raise
+
+
+def _inherits_time_limit(params: Any) -> bool:
+    """Whether it is the 1 of gymnax's base class, which nobody chose."""
+    owners = [kind for kind in type(params).__mro__ if TIME_LIMIT in vars(kind)]
+    return owners == [_gymnax().EnvParams] and getattr(params, TIME_LIMIT) == 1
 
 
 def _like(default: Any, value: Any, name: str) -> Any:

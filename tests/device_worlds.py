@@ -48,4 +48,20 @@ class Line(environment.Environment):
         return {"cell": jnp.int32(cell), "action_mask": jnp.array([1.0, 1.0, 0.0])}
 
 
+@struct.dataclass
+class ParamsWithoutLimit(environment.EnvParams):
+    prize: float = 1.0
+
+
+class LineWithoutLimit(Line):
+    default_params = ParamsWithoutLimit()
+
+
+class LineWithAnIf(Line):
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state, 1 if action else 0, params)
+
+
 gymnax.register("Line-v0", Line)
+gymnax.register("LineWithoutLimit", LineWithoutLimit)
+gymnax.register("LineWithAnIf", LineWithAnIf)

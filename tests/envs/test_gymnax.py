@@ -78,6 +78,11 @@ def test_a_name_is_found_however_it_is_typed(typed, id):
     assert find(typed).env == f"gymnax:{id}"
 
 
+def test_the_flag_gives_a_time_limit_to_an_environment_that_declares_none():
+    config = GymnaxConfig(env="gymnax:tests.device_worlds:LineWithoutLimit", max_episode_steps=2)
+    assert played(config, [0, 0]).time_limit == [False, False, True]
+
+
 def test_arguments_reach_the_constructor_and_the_parameters():
     config = GymnaxConfig(env="gymnax:MemoryChain-bsuite", env_args="num_bits=3,memory_length=2")
     assert config.spec().observation == specs.Array((5,), "float32")
@@ -91,6 +96,7 @@ def test_arguments_reach_the_constructor_and_the_parameters():
         ({"env": "gymnax:Pendulum-v1"}, "continuous actions"),
         ({"env": "gymnax:tests.device_worlds:Lime"}, r"must call gymnax.register\('Lime'"),
         ({"env": "gymnax:nowhere.py:Line-v0"}, "there is no"),
+        ({"env": "gymnax:tests.device_worlds:LineWithoutLimit"}, "every game after one step"),
         ({"env_args": "gravty=3"}, "Did you mean gravity"),
         ({"env_args": "gravity=high"}, "must be a number"),
         ({"env_args": "max_steps_in_episode=3"}, "Use --max_episode_steps"),

@@ -48,6 +48,8 @@ class DeviceTask(AgentTask):
             name: np.array([each[name] for each in overrides], _dtype(value))
             for name, value in overrides[0].items()
         }
+        for name in self._own.keys() & settings.declared("whole_run"):
+            self._own[name][self._own[name] == 0] = settings.run.total_steps
         self._check_varied(overrides)
         self._check_fits()
         shapes, key = self._shapes, jax.random.key(0)
@@ -154,7 +156,10 @@ class DeviceTask(AgentTask):
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self._rows = int(state["rows"][0])
-        self._states = self._seeds.split(arrays.unflatten(self._states[0], state))
+        whole = arrays.unflatten(self._states[0], state)
+        # A device that holds the replays once may have no room for them twice.
+        del self._states
+        self._states = self._seeds.split(whole)
 
     def _plan(self) -> Plan:
         run, envs = self._settings.run, self._env.num_envs
@@ -242,12 +247,18 @@ class DeviceTask(AgentTask):
             if any(memory.updates_due(row, envs) != self._updates_due(row) for row in rows):
                 raise InputError(f"{problem}: it decides when the updates come. {remedy}")
 
-        def one_call(own: dict[str, Tree]) -> RunState:
-            return self._advanced(self._loop(own).init(own["seed"]), own, plan)
+        def each_call(own: dict[str, Tree], step: Tree) -> Tree:
+            state = self._advanced(self._loop(own).init(own["seed"]), own, plan).learner.agent
+            task = jax.tree.map(jnp.asarray, next(iter(self._agent.tasks().values()), {}))
+            games = jnp.zeros(self._settings.play.eval_episodes, jnp.uint32)
+            results = self._results(state.params, own, games, task) if len(games) else None
+            return self._agent_metrics(state, own, step), results
 
         plan = jax.tree.map(jnp.asarray, self._plan())
+        # The environment's own mistakes must not be put down to the setting.
+        jax.eval_shape(self._settings.env.functions().reset, jax.random.key(0))
         try:
-            jax.eval_shape(one_call, members.pick(self._own, 0))
+            jax.eval_shape(each_call, members.pick(self._own, 0), 0)
         except TypeError as error:  # JAX's errors for a tracer where a number is needed.
             raise InputError(
                 f"{problem}: the agent needs a Python number, for an `if` or a shape. {remedy}"

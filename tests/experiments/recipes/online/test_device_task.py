@@ -1,16 +1,21 @@
+import dataclasses
 import json
 import shutil
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 from agents import dqn
-from agents.settings import InputError
+from agents.settings import InputError, setting
 from experiments import formats
+from experiments.recipes.online.device_task import DeviceTask
+from experiments.recipes.online.seeds import SeedGroups
 from experiments.runs import Experiment, load_run, train
 from experiments.runtime.requests import Evaluation, Opening
+from experiments.runtime.stopwatch import Stopwatch
 from tests.device_worlds import LINE
 from tests.programs import outcome, summary
 
@@ -77,6 +82,22 @@ def test_many_seeds_resume_exactly(varied, tmp_path):
     assert outcome(tmp_path) == outcome(varied)
 
 
+def test_a_resume_frees_the_empty_replays_before_it_places_the_saved_ones(monkeypatch):
+    settings = DQN.request({"num_seeds": 2, "replay_capacity": 1230}).recipe.settings
+    task = DeviceTask(settings, table_agent, Stopwatch())
+    task.allocate()
+    saved, place, found = task.state(), SeedGroups.place, []
+    shape = saved["memory.ring.reward"].shape[1:]
+
+    def count():
+        found.append(sum(x.shape[1:] == shape for x in jax.live_arrays()))
+
+    count()
+    monkeypatch.setattr(SeedGroups, "place", lambda *given: count() or place(*given))
+    task.restore(saved)
+    assert found[0] > found[1] == 0
+
+
 def test_a_seed_is_evaluated_and_exported(varied, tmp_path):
     import onnxruntime
 
@@ -134,6 +155,46 @@ def test_a_mistake_is_refused_before_any_work(flags, message, tmp_path):
     with pytest.raises(InputError, match=message):
         train(DQN, **flags, workdir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OwnConfig(dqn.DQNConfig):
+    span: int = setting(0, "Steps of a schedule.", whole_run=True)
+    shift: float = setting(1.0, "Only the policy reads it.")
+
+
+class Own(dqn.DQN):
+    def metrics(self, state, step):
+        return {"done": step / self.config.span}
+
+    def policy(self, params, observation):
+        return super().policy(params if self.config.shift > 0 else -params, observation)
+
+
+def own_agent(config, env):
+    return Own(config, (lambda *_: jnp.zeros((4, 3)), lambda q, seen: q[seen["cell"]]))
+
+
+OWN = Experiment("own", config=OwnConfig(**REPLAY), make_agent=own_agent, defaults=FLAGS)
+
+
+def test_a_varied_length_of_0_is_the_whole_run(tmp_path):
+    lines = []
+    flags = {"vary": "span=0,800", "total_steps": 400, "eval_episodes": 0}
+    train(OWN, **flags, workdir=tmp_path, on_metrics=lines.append)
+    assert lines[-1]["seeds"]["done"] == pytest.approx([1, 0.5])
+
+
+def test_a_setting_in_an_if_of_the_policy_is_refused_before_training(tmp_path):
+    with pytest.raises(InputError, match="needs a Python number"):
+        train(OWN, vary="shift=1,-1", workdir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_mistake_in_the_environment_is_not_put_down_to_vary(tmp_path):
+    env = "gymnax:tests.device_worlds:LineWithAnIf"
+    with pytest.raises(jax.errors.TracerBoolConversionError):
+        train(DQN, env=env, vary="discount=0.5,0.9", workdir=tmp_path)
 
 
 @pytest.mark.slow
