@@ -42,27 +42,29 @@ class AtariConfig(PoolConfig):
     env: str = setting("Breakout", "The game: Pong, ms_pacman, ALE/Qbert-v5, ...")
     sticky_actions: float = setting(
         0.0,
-        "Chance that a frame repeats the previous action. As a switch it means 0.25.",
+        "Chance that a frame repeats the previous action. Without a value it means 0.25.",
         at_least=0,
         below=1,
         when_true=0.25,
     )
     noop_max: int = setting(
         30,
-        "A game starts with 1 to this many frames: no-ops, and FIRE as the last if it is pressed.",
+        "An episode starts with 1 to this many no-op frames. With --fire_reset, the last is FIRE.",
         at_least=0,  # `check` refuses 0 with the reason.
         at_most=1000,
     )
     fire_reset: bool = setting(True, "Press FIRE after a reset, in games that have it.")
     life_loss: str = setting(
         "terminal",
-        "What a lost life does. terminal ends the return and resets (no-ops and FIRE) within "
-        "the game; zero_discount only ends the return.",
+        "What losing a life does in training. terminal sets the discount to 0, then plays no-ops "
+        "and FIRE as after a reset. zero_discount only sets the discount to 0.",
         choices=("terminal", "zero_discount", "ignore"),
     )
-    clip_rewards: bool = setting(True, "Learn from the sign of rewards. Scores are never clipped.")
+    clip_rewards: bool = setting(
+        True, "Clip rewards to their sign for learning. Scores are never clipped."
+    )
     max_episode_steps: int = setting(
-        27_000, "Steps after which a game is cut off.", at_least=1, at_most=1_000_000
+        27_000, "Steps after which an episode is truncated.", at_least=1, at_most=1_000_000
     )
     full_action_space: bool = setting(False, "Offer all 18 actions, not the game's minimal set.")
     colour: bool = setting(False, "Show the screen in RGB, not in grey.")
@@ -78,8 +80,8 @@ class AtariConfig(PoolConfig):
             raise InputError(_no_game(self.env))
         if not self.noop_max:
             raise InputError(
-                "--noop_max must be at least 1: EnvPool always plays one frame before a game's "
-                "first observation. With --noop_max=1 every game starts after just that frame."
+                "--noop_max must be at least 1: EnvPool always plays one frame before an episode's "
+                "first observation. With --noop_max=1 every episode starts after just that frame."
             )
         game, implies_protocol = found
         object.__setattr__(self, "env_args", arguments.canonical(self.env_args))

@@ -14,7 +14,7 @@ class CartPoleConfig(PoolConfig):
     """CartPole-v1. A game scores 1 for each step that the pole stays up."""
 
     max_episode_steps: int = setting(
-        500, "Steps after which a game is cut off.", at_least=1, at_most=1_000_000
+        500, "Steps after which an episode is truncated.", at_least=1, at_most=1_000_000
     )
 
     @property

@@ -14,7 +14,7 @@ from envs.device import DeviceEnv
 # Where an environment has no time limit, one game could keep an evaluation from ending.
 DEFAULT_TIME_LIMIT = 10_000
 TIME_LIMIT_HELP = (
-    "Steps after which a game is cut off. 0 is the environment's own limit, or "
+    "Steps after which an episode is truncated. 0 is the environment's own limit, or "
     f"{DEFAULT_TIME_LIMIT} if it has none."
 )
 

@@ -55,8 +55,9 @@ class EnvPoolConfig(PoolConfig):
         own = self._task.time_limit
         if envpool_specs.family(task_id) in _FIXED_LIMIT and self.max_episode_steps > own:
             raise InputError(
-                f"{task_id} ends its games after {own} steps, so --max_episode_steps="
-                f"{self.max_episode_steps} would have no effect. Leave it out, or lower it."
+                f"{task_id} ends its episodes after {own} steps, so "
+                f"--max_episode_steps={self.max_episode_steps} would have no effect. Leave it out, "
+                "or lower it."
             )
 
     @property

@@ -160,7 +160,7 @@ class GymnasiumPool:
     def _misfit(self, entry: Entry, wanted: str, found: str) -> InputError:
         remedy = "reset and step" if entry.in_info else "reset and step, or its observation_space"
         return InputError(
-            f"{self._name}'s {entry.source} must be {wanted}, and it {found}. Mend its {remedy}."
+            f"{self._name}'s {entry.source} must be {wanted}, and it {found}. Fix its {remedy}."
         )
 
 

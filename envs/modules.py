@@ -30,7 +30,7 @@ def import_for_env(module: str, prefix: str) -> None:
                 f"Install it, or give its file: --env={prefix}PATH.py:ID."
             ) from error
         raise InputError(
-            f"{module} does not import: {error}. Install that package, or mend the import."
+            f"{module} does not import: {error}. Install that package, or fix the import."
         ) from error
 
 

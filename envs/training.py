@@ -96,13 +96,13 @@ class TrainingEnvs:
             )
         except TooSlow as slow:
             cause = (
-                f"Restoring the games of {self._config.name} would take about "
+                f"Restoring the environments of {self._config.name} would take about "
                 f"{slow.seconds:,.0f} s, which is more than --resume_seconds={seconds:g}."
             )
-            remedy = " A resume with --resume_seconds=0 waits for the exact games."
+            remedy = " A resume with --resume_seconds=0 waits until they are restored exactly."
         logging.getLogger(__name__).warning(
-            f"{cause} Training goes on with new games, so it is not the same as an unbroken "
-            f"run.{remedy}"
+            f"{cause} Training continues with new episodes, so it will differ from an "
+            f"uninterrupted run.{remedy}"
         )
         self._generation, self._sent = self._generation + 1, 0
         self._move_all()

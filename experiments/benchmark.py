@@ -28,7 +28,9 @@ _STUDIES = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
-    peer_python: str = setting("", "Python of a separate environment that has the study's peer.")
+    peer_python: str = setting(
+        "", "The Python of a separate virtual environment with the library to compare against."
+    )
     study: str = setting(
         "speed",
         "speed compares DQN with Stable-Baselines3, pqn with a PyTorch loop, and seeds many seeds "
@@ -39,7 +41,9 @@ class _Options(Config):
     )
     env: str = setting("Breakout", "The game. For seeds, a gymnax id: by default, CartPole-v1.")
     num_envs: int = setting(
-        32, "Games that qdeck plays side by side. For pqn and overhead, by default 128.", at_least=1
+        32,
+        "Environments that qdeck steps in parallel. For pqn and overhead, by default 128.",
+        at_least=1,
     )
     num_seeds: int = setting(16, "For seeds: how many.", at_least=1)
     total_steps: int = setting(200_000, "For seeds: the length of each seed's run.", at_least=1)

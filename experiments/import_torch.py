@@ -26,22 +26,27 @@ class _Options(Config):
         "", "A state dict, a checkpoint with one, or Stable-Baselines3's zip."
     )
     workdir: str = setting("", "The run folder to make.")
-    key: str = setting("", "How the network's keys begin, as agent.q, if the file holds several.")
+    key: str = setting(
+        "", "The prefix of the network's keys, such as agent.q, if the file holds several networks."
+    )
     input_range: str = setting(
         "",
-        "The input's scale: what black and white were to the network, as 0,255 for raw pixels. "
-        "By default what the file says, or else 0,1.",
+        "The values of black and white in the network's input, such as 0,255 for raw pixels. By "
+        "default what the file says, or else 0,1.",
         numbers="row",
     )
     trial_steps: int = setting(
-        1000, "Steps in each game that is played after the import; 0 plays none.", at_least=0
+        1000, "Steps in each episode that checks the import; 0 skips the check.", at_least=0
     )
 
     def check(self) -> None:
         if self.input_range:
             ends = matrix(self.input_range)[0]
             if len(ends) != 2 or ends[0] >= ends[1]:
-                raise InputError("--input_range must be black and white, as 0,1 or 0,255 or -1,1.")
+                raise InputError(
+                    "--input_range must be the values of black and white, such as 0,1 or 0,255 or "
+                    "-1,1."
+                )
 
 
 def main(argv: Sequence[str]) -> None:
@@ -113,7 +118,7 @@ def _try(workdir: Path, env: AtariConfig, steps: int, raw_pixels: bool) -> None:
     run = load_run(workdir)
     result = trial.play(run.policy, run.params, env, steps)
     print(
-        f"In {trial.GAMES} games of up to {result.steps} steps it scores {result.score:g}. "
+        f"In {trial.GAMES} episodes of up to {result.steps} steps it scores {result.score:g}. "
         f"Random play scores {result.random_mean:g}, and {result.random_best:g} at best.",
         flush=True,
     )

@@ -27,7 +27,9 @@ _BESIDE = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
-    output: str = setting("report.html", "The page. The other files are named after it.")
+    output: str = setting(
+        "report.html", "The HTML file to write. The other files are named after it."
+    )
 
 
 def main(argv: Sequence[str], in_parallel: bool = False) -> None:

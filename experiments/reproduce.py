@@ -20,8 +20,8 @@ from experiments.runtime.run_folder import RunFolder
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options(Config):
-    seed: int = setting(0, "Of the new run.", at_least=0)
-    workdir: str = setting("", "Its folder. By default runs/reproduce/NAME-seedN.")
+    seed: int = setting(0, "The seed of the new run.", at_least=0)
+    workdir: str = setting("", "The new run's folder. By default runs/reproduce/NAME-seedN.")
     run: str = setting("", "Score this finished run, and train nothing.")
     record: bool = setting(False, "Add the result to the list, in qdeck's own files.")
     processor: str = setting("", "For --record: what the run ran on, if not on this machine.")

@@ -19,7 +19,7 @@ from experiments.runtime.run_folder import RunFolder
 class _Options(Config):
     run: str = setting("", "The folder of a run of experiments.sequence_policy.")
     checkpoint: str = setting("best", "best, latest or a step.")
-    sentence_encoder: str = setting("", "Where a copy of the run's sentence encoder is.")
+    sentence_encoder: str = setting("", "The location of a copy of the run's sentence encoder.")
     host: str = setting("127.0.0.1", "The address to listen at. 0.0.0.0 lets other machines in.")
     port: int = setting(8000, "The port to listen at; 0 for any.", at_least=0, at_most=65_535)
     max_message_megabytes: float = setting(

@@ -32,15 +32,15 @@ _JOB_FILE = "slurm_job.txt"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SlurmConfig(Config):
-    slurm_partition: str = setting("", "By default the cluster's own default.")
+    slurm_partition: str = setting("", "The partition. By default the cluster's.")
     slurm_minutes: int = setting(
-        1440, "A job's time limit. There it saves, and is requeued.", at_least=3
+        1440, "A job's time limit. A job that reaches it saves, and is requeued.", at_least=3
     )
     slurm_cpus: int = setting(8, "Cores for each point.", at_least=1)
     slurm_gpus: int = setting(0, "GPUs for each point.", at_least=0)
     slurm_gigabytes: float = setting(16.0, "Memory for each point.", above=0)
     slurm_flags: str = setting("", "Further options of sbatch, as '--account=lab --qos=low'.")
-    wait: bool = setting(True, "Stay until Slurm's jobs have ended. They go on without that.")
+    wait: bool = setting(True, "Wait for Slurm's jobs to end. With --nowait they keep running.")
 
     def parameters(self) -> dict[str, Any]:
         """By the names of sbatch's options."""
@@ -99,7 +99,7 @@ class Slurm:
             if self._config.wait:
                 self._wait(received)
         if self._queue():
-            print(f"The jobs go on. To stop them: scancel --name={self._name}")
+            print(f"The jobs keep running. To stop them: scancel --name={self._name}")
         return max(received, default=0)
 
     def survey(self) -> dict[str, Status]:

@@ -35,11 +35,14 @@ class _Options(Config):
     status: bool = setting(False, "Print the status of each point in --workdir, and run none.")
     parallel: int = setting(
         0,
-        "Points at a time. 0 is one for each GPU or else one; on Slurm, all.",
+        "Points to run at a time. 0 means one per GPU, or one without a GPU. On Slurm, 0 means "
+        "all.",
         at_least=0,
         at_most=10_000,
     )
-    gpus: str = setting("", "Local GPUs to divide between them, as 0,1, or none. By default all.")
+    gpus: str = setting(
+        "", "Local GPUs to divide between the points, such as 0,1, or none. By default all."
+    )
 
 
 def main(argv: Sequence[str]) -> None:
@@ -76,7 +79,7 @@ def main(argv: Sequence[str]) -> None:
     signal = backend.run(sweep)
     states = _show(backend.survey())
     if signal:
-        print("The same command goes on from here.")
+        print("Run the same command to resume.")
         sys.exit(128 + signal)
     expected = {"finished"} | ({"queued", "running"} if options.backend == "slurm" else set())
     if states - expected:

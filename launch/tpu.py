@@ -44,8 +44,8 @@ _POINT_FILE = "point.txt"
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TpuConfig(Config):
     tpu_name: str = setting("", "The TPU VM or pod. It must exist.")
-    tpu_zone: str = setting("", "By default gcloud's own.")
-    tpu_project: str = setting("", "By default gcloud's own.")
+    tpu_zone: str = setting("", "The TPU's zone. By default gcloud's.")
+    tpu_project: str = setting("", "The TPU's project. By default gcloud's.")
     tpu_mode: str = setting(
         "workers",
         "workers runs a point on each worker; pod runs each point over all of them.",

@@ -21,12 +21,16 @@ from agents.types import TimeStep, Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnlineConfig(KeyboardConfig):
-    topic: ClassVar[str] = "Learning while playing (the atari, universal and trip studies)"
+    topic: ClassVar[str] = "Online learning (the atari, universal and trip studies)"
 
     policy_weights: str = setting(
-        "", "Each base policy's task, as '1,0;1,-1'. By default the identity.", numbers="rows"
+        "",
+        "The task w of each base policy, such as '1,0;1,-1'. By default one for each cumulant.",
+        numbers="rows",
     )
-    tasks: str = setting("", "Each w to evaluate. Empty means --policy_weights.", numbers="rows")
+    tasks: str = setting(
+        "", "The tasks w to evaluate. Empty means --policy_weights.", numbers="rows"
+    )
     hidden_size: int = setting(256, "Units in a dense layer.", at_least=1, at_most=16_384)
     learning_rate_end: float = setting(
         0.1, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
@@ -37,7 +41,7 @@ class OnlineConfig(KeyboardConfig):
         at_least=0,
         whole_run=True,
     )
-    epsilon_steps: int = setting(30_000, "Steps over which --epsilon is reached.", at_least=1)
+    epsilon_steps: int = setting(30_000, "Steps over which ε falls to --epsilon.", at_least=1)
 
     def weights(self, cumulants: int) -> tuple[np.ndarray, np.ndarray]:
         """The tasks of the base policies, and those to evaluate. Both are [tasks, cumulants]."""

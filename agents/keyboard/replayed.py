@@ -22,25 +22,28 @@ from agents.types import Decision, Report, Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayedKeyboardConfig(OnlineConfig):
-    topic: ClassVar[str] = "A keyboard that learns from a replay (the atari study)"
+    topic: ClassVar[str] = "A keyboard that learns from a replay buffer (the atari study)"
 
-    discount: float = setting(0.99, "Discount for each step.", at_least=0, at_most=1)
+    discount: float = setting(0.99, "The discount factor.", at_least=0, at_most=1)
     learning_rate: float = setting(5e-4, "Adam's step size.", above=0)
-    batch_size: int = setting(64, "Steps in an update.", at_least=1, at_most=65_536)
-    epsilon: float = setting(0.01, "Last chance of a random action.", at_least=0, at_most=1)
+    batch_size: int = setting(64, "Transitions in each batch.", at_least=1, at_most=65_536)
+    epsilon: float = setting(0.01, "The final ε of ε-greedy exploration.", at_least=0, at_most=1)
     policy_shares: str = setting(
         "",
         "Each base policy's share of the environments, as 7,1. Empty gives equal shares.",
         numbers="counts",
         at_least=1,
     )
-    replay_capacity: int = setting(50_000, "Steps that the replay holds.", at_least=1)
+    replay_capacity: int = setting(50_000, "Size of the replay buffer, in steps.", at_least=1)
     learning_starts: int = setting(5_000, "Steps before the first update.", at_least=0)
-    update_period: int = setting(16, "Steps for each update.", at_least=1)
+    update_period: int = setting(16, "Steps between updates.", at_least=1)
     target_period: int = setting(2_000, "Steps between copies to the target network.", at_least=1)
-    n_step: int = setting(5, "Steps summed before bootstrapping.", at_least=1, at_most=1000)
+    n_step: int = setting(5, "The n of n-step returns.", at_least=1, at_most=1000)
     prioritized: float = setting(
-        0.5, "Sample in proportion to error to this power; 0 is uniform.", at_least=0, at_most=1
+        0.5,
+        "The priority exponent of prioritised replay; 0 samples uniformly.",
+        at_least=0,
+        at_most=1,
     )
 
     def check(self) -> None:
@@ -56,8 +59,8 @@ class ReplayedKeyboardConfig(OnlineConfig):
         followed = np.searchsorted(ends, (np.arange(num_envs) + 0.5) * ends[-1] / num_envs)
         if len(set(followed.tolist())) < policies:
             raise InputError(
-                f"--num_envs={num_envs} leaves a base policy without a game at --policy_shares="
-                f"{','.join(map(str, shares))}. Raise it, or even out the shares."
+                f"--num_envs={num_envs} leaves a base policy without an environment at "
+                f"--policy_shares={','.join(map(str, shares))}. Raise it, or even out the shares."
             )
         return followed
 

@@ -29,11 +29,14 @@ class GPIConfig(Config):
 
     gpi_over: str = setting(
         "both",
-        "The policies that GPI takes on a task w: w's own, those of --gpi_policies, or both.",
+        "The policies that GPI combines on a task w: the one for w, those of --gpi_policies, or "
+        "both.",
         choices=("w", "policies", "both"),
     )
     gpi_policies: str = setting(
-        "", "Each such policy's task, as '1,0;1,-1'. Empty means --policy_weights.", numbers="rows"
+        "",
+        "The task of each policy for GPI, such as '1,0;1,-1'. Empty means --policy_weights.",
+        numbers="rows",
     )
 
 
@@ -42,12 +45,15 @@ class UniversalFeaturesConfig(GPIConfig, OnlineConfig):
     topic: ClassVar[str] = "Universal successor features (the universal and trip studies)"
 
     learning_rate: float = setting(2e-3, "Adam's step size.", above=0)
-    batch_size: int = setting(64, "Steps in an update.", at_least=1, at_most=65_536)
+    batch_size: int = setting(64, "Steps in each batch.", at_least=1, at_most=65_536)
     hidden_size: int = setting(128, "Units in a dense layer.", at_least=1, at_most=16_384)
     z_samples: int = setting(
-        4, "Policies z to draw around a training task, to act or learn.", at_least=1, at_most=1024
+        4,
+        "How many policies z are sampled around a training task, in acting and in learning.",
+        at_least=1,
+        at_most=1024,
     )
-    z_variance: float = setting(0.5, "Of each weight of z around the task's.", at_least=0)
+    z_variance: float = setting(0.5, "Variance of each weight of z around the task.", at_least=0)
     td_lambda: float = setting(0.9, "λ of Watkins's Q(λ).", at_least=0, at_most=1)
     rollout_length: int = setting(8, "Steps of each environment in a rollout.", at_least=1)
     epochs: int = setting(1, "Passes over each rollout.", at_least=1, at_most=1000)
@@ -120,8 +126,8 @@ class UniversalFeatures(OnlineAgent):
         tasks, width = self.policy_weights.shape
         if env.num_envs < tasks:
             raise InputError(
-                f"--num_envs={env.num_envs} leaves a training task without a game. Raise it to "
-                f"{tasks} or more."
+                f"--num_envs={env.num_envs} leaves a training task without an environment. Raise "
+                f"it to {tasks} or more."
             )
         self._trajectories, rest = divmod(config.batch_size, config.rollout_length)
         if rest or env.num_envs % self._trajectories:

@@ -20,8 +20,8 @@ class BaseRunConfig(Config):
 
     topic: ClassVar[str] = "The run"
 
-    seed: int = setting(0, "Decides every random choice of the run.", at_least=0)
-    log_every: int = setting(10_000, "Steps between lines of metrics.", at_least=1)
+    seed: int = setting(0, "The random seed of the whole run.", at_least=0)
+    log_every: int = setting(10_000, "Steps between logged metrics.", at_least=1)
     checkpoint_every: int = setting(
         100_000, "Steps between checkpoints; 0 only at the end.", at_least=0
     )
@@ -34,9 +34,11 @@ class RunConfig(BaseRunConfig):
 
     topic: ClassVar[str] = "The run"
 
-    total_steps: int = setting(10_000_000, "Steps to train for. Raise it to go on.", at_least=1)
+    total_steps: int = setting(
+        10_000_000, "Steps to train for. Raise it to extend a run.", at_least=1
+    )
     eval_every: int = setting(250_000, "Steps between evaluations; 0 only at the end.", at_least=0)
-    init_from: str = setting("", "A run folder whose best policy gives the first parameters.")
+    init_from: str = setting("", "Initialise the network from the best policy in this run folder.")
     init_partial: bool = setting(
         False, "Let --init_from load only the layers that fit, and list the others."
     )

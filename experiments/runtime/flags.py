@@ -52,7 +52,9 @@ def parse(
     if rest is not None:
         rest += unused
     elif unused:
-        raise InputError(f"{unused[0]!r} belongs to no flag. Write --name=value, or see --help.")
+        raise InputError(
+            f"{unused[0]!r} is not a flag or a flag's value. Write --name=value, or see --help."
+        )
     return {name: declared[name].value for name in declared if declared[name].present}
 
 

@@ -34,9 +34,13 @@ class ClusterConfig(Config):
     cluster: bool = setting(
         False, "Join the other processes of this Slurm job, MPI job or TPU pod in one run."
     )
-    coordinator: str = setting("", "Or join them at HOST:PORT, where process 0 listens.")
+    coordinator: str = setting(
+        "", "Instead of --cluster: the HOST:PORT at which process 0 listens."
+    )
     num_processes: int = setting(1, "With --coordinator: processes in the run.", at_least=1)
-    process_id: int = setting(0, "With --coordinator: this one's number, from 0.", at_least=0)
+    process_id: int = setting(
+        0, "With --coordinator: the number of this process, from 0.", at_least=0
+    )
 
     def check(self) -> None:
         if self.cluster and self.coordinator:
@@ -76,8 +80,8 @@ def joined(config: ClusterConfig) -> Iterator[None]:
             print(f"Error in process {index()}: {explain(error)}", file=sys.stderr)
         elif "gloo" in str(error).lower():
             print(
-                "Error: Another process of this run has stopped. The same command goes on from "
-                "the last checkpoint.",
+                "Error: Another process of this run has stopped. Run the same command to resume "
+                "from the last checkpoint.",
                 file=sys.stderr,
             )
         else:

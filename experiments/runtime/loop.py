@@ -114,7 +114,7 @@ class Loop:
         if self._stopwatch.enabled and hosts.is_primary():
             print(self._stopwatch.table())
         if self._stop.signal:
-            _log.info(f"Saved at step {self._task.step:,}. The same command goes on from there.")
+            _log.info(f"Saved at step {self._task.step:,}. Run the same command to resume.")
         else:
             _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
         return self._stop.signal
@@ -170,7 +170,8 @@ class Loop:
         if before not in (None, self._progress.cores) and jax.default_backend() == "cpu":
             _log.warning(
                 f"The run was saved on {before} CPU cores, and now has {self._progress.cores}. "
-                "Sums round differently, so it will not end exactly as an unbroken run would."
+                "Sums round differently, so it will not end exactly as an uninterrupted run "
+                "would."
             )
 
     @property

@@ -97,11 +97,13 @@ class Program(abc.ABC):
         presets, flag = self.presets, config.preset_flag(self.presets)
         command = self.source.path.name if self.source else f"-m experiments.{self.name}"
         usage = (
-            f"python {command} [flags]\n\n"
-            "Trains, or resumes if the folder holds the same run.\nEach default is that of the "
-            f"first {flag} with the flag. --show_config prints those in force."
+            f"python {command} [flags]\n\nTrains, or resumes if the folder holds the same "
+            f"run.\nDefaults depend on the {flag}: each one below is from the first {flag} that "
+            "has the flag. --show_config prints the values that a run will use."
         )
-        field = setting(next(iter(presets)), "The settings to start from.", choices=tuple(presets))
+        field = setting(
+            next(iter(presets)), "The named set of settings to start from.", choices=tuple(presets)
+        )
         choice = dataclasses.make_dataclass(
             "Choice",
             [(flag, str, field)],

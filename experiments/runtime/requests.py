@@ -17,22 +17,28 @@ class Invocation(hosts.ClusterConfig):
 
     topic: ClassVar[str] = "This command"
 
-    config: str = setting("", "A YAML file of settings. It overrides the preset, and flags it.")
-    workdir: str = setting("", "The run's folder. By default a named one under runs/.")
+    config: str = setting(
+        "", "A YAML file of settings. It overrides the preset, and flags override both."
+    )
+    workdir: str = setting(
+        "", "The run's folder. By default one under runs/, named after the settings."
+    )
     show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
     profile: bool = setting(False, "Time each part of the loop. Parts then no longer overlap.")
-    trace: bool = setting(False, "Write a JAX trace of two seconds' learning to tensorboard/.")
+    trace: bool = setting(
+        False, "Write a JAX profiler trace of two seconds of training to tensorboard/."
+    )
     resume_seconds: float = setting(
         25.0,
-        "Seconds that a resume may spend on restoring the games; 0 for no limit. If they need "
-        "more, new games begin, and the run is not the same as an unbroken one.",
+        "Seconds that a resume may spend on restoring the environments; 0 for no limit. If that "
+        "takes longer, new episodes start, and the run differs from an uninterrupted one.",
         at_least=0,
     )
     num_devices: int = setting(
         0, "Devices that each process uses; 0 for as many as the work can keep busy.", at_least=0
     )
     deterministic: bool = setting(
-        False, "On a GPU, use only kernels that repeat their results. It can be much slower."
+        False, "On a GPU, use only deterministic kernels. They can be much slower."
     )
     wandb_project: str = setting(
         "", "Also log settings, metrics and videos to this project of Weights & Biases."
@@ -70,7 +76,7 @@ class Request(NamedTuple):
         """
         settings, wanted = self.recipe.settings, self.invocation.num_devices
         if wanted > found:
-            raise InputError(f"--num_devices={wanted} is more than the {found} that there are.")
+            raise InputError(f"--num_devices={wanted} is more than the {found} available.")
         counts = settings.counts_to_divide()
         each = wanted or (found if processes > 1 else settings.useful_devices(found))
         most = max(n for n in range(1, each + 1) if not any(c % n for c in counts.values()))
@@ -92,17 +98,18 @@ class Opening(Config):
 
     run: str = setting("", "The run's folder.")
     checkpoint: str = setting("best", "best, latest or a step.")
-    experiment: str = setting("", "The .py file of a run that is from an experiment of your own.")
+    experiment: str = setting("", "Your experiment's .py file, if the run was trained with one.")
     env: str = setting("", "The run's --env, if that names a module of your own.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evaluation(Opening):
-    episodes: int = setting(30, "Games to play.", at_least=1, at_most=100_000)
+    episodes: int = setting(30, "Episodes to play.", at_least=1, at_most=100_000)
     seed: int = setting(
         1_000_000,
-        "Decides the games. The run's own seed repeats those that chose its best.",
+        "The seed of the episodes. The run's own seed repeats the episodes that chose its best "
+        "policy.",
         at_least=0,
     )
-    video: str = setting("", "Film the first game, to an .mp4 or a .gif file.")
-    video_seconds: float = setting(0.0, "Stop filming after this long; 0 never.", at_least=0)
+    video: str = setting("", "Record the first episode to an .mp4 or a .gif file.")
+    video_seconds: float = setting(0.0, "The video's maximum length; 0 for no limit.", at_least=0)

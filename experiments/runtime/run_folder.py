@@ -148,7 +148,10 @@ class RunFolder:
         refuse_later_format(self.path)
         if not self._summary.exists():
             return {}
-        remedy = "Run the run's command again, which writes it anew. An import needs a new folder."
+        remedy = (
+            "Repeat the training command to write it again. For an imported policy, import into a "
+            "new folder."
+        )
         try:
             summary = checked_files.read_json(self._summary)
         except Damaged as damage:

@@ -26,9 +26,9 @@ def from_run(
         return policy
     if not partial:
         raise InputError(
-            f"--init_from={source.path} has another network: {differences[0]}. Give the game and "
-            "the network's settings as in its config.yaml, or add --init_partial to load the "
-            "layers that fit."
+            f"--init_from={source.path} has another network: {differences[0]}. Give the "
+            "environment and the network's settings as in its config.yaml, or add --init_partial "
+            "to load the layers that fit."
         )
     there, here = _layers(policy), _layers(own)
     fit = [name for name in here if _shapes(there.get(name, {})) == _shapes(here[name])]
@@ -39,7 +39,7 @@ def from_run(
         )
     groups = {
         f"Loaded from {source.path}": fit,
-        "Left at their first values": [name for name in here if name not in fit],
+        "Left at their initial values": [name for name in here if name not in fit],
         "Not loaded": [name for name in there if name not in fit],
     }
     lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]

@@ -49,7 +49,7 @@ class Sweep(NamedTuple):
 def read(root: Path) -> Sweep:
     if not (root / FILE).exists():
         raise InputError(f"{root} holds no sweep: it has no {FILE}.")
-    remedy = "Run the sweep's command again, which writes it anew."
+    remedy = "Repeat the sweep's command to write it again."
     try:
         stored = read_json(root / FILE)
         return Sweep(stored["experiment"], [Point(**point) for point in stored["points"]])

@@ -161,7 +161,7 @@ class Tracker:
         except Exception as error:
             if not self._failed:
                 _log.warning(
-                    f"Weights & Biases failed, and gets no more of this run: {error}\n"
-                    "Training is not affected. A later resume sends the lines that it lacks."
+                    f"Weights & Biases failed, so logging to it has stopped: {error}\nTraining is "
+                    "not affected. A later resume sends the lines that it lacks."
                 )
             self._failed = True

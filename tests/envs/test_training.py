@@ -183,7 +183,7 @@ def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, 
         np.testing.assert_equal(after.receive(), before.receive())
     else:
         assert f"about 50 s, which is more than --resume_seconds={seconds}" in cause
-        assert "not the same as an unbroken run" in caplog.text
+        assert "will differ from an uninterrupted run" in caplog.text
         assert after.receive().new_game.all()
 
 

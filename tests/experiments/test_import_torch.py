@@ -257,7 +257,7 @@ def test_bounds_that_do_not_give_the_scale_are_warned_of(tmp_path, caplog):
 
 @pytest.mark.parametrize("typed", ["255", "1,0", "0,1,2"])
 def test_a_range_is_black_and_white(tmp_path, typed):
-    with pytest.raises(InputError, match="must be black and white"):
+    with pytest.raises(InputError, match="values of black and white"):
         imported(tmp_path, f"--input_range={typed}")
 
 

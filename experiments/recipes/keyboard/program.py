@@ -18,8 +18,8 @@ from experiments.runtime.stopwatch import Stopwatch
 class _ExportFlags(Config):
     topic: ClassVar[str] = "A keyboard study (every one but atari, universal and trip)"
 
-    part: str = setting("", "keyboard, phi, or one such as keyboard_3 or phi_3.")
-    seed_index: int = setting(0, "Which of its seeds, from 0.", at_least=0)
+    part: str = setting("", "What to export: keyboard, phi, or a numbered one such as phi_3.")
+    seed_index: int = setting(0, "Which seed to use, counting from 0.", at_least=0)
 
 
 class _KeyboardProgram(Program):

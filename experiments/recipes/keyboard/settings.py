@@ -17,7 +17,7 @@ _LONGEST_EPISODE = 10_000
 class SeedsConfig(BaseRunConfig):
     """All seeds move together, so steps count the actions of one."""
 
-    num_seeds: int = setting(1, "Independent repeats, run side by side.", at_least=1, at_most=1000)
+    num_seeds: int = setting(1, "Seeds to train in parallel.", at_least=1, at_most=1000)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class PoliciesConfig(Config):
 
     policy_weights: str = setting(
         "",
-        "Each base policy's task, as '1,0;1,-1'. By default the identity, and on Atari "
+        "The task w of each base policy, such as '1,0;1,-1'. By default the identity, and on Atari "
         "'1,-1,-1;-1,1,1'.",
         numbers="rows",
     )
@@ -133,7 +133,9 @@ class LinearTaskConfig(Config):
 class RegressionConfig(Config):
     topic: ClassVar[str] = "Regressing w (the transfer and learned_phi studies)"
 
-    regression_episodes: int = setting(100, "Episodes to regress w in.", at_least=1)
+    regression_episodes: int = setting(
+        100, "Episodes in which w is fitted to the rewards.", at_least=1
+    )
     regression_learning_rate: float = setting(3e-2, "Adam's step size for w.", above=0)
 
 
@@ -150,5 +152,7 @@ class PlayerConfig(Config):
 
     rewarder: str = setting("balanced", "The task's rewards.", choices=REWARDERS[1:])
     call_and_return: bool = setting(
-        False, "Keep each chosen w until an object of positive weight is taken, not for one step."
+        False,
+        "Keep each chosen w until an object with a positive weight is collected, instead of "
+        "choosing again at every step.",
     )

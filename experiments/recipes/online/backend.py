@@ -40,7 +40,8 @@ class BackendConfig(Config):
     )
     replay_on: str = setting(
         "auto",
-        "Where experience is kept. auto takes the device if it fills under 70% of what is free.",
+        "Where the replay buffer is stored. auto picks the device if the buffer takes under 70% of "
+        "its free memory.",
         choices=("auto", "device", "host"),
     )
     bfloat16: bool = setting(

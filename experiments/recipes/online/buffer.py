@@ -42,7 +42,9 @@ class Buffer:
             # A TPU pads an array to whole tiles, which only the compiler knows of.
             use = jax.jit(self._init).lower().compile().memory_analysis()
             self.size = max(self.size, use.output_size_in_bytes if use else 0)
-        remedy = f"Lower --{flag}." if flag else "Make the agent's memory smaller."
+        remedy = (
+            f"Lower --{flag}." if flag else "Make the agent's replay or rollout buffer smaller."
+        )
         self.place, self._on_accelerator = backend.place_memory(self.size, remedy)
         self._parallel = backend.parallel
         self.is_apart = self.place != backend.parallel.sharding()

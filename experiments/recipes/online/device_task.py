@@ -245,7 +245,7 @@ class DeviceTask(AgentTask):
             config = self._settings.replace(**{name: value}).agent_config()
             memory = build(self._make_agent, config, self._env, self._backend.compute).memory()
             if any(memory.updates_due(row, envs) != self._updates_due(row) for row in rows):
-                raise InputError(f"{problem}: it decides when the updates come. {remedy}")
+                raise InputError(f"{problem}: it decides when updates happen. {remedy}")
 
         def each_call(own: dict[str, Tree], step: Tree) -> Tree:
             state = self._advanced(self._loop(own).init(own["seed"]), own, plan).learner.agent

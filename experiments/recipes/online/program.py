@@ -29,14 +29,14 @@ _log = logging.getLogger(__name__)
 class SeedFlags(Config):
     topic: ClassVar[str] = "A run of many seeds"
 
-    seed_index: int = setting(0, "Which of its seeds, from 0.", at_least=0)
+    seed_index: int = setting(0, "Which seed to use, counting from 0.", at_least=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProtocolFlags(SeedFlags):
     """The run's own settings parse all but `w` and `seed_index`."""
 
-    topic: ClassVar[str] = "In place of the run's own settings"
+    topic: ClassVar[str] = "Overriding the run's settings"
 
     eval_epsilon: str = setting("", "Chance of a random action.")
     sticky_actions: float = setting(0.0, "Sticky actions, on Atari.", when_true=0.25)

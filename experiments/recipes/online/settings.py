@@ -27,19 +27,19 @@ _USE_A_SWEEP = "python -m launch.sweep varies any setting."
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlayConfig(Config):
-    topic: ClassVar[str] = "Playing and evaluating"
+    topic: ClassVar[str] = "Acting and evaluating"
 
-    num_envs: int = setting(32, "Games that are played side by side.", at_least=1, at_most=4096)
+    num_envs: int = setting(32, "Environments to step in parallel.", at_least=1, at_most=4096)
     eval_episodes: int = setting(
-        10, "Games in an evaluation; 0 for no evaluation.", at_least=0, at_most=100_000
+        10, "Episodes in an evaluation; 0 for no evaluation.", at_least=0, at_most=100_000
     )
     eval_epsilon: float = setting(
         0.01, "Chance of a random action in evaluation.", at_least=0, at_most=1
     )
     protocol: str = setting(
         "none",
-        "A benchmark's rules, in place of the preset's. atari100k is 100,000 steps with no sticky "
-        "actions, and then 100 games.",
+        "Use a benchmark's rules instead of the preset's. atari100k trains for 100,000 steps with "
+        "no sticky actions, and then evaluates on 100 episodes.",
         choices=tuple(protocols.PROTOCOLS),
     )
 
@@ -51,11 +51,12 @@ class SeedsConfig(PlayConfig):
     topic: ClassVar[str] = "Many seeds at once, with gymnax"
 
     num_seeds: int = setting(
-        1, "Seeds to train side by side, from --seed up.", at_least=1, at_most=_MOST_MEMBERS
+        1, "Seeds to train in parallel, starting at --seed.", at_least=1, at_most=_MOST_MEMBERS
     )
     vary: str = setting(
         "",
-        "A number of the agent's and its values, as learning_rate=1e-3,3e-4. Each gets all seeds.",
+        "A numeric setting of the agent and its values, such as learning_rate=1e-3,3e-4. Each "
+        "value is trained with all the seeds.",
     )
 
     def varied(self) -> tuple[str, list[str]]:
@@ -107,7 +108,7 @@ class OnlineSettings(Settings):
         numbers = [key for key, value in vars(self.agent).items() if type(value) in (int, float)]
         if name not in numbers:
             raise InputError(
-                f"--vary takes a number of the agent's, and {name} is none. "
+                f"--vary takes a numeric setting of the agent, and {name} is not one. "
                 + (suggest(name, numbers) if name not in self.flat() else _USE_A_SWEEP)
             )
         with usage.in_run():

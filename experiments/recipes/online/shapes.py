@@ -168,8 +168,9 @@ def _check_same(method: str, name: str, before: Tree, after: Tree) -> None:
     )
     if paths := [path for path in old | new if old.get(path) != new.get(path)]:
         raise InputError(
-            f"The agent's {method} must keep the form of its {name}, and {name}{paths[0]} goes "
-            f"from {old.get(paths[0], 'absent')} to {new.get(paths[0], 'absent')}."
+            f"The agent's {method} must keep the shapes and types of its {name}, and "
+            f"{name}{paths[0]} goes from {old.get(paths[0], 'absent')} to "
+            f"{new.get(paths[0], 'absent')}."
         )
 
 

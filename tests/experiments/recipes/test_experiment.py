@@ -268,4 +268,4 @@ def test_a_torso_is_loaded_under_a_new_head_only_when_asked(tmp_path, caplog):
     # The input layer's bias would fit, and is of no use without its kernel.
     assert source.params["params"]["input"]["bias"].any()
     assert not new.params["params"]["input"]["bias"].any()
-    assert "Left at their first values: params.input, params.output." in caplog.text
+    assert "Left at their initial values: params.input, params.output." in caplog.text

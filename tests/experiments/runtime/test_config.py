@@ -72,7 +72,7 @@ def test_a_bad_file_is_refused_with_its_cause(show, tmp_path, text, message):
         ("--preset=pqn --prioritized", "--prioritized has no meaning.*--preset=pqn"),
         ("--preset=rainbow --quantile", "--c51 and --quantile"),
         ("--preset=pqn --batch_size=100", "must divide a rollout"),
-        ("Breakout", "belongs to no flag"),
+        ("Breakout", "is not a flag"),
     ],
 )
 def test_bad_flags_are_refused_by_name(show, flags, message):

@@ -19,7 +19,7 @@ def failing(error):
     ("error", "cause", "message"),
     [
         (ZeroDivisionError("in the loss"), "error", "ZeroDivisionError: in the loss"),
-        (InputError("Mend its reward."), "error", "Mend its reward."),
+        (InputError("Fix its reward."), "error", "Fix its reward."),
         (OSError(errno.ENOSPC, "No space left"), "error", "No space left."),
         (KeyboardInterrupt(), "interrupted", "Stopped by SIGINT."),
     ],

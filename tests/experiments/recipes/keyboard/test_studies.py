@@ -117,7 +117,7 @@ def test_a_learned_phi_is_saved_and_serves_as_the_true_one_does(keyboard_run, tm
         ("--arena_size=64 --hidden_sizes=4096 --num_seeds=1000", "GB is free"),
         ("--study=atari --num_seeds=2", "one seed a run"),
         ("--study=atari --tasks=1,-1", "each of the 3 cumulants"),
-        ("--study=atari --num_envs=2", "leaves a base policy without a game"),
+        ("--study=atari --num_envs=2", "leaves a base policy without an environment"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(keyboard_run, tmp_path, flags, message):

@@ -144,7 +144,7 @@ def test_every_seed_starts_from_another_runs_policy(varied, tmp_path):
         ({"vary": "discount=0.5,2"}, "at most 1"),
         ({"vary": "discount=0.5,.5"}, "a value twice"),
         ({"vary": "discount=0.5,0.9", "discount": 0.3}, "no effect beside --vary"),
-        ({"vary": "update_period=2,4"}, "when the updates come"),
+        ({"vary": "update_period=2,4"}, "when updates happen"),
         ({"vary": "batch_size=2,4"}, "needs a Python number"),
         ({"vary": "min_value=-1,-2"}, "never reads it"),
         ({"num_seeds": 4096, "replay_capacity": 1e8}, "Lower --num_seeds or --replay_capacity"),
