@@ -158,6 +158,9 @@ def counts(text: str) -> list[int]:
 
 
 def _parse(field: dataclasses.Field[Any], value: object) -> Any:
+    # A setting that varies between seeds was checked as a number. This module imports no JAX.
+    if any(kind.__name__ == "Tracer" for kind in type(value).__mro__):
+        return value
     text, about = str(value).strip(), declared(field)
     if about["numbers"]:
         return _parse_rows(field, _spelled(value))

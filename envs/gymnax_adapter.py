@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import inspect
 import re
 import warnings
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from agents import specs
-from agents.observations import EnvSpec, Integers
+from agents.observations import EnvSpec
 from agents.settings import InputError, suggest
 from agents.types import TimeStep, Tree
 from envs import arguments, modules, names, spaces
@@ -42,12 +43,19 @@ class Adapter:
             count = spaces.count_actions(convert(env.action_space(params)), name)
             declared = spaces.layout(convert(env.observation_space(params)), count, name)
             shown = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+        given, described = len(jax.tree.leaves(shown)), len(declared.entries)
+        if given != described:
+            raise InputError(
+                f"{name} gives {given} arrays as an observation, and its observation_space has "
+                f"{described}. Declare each of them there."
+            )
         entries = {
             key: dataclasses.replace(entry, spec=_as_shown(entry.spec, entry.pick(shown, None)))
             for key, entry in declared.entries.items()
         }
         self.layout = spaces.Layout(entries)
-        self.time_limit = int(getattr(params, TIME_LIMIT, DEFAULT_TIME_LIMIT))
+        limit = getattr(params, TIME_LIMIT, np.inf)
+        self.time_limit = int(limit) if np.isfinite(limit) else DEFAULT_TIME_LIMIT
         is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
         spec = self.layout.spec
         self.spec = EnvSpec(observation=spec, num_actions=count, name=name, binary=is_minatar)
@@ -130,7 +138,8 @@ def load(module: str, id: str, env_args: str, time_limit: int) -> Adapter:
         )
     env, params, changes = _make(id, given)
     known = [field.name for field in dataclasses.fields(params)]
-    arguments.refuse_unknown([name for name in changes if name not in known], known, id)
+    named = [*known, *inspect.signature(type(env)).parameters]
+    arguments.refuse_unknown([name for name in changes if name not in known], named, id)
     if time_limit and TIME_LIMIT not in known:
         raise InputError(f"--max_episode_steps needs a field {TIME_LIMIT} in {id}'s parameters.")
     for name, value in changes.items():
@@ -186,14 +195,19 @@ def _like(default: Any, value: Any, name: str) -> Any:
     """A parameter's value from `--env_args`, which must be of its default's kind."""
     if default is None or isinstance(default, str):
         return value
-    if np.asarray(value).dtype.kind not in "biuf":
+    is_fraction = type(default) is int and isinstance(value, float) and not value.is_integer()
+    if (
+        np.asarray(value).dtype.kind not in "biuf"
+        or np.ndim(value) != np.ndim(default)
+        or is_fraction
+    ):
         raise InputError(f"--env_args: {name} must be a number like {default}, not {value!r}.")
     return jnp.asarray(value) if isinstance(default, Array | np.ndarray) else value
 
 
 def _as_shown(spec: Any, shown: Any) -> Any:
     """Several of gymnax's environments declare another shape or type than they give."""
-    if isinstance(spec, Integers) and jnp.issubdtype(shown.dtype, jnp.floating):
+    if jnp.issubdtype(shown.dtype, jnp.floating):
         return specs.Array(shown.shape, "float32")
     return dataclasses.replace(spec, shape=shown.shape)
 

@@ -1,6 +1,7 @@
 """A gymnax environment of a user's own, whose values can be worked out by hand."""
 
 import gymnax
+import jax
 import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
@@ -62,6 +63,20 @@ class LineWithAnIf(Line):
         return super().step_env(key, state, 1 if action else 0, params)
 
 
+class LineWithPoisson(Line):
+    def step_env(self, key, state, action, params):
+        return super().step_env(
+            key, state, action, params.replace(prize=jax.random.poisson(key, 9))
+        )
+
+
+class LineWithAnUndeclaredMask(Line):
+    def observation_space(self, params):
+        return spaces.Dict({"cell": spaces.Discrete(self.length + 1)})
+
+
 gymnax.register("Line-v0", Line)
 gymnax.register("LineWithoutLimit", LineWithoutLimit)
 gymnax.register("LineWithAnIf", LineWithAnIf)
+gymnax.register("LineWithPoisson", LineWithPoisson)
+gymnax.register("LineWithAnUndeclaredMask", LineWithAnUndeclaredMask)

@@ -115,7 +115,9 @@ class DQN(QAgent[DQNConfig]):
         """Whether the target is a copy after every update. `double` then needs no second pass."""
         config = self.config
         is_random = not isinstance(self._network, BuiltInNetwork) or config.noisy
-        return not (is_random or config.polyak) and config.target_period <= config.update_period
+        if is_random or config.polyak or isinstance(config.target_period, jax.Array):
+            return False
+        return config.target_period <= config.update_period
 
 
 class PQN(QAgent[PQNConfig]):

@@ -65,10 +65,11 @@ class DeviceLoop:
     env: DeviceEnv
     spec: EnvSpec
     shapes: Shapes
+    generator: str | None = None
 
     def init(self, seed: Array) -> RunState:
         agent, shapes, envs = self.updates.agent, self.shapes, self.spec.num_envs
-        init_key, *_, env_key = _keys(seed)
+        init_key, *_, env_key = self._keys(seed)
         means = {name: jnp.zeros(()) for name in shapes.metrics}
         games = Games(
             now=jax.vmap(self.env.reset)(jax.random.split(env_key, envs)),
@@ -85,7 +86,7 @@ class DeviceLoop:
         )
 
     def advance(self, state: RunState, seed: Array, plan: Plan) -> RunState:
-        _, act_key, batch_key, update_key, env_key = _keys(seed)
+        _, act_key, batch_key, update_key, env_key = self._keys(seed)
         if isinstance(self.updates.memory, RingMemory):
             # Under `vmap` the seeds then share one count, and write their rows as one slice.
             ring = state.memory.ring._replace(count=plan.rows[0])
@@ -102,6 +103,10 @@ class DeviceLoop:
             return RunState(*learned, *rest)
 
         return jax.lax.fori_loop(0, plan.stages, stage, state)
+
+    def _keys(self, seed: Array) -> list[Array]:
+        """For the first parameters, acting, batches, updates and the environments."""
+        return list(jax.random.split(jax.random.key(seed, impl=self.generator), 5))
 
     def _play(
         self,
@@ -130,13 +135,6 @@ class DeviceLoop:
         extremes = jnp.stack([seen.min(), seen.max()])
         games = Games(now, reward.astype(jnp.float32), *_scored(games, step), extremes)
         return memory.record(stored, decision, carry), games, past
-
-
-def _keys(seed: Array) -> list[Array]:
-    """For the first parameters, acting, batches, updates and the environments."""
-    # On a CPU each draw from JAX's default generator is a loop, slow to compile and to run.
-    generator = "philox4x32" if jax.default_backend() == "cpu" else None
-    return list(jax.random.split(jax.random.key(seed, impl=generator), 5))
 
 
 def _scored(games: Games, step: TimeStep) -> tuple[Array, Array]:

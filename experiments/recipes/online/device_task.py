@@ -50,8 +50,9 @@ class DeviceTask(AgentTask):
         }
         for name in self._own.keys() & settings.declared("whole_run"):
             self._own[name][self._own[name] == 0] = settings.run.total_steps
-        self._check_varied(overrides)
         self._check_fits()
+        self._choose_generator()
+        self._check_varied(overrides)
         shapes, key = self._shapes, jax.random.key(0)
         update = jax.make_jaxpr(self._agent.update)(shapes.state, key, shapes.batch, 0)
         self._seeds = groups = seeds.SeedGroups(self.members, self._backend, convolves(update))
@@ -189,7 +190,20 @@ class DeviceTask(AgentTask):
         agent = self._member(own)
         memory = agent.memory().for_env(self._env)
         updates = Updates(agent, memory, self._shapes.indices, self._group)
-        return DeviceLoop(updates, self._settings.env.functions(), self._env, self._shapes)
+        env = self._settings.env.functions()
+        return DeviceLoop(updates, env, self._env, self._shapes, self._generator)
+
+    def _choose_generator(self) -> None:
+        """On a CPU each draw from JAX's default generator is a loop, slow to compile and to run.
+
+        A few distributions, such as Poisson's, work only with the default.
+        """
+        self._generator = "philox4x32" if self._backend.is_cpu else None
+        loop, plan = self._loop({}), jax.tree.map(jnp.asarray, self._plan())
+        try:
+            jax.eval_shape(lambda seed: loop.advance(loop.init(seed), seed, plan), 0)
+        except NotImplementedError:
+            self._generator = None
 
     def _advanced(self, state: RunState, own: dict[str, Tree], plan: Plan) -> RunState:
         return self._loop(own).advance(state, own["seed"], plan)
@@ -222,9 +236,11 @@ class DeviceTask(AgentTask):
         remedy = f"Lower --num_seeds{f' or --{flag}' if flag else ''}."
         what, host = "The agents and their experience", devices.first("cpu")
         devices.check_fits(what, size // place.mesh.size, place, remedy)
-        # Saving copies them to the host, where they are then joined.
-        copies = 2 + self._backend.is_cpu
-        devices.check_fits(f"{what}, while they are saved,", copies * size, host, remedy)
+        # A resume holds the saved arrays, and a copy of the new ones to compare their shapes.
+        copies = 3 + self._backend.is_cpu
+        devices.check_fits(
+            f"{what}, while they are saved or restored,", copies * size, host, remedy
+        )
         if self._settings.backend.replay_on == "host":
             raise InputError(
                 f"{self._env.name} runs on the device, and its experience stays there. Leave out "
@@ -255,8 +271,6 @@ class DeviceTask(AgentTask):
             return self._agent_metrics(state, own, step), results
 
         plan = jax.tree.map(jnp.asarray, self._plan())
-        # The environment's own mistakes must not be put down to the setting.
-        jax.eval_shape(self._settings.env.functions().reset, jax.random.key(0))
         try:
             jax.eval_shape(each_call, members.pick(self._own, 0), 0)
         except TypeError as error:  # JAX's errors for a tracer where a number is needed.

@@ -106,6 +106,8 @@ class OnlineSettings(Settings):
             return seeds
         name, texts = self.play.varied()
         numbers = [key for key, value in vars(self.agent).items() if type(value) in (int, float)]
+        if name == "seed":
+            raise InputError("For several seeds, give --num_seeds=N in place of --vary.")
         if name not in numbers:
             raise InputError(
                 f"--vary takes a numeric setting of the agent, and {name} is not one. "

@@ -128,6 +128,17 @@ def test_a_seed_that_diverges_leaves_the_others_as_they_would_be_alone(tmp_path,
         load_run(both.path, experiment=PQN, seed_index=1)
 
 
+def test_poisson_draws_and_a_copy_of_a_varied_config_both_work(tmp_path):
+    def make_agent(config, env):
+        return table_agent(dataclasses.replace(config, double=True), env)
+
+    config = dqn.DQNConfig(**REPLAY | {"target_period": 1000}, replay_capacity=100)
+    experiment = Experiment("copy", config=config, make_agent=make_agent, defaults=FLAGS)
+    flags = {"env": "gymnax:tests.device_worlds:LineWithPoisson", "total_steps": 800}
+    run = train(experiment, **flags, vary="target_period=10,20", eval_episodes=0, workdir=tmp_path)
+    assert run.metrics[-1]["train_return"] == pytest.approx(9 * 5 / 16, abs=2)
+
+
 def test_every_seed_starts_from_another_runs_policy(varied, tmp_path):
     train(DQN, num_seeds=2, init_from=varied, total_steps=8, eval_episodes=0, workdir=tmp_path)
     params = load_run(tmp_path, experiment=DQN, seed_index=1).params
@@ -140,6 +151,7 @@ def test_every_seed_starts_from_another_runs_policy(varied, tmp_path):
         ({"env": "CartPole-v1", "num_seeds": 2}, "launch.sweep --grid=seed"),
         ({"vary": "learning_rate"}, "one setting and its values"),
         ({"vary": "lr=1,2"}, "Did you mean learning_rate"),
+        ({"vary": "seed=1,2"}, "give --num_seeds"),
         ({"vary": "num_envs=1,2"}, "launch.sweep"),
         ({"vary": "discount=0.5,2"}, "at most 1"),
         ({"vary": "discount=0.5,.5"}, "a value twice"),
