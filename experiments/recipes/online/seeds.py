@@ -84,6 +84,9 @@ class Lifted:
         """Starts to compile in other threads. Returns the shapes of one group on each device."""
         pairs = zip(self._jitted, self._calls(arguments), strict=False)
         lowered = [jitted.lower(*call) for jitted, call in pairs]
+        # LAPACK waits for a free core of XLA's. With a call on every core, none ever comes.
+        if "@lapack_" in lowered[0].as_text():
+            self._threads = 1
         pool = concurrent.futures.ThreadPoolExecutor()
         self._compiled = [pool.submit(each.compile) for each in lowered]
         pool.shutdown(wait=False)
