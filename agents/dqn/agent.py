@@ -2,15 +2,16 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from agents import observations, schedules
+from agents import observations
 from agents.dqn import losses
-from agents.dqn.base import QAgent, State
+from agents.dqn.base import QAgent
 from agents.dqn.config import DQNConfig, PQNConfig
+from agents.dqn.learning import State, move_target
 from agents.dqn.networks import BuiltInNetwork
 from agents.replay import Replay, Rollouts, Target, Transition
+from agents.settings import InputError
 from agents.types import Decision, Report, Tree
 
 
@@ -71,12 +72,7 @@ class DQN(QAgent[DQNConfig]):
         state, report = self._descend(
             state, key, batch, *self._target(state, target_key, batch), step
         )
-        if self.config.polyak:
-            target = optax.incremental_update(state.params, state.target_params, self.config.polyak)
-        else:
-            due = state.updates, self.config.target_period, self.config.update_period
-            target = schedules.sync_target(state.params, state.target_params, *due)
-        return state._replace(target_params=target), report
+        return move_target(state, self.config), report
 
     def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
         """The atoms and masses, [batch, m], of each transition's return."""
@@ -125,6 +121,11 @@ class PQN(QAgent[PQNConfig]):
 
     _CONFIG = PQNConfig
     _BATCH_SETTINGS = ("discount", "td_lambda")
+
+    def init(self, key: Array, observation: Tree) -> State:
+        if self.config.recurrent:
+            raise InputError("With recurrent, use agents.recurrent.RecurrentPQN in place of PQN.")
+        return super().init(key, observation)
 
     def memory(self) -> Rollouts:
         """The rollouts that the config describes."""

@@ -1,10 +1,9 @@
-"""What DQN and PQN share: a network of Q-values, ε-greedy actions, and a step down a loss."""
+"""What DQN and PQN share: a network of Q-values, and a step down a loss."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -12,28 +11,18 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from agents import observations, parallel, schedules, usage
+from agents import observations, usage
 from agents.agent import Agent
 from agents.dqn import losses
-from agents.dqn.config import LossConfig, NetworkConfig, OptimizerConfig, QConfig
+from agents.dqn.config import LossConfig, NetworkConfig
 from agents.dqn.heads import make_head
+from agents.dqn.learning import C, QLearning, State
 from agents.dqn.networks import BuiltInNetwork
 from agents.networks.augmentation import augment
 from agents.networks.modules import AnyNetwork, as_network
 from agents.replay import origin
 from agents.settings import InputError
 from agents.types import Report, Tree
-
-C = TypeVar("C", bound=QConfig)
-
-
-class State(NamedTuple):
-    """An agent's state. PQN has no `target_params`."""
-
-    params: Tree
-    target_params: Tree
-    optimizer: Tree
-    updates: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,8 +58,7 @@ class LossInputs:
 Loss = Callable[[LossInputs], Array | tuple[Array, dict[str, Array]]]
 
 
-class QAgent(Agent, Generic[C]):
-    _CONFIG: ClassVar[type[QConfig]]
+class QAgent(QLearning[C], Agent):
     # The settings that decide what a batch holds.
     _BATCH_SETTINGS: ClassVar[tuple[str, ...]]
 
@@ -95,19 +83,10 @@ class QAgent(Agent, Generic[C]):
             loss: From `LossInputs` to each example's loss, or to that and metrics. The agent
                 applies the batch's weights. Priorities follow the built-in error.
         """
-        if not isinstance(config, self._CONFIG):
-            kinds = type(self).__name__, self._CONFIG.__name__, type(config).__name__
-            raise InputError("{} needs a {}, not a {}.".format(*kinds))
-        if isinstance(axis_name, optax.GradientTransformation):
-            raise InputError("Pass the optimiser by name, as optimizer=optax.adam(1e-3).")
-        if optimizer is not None and not hasattr(optimizer, "update"):
-            raise InputError("optimizer must be one that optax has made, as optax.adam(1e-3).")
-        self.config = config
-        self._shared = functools.partial(parallel.mean, axis_name=axis_name)
+        super().__init__(config, axis_name, optimizer)
         self._network, self._is_module = as_network(network), isinstance(network, nn.Module)
         self._head = make_head(config)
-        self._has_own_optimizer, self._has_own_loss = optimizer is not None, loss is not None
-        self._optimizer = optimizer or _descent_direction(config)
+        self._has_own_loss = loss is not None
         self._loss: Loss = loss or (lambda inputs: inputs.default_loss)
 
     def init(self, key: Array, observation: Tree) -> State:
@@ -117,9 +96,7 @@ class QAgent(Agent, Generic[C]):
             if observation is not None:
                 self._try_network(params, observation, key)
             self._refuse_ignored(NetworkConfig, "network")
-        if self._has_own_optimizer:
-            self._refuse_ignored(OptimizerConfig, "optimizer")
-        return State(params, None, self._optimizer.init(params), jnp.zeros((), jnp.int32))
+        return self._first_state(params)
 
     def q_values(self, params: Tree, observation: Tree, key: Array | None = None) -> Array:
         """Each action's value, [batch, actions], with −1e9 for an illegal one.
@@ -132,32 +109,6 @@ class QAgent(Agent, Generic[C]):
     def policy(self, params: Tree, observation: Tree) -> dict[str, Array]:
         q = self.q_values(params, observation)
         return {"q_values": q, "action": q.argmax(axis=1)}
-
-    def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
-        if self._has_own_optimizer:
-            return {"epsilon": self.epsilon(step)}
-        rate = self._learning_rate(step, state.updates)
-        return {"epsilon": self.epsilon(step), "learning_rate": rate}
-
-    def epsilon(self, step: Tree) -> Array:
-        """The chance of a random action. With `epsilon_spread`, it is the first environment's."""
-        config = self.config
-        if not (steps := config.epsilon_steps or -(-config.anneal_steps // 10)):
-            raise InputError("epsilon_steps=0 means a tenth of anneal_steps. Set one of them.")
-        late = step - config.epsilon_hold
-        decay = schedules.linear if config.epsilon_decay == "linear" else schedules.exponential
-        epsilon = decay(config.epsilon_start, config.epsilon_end, steps, late)
-        return epsilon * (step < config.epsilon_until) if config.epsilon_until else epsilon
-
-    def _learning_rate(self, step: Tree, updates: Tree) -> Array:
-        config = self.config
-        if not config.anneal_steps and config.learning_rate_end != 1:
-            raise InputError(
-                "learning_rate_end would be ignored: outside a run, anneal_steps=0 has no length "
-                "to anneal over. Set anneal_steps."
-            )
-        falling = config.learning_rate, config.learning_rate_end, config.anneal_steps
-        return schedules.learning_rate(*falling, step, config.warmup_updates, updates)
 
     def _outputs(self, params: Tree, observation: Tree, key: Array | None, **inputs: Tree) -> Array:
         """By default the `inputs` are those for Q-values."""
@@ -197,14 +148,6 @@ class QAgent(Agent, Generic[C]):
         }
         return batch._replace(**changed)
 
-    def _explore(self, key: Array, q: Tree, observation: Tree, step: Tree) -> tuple[Array, Array]:
-        """Which environments act at random, and their actions, for values shaped like `q`."""
-        envs, actions = q.shape
-        uniform, legal = jax.random.uniform(key, (2, envs)), observations.action_mask(observation)
-        random = observations.random_action(uniform[1], actions if legal is None else legal)
-        epsilon = schedules.spread(self.epsilon(step), self.config.epsilon_spread, envs)
-        return uniform[0] < epsilon, random
-
     def _descend(
         self, state: State, key: Array, batch: Tree, atoms: Array, masses: Array, step: Tree
     ) -> tuple[State, Report]:
@@ -235,16 +178,7 @@ class QAgent(Agent, Generic[C]):
         gradients, report = jax.grad(loss_of, has_aux=True)(state.params)
         if self._has_own_loss:
             self._refuse_ignored(LossConfig, "loss")
-        change, optimizer = self._optimizer.update(
-            self._shared(gradients), state.optimizer, state.params
-        )
-        if not self._has_own_optimizer:
-            change = optax.tree.scale(-self._learning_rate(step, state.updates), change)
-        params = optax.apply_updates(state.params, change)
-        if self._network.observe:
-            observed = self._network.observe(params, batch.observation)
-            params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
-        return State(params, state.target_params, optimizer, state.updates + 1), report
+        return self._step(state, gradients, step, self._network.observe, batch.observation), report
 
     def _first_params(self, key: Array, observation: Tree) -> Tree:
         inputs = self._inputs(None, observation, "policy_quantiles")
@@ -271,22 +205,6 @@ class QAgent(Agent, Generic[C]):
                 "or turn it off with --nonoisy."
             ) from error
 
-    def _refuse_ignored(self, group: Any, part: str) -> None:
-        """Of the settings of a built-in part, those that were chosen and that nothing has read."""
-        config = self.config
-        ignored = {*usage.chosen(config)} & {*usage.unread(config)}
-        for field in dataclasses.fields(group):
-            if field.name not in ignored or not (value := vars(config)[field.name]):
-                continue
-            message = (
-                f"{field.name}={value} would be ignored: it is a setting of the built-in {part}, "
-                f"and this agent has its own. Leave it out, or use config.{field.name} in yours."
-            )
-            # A network of one's own may well be what these describe, with the numbers written out.
-            if field.name not in ("network", "hidden_size"):
-                raise InputError(message)
-            warnings.warn(message, stacklevel=3)
-
     def _check_origin(self, batch: Tree) -> None:
         """These settings act through the memory, so a batch from another would override them."""
         config, made_with, remedy = self.config, origin.made_with(batch), "Use agent.memory()."
@@ -311,15 +229,3 @@ def _checked_loss(result: Tree, examples: int) -> tuple[Array, dict[str, Array]]
     if taken := sorted({"loss", "q"} & metrics.keys()):
         raise InputError(f"The agent logs {taken[0]!r} itself. Give your metric another name.")
     return each, metrics
-
-
-def _descent_direction(config: QConfig) -> optax.GradientTransformation:
-    """The built-in optimiser without its learning rate, which follows steps and not updates."""
-    decay, eps = config.optimizer_decay, config.optimizer_epsilon
-    scale = {
-        "adam": optax.scale_by_adam(b2=decay, eps=eps),
-        "radam": optax.scale_by_radam(b2=decay, eps=eps),
-        "rmsprop": optax.scale_by_stddev(decay, eps),
-    }[config.optimizer]
-    norm = config.max_gradient_norm
-    return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), scale)

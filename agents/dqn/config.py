@@ -42,8 +42,9 @@ class NetworkConfig(Config):
     normalization: str = setting(
         "none",
         "After each layer: layer is LayerNorm over channels; feature_map normalises a "
-        "convolution's whole output instead, which is faster.",
-        choices=("none", "layer", "feature_map"),
+        "convolution's whole output instead, which is faster. residual normalises whole outputs in "
+        "impala's residual blocks alone, as Acme does.",
+        choices=("none", "layer", "feature_map", "residual"),
     )
     subtract_background: bool = setting(False, "Subtract a running mean from observations.")
     dueling: bool = setting(False, "Separate streams for the value and the advantages.")
@@ -142,10 +143,8 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(QConfig):
-    """Learning from a replay, against a target network. The defaults are CleanRL's recipe."""
-
-    topic: ClassVar[str] = "DQN only"
+class ReplayConfig(QConfig):
+    topic: ClassVar[str] = "DQN and R2D2"
 
     replay_capacity: int = setting(1_000_000, "Steps that the replay holds.", at_least=1)
     learning_starts: int = setting(80_000, "Steps before the first update.", at_least=0)
@@ -173,6 +172,14 @@ class DQNConfig(QConfig):
         0.4, "First exponent of the importance weights.", at_least=0, at_most=1
     )
     anneal_importance: bool = setting(True, "Raise that exponent to 1 over --anneal_steps.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNConfig(ReplayConfig):
+    """Learning from a replay, against a target network. The defaults are CleanRL's recipe."""
+
+    topic: ClassVar[str] = "DQN only"
+
     c51: int = setting(
         0,
         "Atoms of a categorical distribution of returns; 0 for none. As a switch it means 51.",
@@ -239,7 +246,27 @@ class DQNConfig(QConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PQNConfig(QConfig):
+class RecurrenceConfig(QConfig):
+    topic: ClassVar[str] = "PQN and R2D2"
+
+    recurrent: bool = setting(
+        False, "Remember the episode in --hidden_size units: a GRU in PQN, and an LSTM in R2D2."
+    )
+    forget_bias: float = setting(
+        0.0,
+        "First bias of the gate that keeps that memory. A higher one keeps it for longer.",
+        at_least=-10,
+        at_most=10,
+    )
+
+    def _check_parts(self, agent: str) -> None:
+        for part in ("noisy", "augment", "spectral_norm"):
+            if getattr(self, part):
+                raise InputError(f"--{part} does not combine with {agent}. Add --no{part}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PQNConfig(RecurrenceConfig):
     """Learning from each rollout as it ends, with no replay and no target network."""
 
     topic: ClassVar[str] = "PQN only"
@@ -252,3 +279,14 @@ class PQNConfig(QConfig):
     overlap: bool = setting(
         False, "Learn from a rollout while the next is played, so that no core waits."
     )
+
+    def check(self) -> None:
+        if not self.recurrent:
+            return
+        self._check_parts("--recurrent")
+        if self.batch_size % self.rollout_length:
+            raise InputError(
+                "With --recurrent a batch holds whole rollouts. Make "
+                f"--batch_size={self.batch_size} a multiple of "
+                f"--rollout_length={self.rollout_length}."
+            )

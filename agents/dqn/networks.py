@@ -63,7 +63,7 @@ def make_network(
     cpu_kernels = compute.current().cpu_kernels if cpu_kernels is None else cpu_kernels
     bfloat16 = compute.current().bfloat16 if bfloat16 is None else bfloat16
     env = num_actions if isinstance(num_actions, EnvSpec) else None
-    module = _QNetwork(
+    module = QNetwork(
         config,
         env or EnvSpec(observation=None, num_actions=num_actions),  # type: ignore[arg-type]
         cpu_kernels,
@@ -86,7 +86,7 @@ def make_network(
     return built_in
 
 
-class _QNetwork(nn.Module):
+class QNetwork(nn.Module):
     """The layers' names are part of the checkpoint format.
 
     Each image has a torso of its own. All other entries of an observation share a dense layer.
@@ -105,6 +105,11 @@ class _QNetwork(nn.Module):
             raise InputError(
                 f"--network={config.network} has no feature map for --adaptive_pool. "
                 "Add --noadaptive_pool."
+            )
+        if config.normalization == "residual" and config.network != "impala":
+            raise InputError(
+                f"--network={config.network} has no residual blocks for --normalization=residual. "
+                "Choose another --normalization."
             )
         for prefix, spec, x in self._entries(observation):
             is_image, scale = isinstance(spec, Image), 1 / 255
@@ -134,6 +139,10 @@ class _QNetwork(nn.Module):
         x = layers.QuantileEmbedding(self._initializer(), self.dtype, name="embedding")(x, levels)
         outputs = self._head(x.reshape(-1, x.shape[2]), rows=levels.shape[1])
         return outputs.reshape(*levels.shape, -1).transpose(0, 2, 1)
+
+    @property
+    def _is_normalized(self) -> bool:
+        return self.config.normalization in ("layer", "feature_map")
 
     @nn.nowrap
     def _entries(self, observation: Tree) -> list[tuple[str, Any, Array]]:
@@ -198,7 +207,7 @@ class _QNetwork(nn.Module):
             for block in "ab":
                 y = x
                 for name in (f"{prefix}conv{stage}{block}0", f"{prefix}conv{stage}{block}1"):
-                    y = self._conv(name, features, 3, 1, padded=True)(self._activate(y, name))
+                    y = self._conv(name, features, 3, 1, padded=True)(self._activate(y, name, True))
                 x += y
         return self._activate(x, f"{prefix}torso")
 
@@ -213,7 +222,7 @@ class _QNetwork(nn.Module):
 
         def output(x: Array, actions: int, name: str) -> Array:
             # Normalised features are large, and Q-values should start near 0.
-            gain, size = 1.0 if config.normalization == "none" else 0.01, actions * config.atoms
+            gain, size = 0.01 if self._is_normalized else 1.0, actions * config.atoms
             # In bfloat16, the values of close actions would tie.
             x = self._dense(size, name, config.noisy, gain, dtype=jnp.float32, rows=rows)(x)
             return x.reshape(x.shape[0], actions, config.atoms)
@@ -226,10 +235,12 @@ class _QNetwork(nn.Module):
         return outputs
 
     @nn.nowrap
-    def _activate(self, x: Array, name: str) -> Array:
-        if self.config.normalization == "feature_map" and x.ndim > 2:
+    def _activate(self, x: Array, name: str, in_block: bool = False) -> Array:
+        if in_block and self.config.normalization == "residual":
+            x = nn.LayerNorm(reduction_axes=(1, 2, 3), dtype=self.dtype, name=f"{name}_norm")(x)
+        elif self.config.normalization == "feature_map" and x.ndim > 2:
             x = images.normalize_map(x)
-        elif self.config.normalization != "none":
+        elif self._is_normalized:
             x = nn.LayerNorm(dtype=self.dtype, name=f"{name}_norm")(x)
         return nn.relu(x)
 
@@ -263,5 +274,5 @@ class _QNetwork(nn.Module):
             return nn.initializers.variance_scaling(gain, "fan_avg", "uniform")
         if variance := _UNIFORM_VARIANCES.get(self.config.initializer):
             return nn.initializers.variance_scaling(gain * variance, "fan_in", "uniform")
-        variance = gain * (1 if self.config.normalization == "none" else 2)
+        variance = gain * (2 if self._is_normalized else 1)
         return nn.initializers.variance_scaling(variance, "fan_in", "truncated_normal")

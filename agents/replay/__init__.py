@@ -3,5 +3,15 @@
 from agents.replay.memory import Memory
 from agents.replay.replay import Replay, Transition
 from agents.replay.rollouts import Rollouts, Target, Trajectories, Trajectory
+from agents.replay.sequences import Sequences
 
-__all__ = ["Memory", "Replay", "Rollouts", "Target", "Trajectories", "Trajectory", "Transition"]
+__all__ = [
+    "Memory",
+    "Replay",
+    "Rollouts",
+    "Sequences",
+    "Target",
+    "Trajectories",
+    "Trajectory",
+    "Transition",
+]

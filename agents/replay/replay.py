@@ -1,5 +1,6 @@
 """Experience replay with n-step returns, uniform or prioritised (Schaul et al., 2016)."""
 
+import abc
 import dataclasses
 from typing import ClassVar, NamedTuple, Self
 
@@ -42,36 +43,80 @@ class ReplayState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Replay(RingMemory):
-    """Call `add` with each time step, then `record` with the decision made on it.
+class BaseReplay(RingMemory):
+    """What replays of transitions and of sequences share.
 
     Attributes:
         capacity: Steps to keep, summed over environments.
-        discount: γ.
-        n_step: Rewards in a return. Fewer are summed when a reset step comes sooner.
         priority_exponent: α. 0 samples uniformly.
         importance_exponent: The β of `batch`. It rises to 1 over `anneal_steps`.
         learning_starts: Steps before the first update.
         update_period: Steps for each update.
-        extras: Keep each whole decision. A batch is then a pair: transitions, and their decisions.
     """
 
     size_setting: ClassVar[str] = "replay_capacity"
     wait_setting: ClassVar[str] = "learning_starts"
 
     capacity: int
-    discount: float
-    n_step: int = 1
     priority_exponent: float = 0.0
     importance_exponent: float = 1.0
     anneal_steps: int = 0
     learning_starts: int = 0
     update_period: int = 1
-    extras: bool = False
+
+    @abc.abstractmethod
+    def sample(
+        self, state: ReplayState, key: jax.Array, importance_exponent: Tree = 1.0
+    ) -> tuple[Tree, jax.Array]:
+        """A batch, and its indices for `reprioritize`."""
 
     def for_env(self, env: EnvSpec, processes: int = 1) -> Self:
         share = super().for_env(env, processes)
         return dataclasses.replace(share, capacity=-(-self.capacity // processes))
+
+    def batch(
+        self, state: ReplayState, key: jax.Array, update: Tree, step: Tree
+    ) -> tuple[Tree, Tree]:
+        exponent = schedules.linear(self.importance_exponent, 1.0, self.anneal_steps, step)
+        batch, index = self.sample(state, key, exponent)
+        return batch, index if self.priority_exponent else None
+
+    def reprioritize(self, state: ReplayState, index: jax.Array, errors: jax.Array) -> ReplayState:
+        """Gives sampled examples the priority |error|^α, kept finite and positive."""
+        errors = jnp.clip(jnp.nan_to_num(jnp.abs(errors), nan=1), _SMALLEST_ERROR, _LARGEST_ERROR)
+        still_held = sum_tree.get(state.priorities, index) > 0
+        priority = still_held * errors**self.priority_exponent
+        return state._replace(
+            priorities=sum_tree.put(state.priorities, index, priority),
+            max_priority=jnp.maximum(state.max_priority, priority.max()),
+        )
+
+    def _draw(
+        self, state: ReplayState, key: jax.Array, importance_exponent: Tree
+    ) -> tuple[jax.Array, jax.Array]:
+        """Indices by priority, and their importance weights."""
+        index = sum_tree.sample(state.priorities, key, self.batch_size)
+        priority = sum_tree.get(state.priorities, index)
+        # Only a replay with nothing in it gives a priority of 0.
+        weight = jnp.where(priority > 0, (priority.min() / priority) ** importance_exponent, 0)
+        return index, weight
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Replay(BaseReplay):
+    """Call `add` with each time step, then `record` with the decision made on it.
+
+    It has the attributes of `BaseReplay`, and these.
+
+    Attributes:
+        discount: γ.
+        n_step: Rewards in a return. Fewer are summed when a reset step comes sooner.
+        extras: Keep each whole decision. A batch is then a pair: transitions, and their decisions.
+    """
+
+    discount: float
+    n_step: int = 1
+    extras: bool = False
 
     def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> ReplayState:
         """An empty replay for time steps like `step`. With `extras`, it needs a `decision` too."""
@@ -84,13 +129,6 @@ class Replay(RingMemory):
         if rows <= self.n_step:
             return 0
         return max(0, rows * num_envs - self.learning_starts) // self.update_period
-
-    def batch(
-        self, state: ReplayState, key: jax.Array, update: Tree, step: Tree
-    ) -> tuple[Tree, Tree]:
-        exponent = schedules.linear(self.importance_exponent, 1.0, self.anneal_steps, step)
-        batch, index = self.sample(state, key, exponent)
-        return batch, index if self.priority_exponent else None
 
     def add(self, state: ReplayState, step: TimeStep) -> ReplayState:
         """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""
@@ -117,10 +155,7 @@ class Replay(RingMemory):
         """
         ring = state.ring
         if self.priority_exponent:
-            index = sum_tree.sample(state.priorities, key, self.batch_size)
-            priority = sum_tree.get(state.priorities, index)
-            # Only a replay with no transition in it gives a priority of 0.
-            weight = jnp.where(priority > 0, (priority.min() / priority) ** importance_exponent, 0)
+            index, weight = self._draw(state, key, importance_exponent)
         else:
             index, weight = self._uniform(ring, key)
         row, env = index // ring.envs, index % ring.envs
@@ -137,16 +172,6 @@ class Replay(RingMemory):
             batch, discount=self.discount, n_step=self.n_step, prioritized=self.priority_exponent
         )
         return (batch, rings.take(ring, ring.decision, row, env)) if self.extras else batch, index
-
-    def reprioritize(self, state: ReplayState, index: jax.Array, errors: jax.Array) -> ReplayState:
-        """Gives sampled transitions the priority |error|^α, kept finite and positive."""
-        errors = jnp.clip(jnp.nan_to_num(jnp.abs(errors), nan=1), _SMALLEST_ERROR, _LARGEST_ERROR)
-        still_held = sum_tree.get(state.priorities, index) > 0
-        priority = still_held * errors**self.priority_exponent
-        return state._replace(
-            priorities=sum_tree.put(state.priorities, index, priority),
-            max_priority=jnp.maximum(state.max_priority, priority.max()),
-        )
 
     def _returns(self, ring: rings.Ring, row: jax.Array, env: jax.Array) -> Tree:
         """The discounted sum of up to `n_step` rewards, the discount after it, and their count."""

@@ -89,11 +89,11 @@ def add(ring: Ring, step: TimeStep, stack: Stack) -> Ring:
     row = ring.count % ring.rows
     age = jnp.where(step.new_game, 0, jnp.minimum(ring.age[row - 1] + 1, stack.frames - 1))
     return ring._replace(
-        frame=_put(ring.frame, row, _frame(step, stack)),
-        age=_put(ring.age, row, age),
-        reward=_put(ring.reward, row, step.reward),
-        discount=_put(ring.discount, row, step.discount),
-        first=_put(ring.first, row, step.first),
+        frame=put(ring.frame, row, _frame(step, stack)),
+        age=put(ring.age, row, age),
+        reward=put(ring.reward, row, step.reward),
+        discount=put(ring.discount, row, step.discount),
+        first=put(ring.first, row, step.first),
         count=ring.count + 1,
     )
 
@@ -102,10 +102,10 @@ def record(ring: Ring, decision: Tree, carry: Tree = None) -> Ring:
     """Notes what was decided at the newest row, and with which recurrent state."""
     row = (ring.count - 1) % ring.rows
     return ring._replace(
-        action=_put(ring.action, row, decision.action),
-        value=_put(ring.value, row, getattr(decision, "value", None)),
-        decision=_put(ring.decision, row, decision),
-        carry=_put(ring.carry, row, carry),
+        action=put(ring.action, row, decision.action),
+        value=put(ring.value, row, getattr(decision, "value", None)),
+        decision=put(ring.decision, row, decision),
+        carry=put(ring.carry, row, carry),
     )
 
 
@@ -137,8 +137,10 @@ def _frame(step: TimeStep, stack: Stack) -> Tree:
     return newest[:, 0] if stack.frames > 1 and stack.channels == 1 else newest
 
 
-def _put(tree: Tree, row: jax.Array, values: Tree) -> Tree:
-    def put(array: jax.Array, value: Tree) -> jax.Array:
+def put(tree: Tree, row: jax.Array, values: Tree) -> Tree:
+    """Into a field of a ring, if it is kept."""
+
+    def put_one(array: jax.Array, value: Tree) -> jax.Array:
         return jax.lax.dynamic_update_index_in_dim(array, jnp.asarray(value, array.dtype), row, 0)
 
-    return None if tree is None else jax.tree.map(put, tree, values)
+    return None if tree is None else jax.tree.map(put_one, tree, values)

@@ -36,6 +36,7 @@ class Trajectory(NamedTuple):
         first: A reset step: no transition leads here, and a recurrent state starts afresh.
         previous_action: 0 where `first` is true.
         carry: What a recurrent agent was given at the first of the steps, [batch, ...].
+        weight: Scales each one's loss, [batch].
     """
 
     observation: Tree
@@ -45,6 +46,7 @@ class Trajectory(NamedTuple):
     first: Tree
     previous_action: Tree
     carry: Tree
+    weight: Tree = 1.0
 
 
 class RolloutState(NamedTuple):
@@ -219,21 +221,21 @@ class Trajectories(_Epochs):
     ) -> tuple[Trajectory, None]:
         ring = state.ring
         rows, env = self._rows(ring, update), self._minibatch(state, key, update)
-        at = rows[None], env[:, None]
-        seen = jax.vmap(
-            lambda e: rings.observations(ring, rows, jnp.full_like(rows, e), self.stack)
-        )
-        previous = rings.take(ring, ring.action, rows[None] - 1, env[:, None])
-        batch = Trajectory(
-            observation=seen(env),
-            decision=rings.take(ring, ring.decision, *at),
-            reward=ring.reward[at],
-            discount=ring.discount[at],
-            first=ring.first[at],
-            previous_action=jnp.where(ring.first[at], 0, previous),
-            carry=rings.take(ring, ring.carry, rows[0], env),
-        )
-        return batch, None
+        carry = rings.take(ring, ring.carry, rows[0], env)
+        rows = jnp.broadcast_to(rows[None], (len(env), len(rows)))
+        return trajectories(ring, rows, env, self.stack, carry, jnp.ones(len(env))), None
+
+
+def trajectories(
+    ring: rings.Ring, rows: jax.Array, env: jax.Array, stack: rings.Stack, carry: Tree, weight: Tree
+) -> Trajectory:
+    """What environments `env` [batch] did at consecutive `rows` [batch, time]."""
+    seen = rings.observations(ring, rows.ravel(), env.repeat(rows.shape[1]), stack)
+    fields = ring.decision, ring.reward, ring.discount, ring.first
+    decision, reward, discount, first = rings.take(ring, fields, rows, env[:, None])
+    previous = jnp.where(first, 0, rings.take(ring, ring.action, rows - 1, env[:, None]))
+    seen = jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), seen)
+    return Trajectory(seen, decision, reward, discount, first, previous, carry, weight)
 
 
 def _shuffled(key: jax.Array, size: int) -> jax.Array:

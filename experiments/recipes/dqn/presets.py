@@ -13,7 +13,7 @@ from agents.settings import Config, InputError
 from agents.types import Tree
 from envs.cartpole import CartPoleConfig
 from envs.envpool_config import EnvPoolConfig
-from experiments.recipes.dqn import published
+from experiments.recipes.dqn import published, recurrent
 from experiments.recipes.dqn.settings import QSettings
 from experiments.recipes.online.settings import AnyEnv, OnlineSettings, PlayConfig
 from experiments.runtime.config import Forms, RunConfig
@@ -80,6 +80,7 @@ _ATARI = {
     **published.PRESETS,
     "fast": _FAST,
     "fast_long": _FAST.replace(**_LONG, total_steps=2_000_000),
+    "r2d2": recurrent.R2D2,
 }
 ATARI: dict[str, Any] = _ATARI | {"fast": _FastByLength()}
 
@@ -227,12 +228,14 @@ _ANY = {
     ),
     "minatar": _MINATAR,
     "pqn_minatar": _PQN_MINATAR,
+    **recurrent.VECTORS,
     **_ATARI,
 }
 ANY = {name: AnyEnv(settings) for name, settings in _ANY.items()}
+ANY["r2d2"] = recurrent.AnyEnvR2D2(recurrent.R2D2)
 # For each kind of observation, the default preset of a DQN and of a PQN.
 DEFAULTS = {
-    "atari": ("dqn", "pqn"),
+    "atari": ("dqn", "pqn", "r2d2"),
     "images": ("images", "pqn"),
     "small_images": ("small_images", "pqn_vectors"),
     "integers": ("integers", "pqn_vectors"),

@@ -20,6 +20,8 @@ PADDED = 11 * 11 * 64
 IQN = CONVOLUTIONS + 65 * PADDED + (PADDED + 1) * 512 + 513 * 4
 # Each stage has five convolutions of 3 × 3. Pooling leaves 6 × 6 × 64 features.
 IMPALA = 37 * 32 + 4 * 289 * 32 + 289 * 64 + 9 * 577 * 64
+# One grey frame, and a scale and an offset for each channel before the 12 residual convolutions.
+R2D2_TORSO = 10 * 16 + 4 * 145 * 16 + 145 * 32 + 9 * 289 * 32 + 8 * 80 + (11 * 11 * 32 + 1) * 512
 SIZES = {
     "dqn": NATURE,
     "nature": NATURE,
@@ -34,6 +36,7 @@ SIZES = {
     "pqn": NATURE + 2 * (32 + 64 + 64 + 512),
     "fast": FAST,
     "fast_long": FAST,
+    "r2d2": R2D2_TORSO + (512 + 18 + 1 + 512 + 1) * 4 * 512 + 2 * 513 * 512 + 513 * 19,
 }
 
 
