@@ -12,8 +12,8 @@ class NetworkConfig(Config):
 
     network: str = setting(
         "nature",
-        "The layers before the hidden one. All but mlp need an image. small is minatar's one "
-        "convolution with padding, and takes any size.",
+        "The torso: the layers before the hidden layer. All but mlp need an image. small is "
+        "minatar's one convolution with padding, and takes any size.",
         choices=("nature", "compact", "data_efficient", "impala", "small", "minatar", "mlp"),
     )
     pad_convolutions: bool = setting(
@@ -21,14 +21,15 @@ class NetworkConfig(Config):
     )
     initializer: str = setting(
         "fan_in",
-        "Of the weights. fan_in is LeCun's, or He's if the network is normalised. torch is "
-        "PyTorch's default, and iqn is that of Dopamine's IQN.",
+        "How weights are initialised. fan_in is LeCun's, or He's if the network is normalised. "
+        "torch is PyTorch's default, and iqn is that of Dopamine's IQN.",
         choices=("fan_in", "xavier", "torch", "iqn"),
     )
     impala_width: int = setting(1, "Multiplies the channels of impala.", at_least=1, at_most=64)
     adaptive_pool: int = setting(
         0,
-        "Max-pool the last feature map to this many cells a side; 0 never. As a switch it means 6.",
+        "Max-pool the last feature map to this many cells a side; 0 never. Without a value it "
+        "means 6.",
         at_least=0,
         at_most=512,
         when_true=6,
@@ -51,7 +52,8 @@ class NetworkConfig(Config):
     share_hidden: bool = setting(False, "Give both streams of --dueling one hidden layer.")
     noisy: float = setting(
         0.0,
-        "Initial scale of the noise in the last two layers; 0 for none. As a switch it means 0.5.",
+        "Initial scale of the noise in the last two layers; 0 for none. Without a value it means "
+        "0.5.",
         at_least=0,
         at_most=10,
         when_true=0.5,
@@ -62,7 +64,9 @@ class NetworkConfig(Config):
 class OptimizerConfig(Config):
     topic: ClassVar[str] = "The built-in optimiser of DQN and PQN"
 
-    optimizer: str = setting("adam", "rmsprop is centred.", choices=("adam", "radam", "rmsprop"))
+    optimizer: str = setting(
+        "adam", "The optimiser. rmsprop is centred RMSProp.", choices=("adam", "radam", "rmsprop")
+    )
     learning_rate: float = setting(1e-4, "The optimiser's step size.", above=0)
     learning_rate_end: float = setting(
         1.0, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
@@ -87,7 +91,7 @@ class LossConfig(Config):
 class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
     topic: ClassVar[str] = "DQN and PQN"
 
-    discount: float = setting(0.99, "Discount for each step.", at_least=0, at_most=1)
+    discount: float = setting(0.99, "The discount factor.", at_least=0, at_most=1)
     batch_size: int = setting(32, "Examples in an update.", at_least=1, at_most=65_536)
     anneal_steps: int = setting(
         0,
@@ -96,22 +100,24 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
         at_least=0,
         whole_run=True,
     )
-    epsilon_start: float = setting(1.0, "First chance of a random action.", at_least=0, at_most=1)
-    epsilon_end: float = setting(0.01, "Last chance of a random action.", at_least=0, at_most=1)
-    epsilon_hold: int = setting(0, "Steps before that chance starts to fall.", at_least=0)
+    epsilon_start: float = setting(
+        1.0, "The initial ε of ε-greedy exploration.", at_least=0, at_most=1
+    )
+    epsilon_end: float = setting(0.01, "The final ε.", at_least=0, at_most=1)
+    epsilon_hold: int = setting(0, "Steps before ε starts to fall.", at_least=0)
     epsilon_steps: int = setting(
-        1_000_000, "Steps over which it falls. 0 is a tenth of --anneal_steps.", at_least=0
+        1_000_000, "Steps over which ε falls. 0 means a tenth of --anneal_steps.", at_least=0
     )
     epsilon_decay: str = setting(
         "linear",
-        "exponential closes all but 1/e of the gap to --epsilon_end in each --epsilon_steps.",
+        "How ε falls to --epsilon_end. exponential uses --epsilon_steps as its time constant.",
         choices=("linear", "exponential"),
     )
-    epsilon_until: int = setting(0, "Steps after which that chance is 0; 0 never.", at_least=0)
+    epsilon_until: int = setting(0, "Steps after which ε is 0; 0 never.", at_least=0)
     epsilon_spread: float = setting(
         0.0,
-        "Give each environment its own chance, from ε in the first to ε^(1 + this) in the last. "
-        "As a switch it means 7.",
+        "Give each environment its own ε, from ε in the first to ε^(1 + this) in the last. Without "
+        "a value it means 7.",
         at_least=0,
         at_most=100,
         when_true=7.0,
@@ -119,7 +125,7 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
     augment: int = setting(
         0,
         "Shift each image of a batch at random, by up to this many pixels; 0 for no augmentation. "
-        "As a switch it means 4.",
+        "Without a value it means 4.",
         at_least=0,
         at_most=512,
         when_true=4,
@@ -146,30 +152,37 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
 class ReplayConfig(QConfig):
     topic: ClassVar[str] = "DQN and R2D2"
 
-    replay_capacity: int = setting(1_000_000, "Steps that the replay holds.", at_least=1)
+    replay_capacity: int = setting(1_000_000, "Size of the replay buffer, in steps.", at_least=1)
     learning_starts: int = setting(80_000, "Steps before the first update.", at_least=0)
-    update_period: int = setting(4, "Steps for each update.", at_least=1)
+    update_period: int = setting(4, "Steps between updates.", at_least=1)
     target_period: int = setting(1_000, "Steps between copies to the target network.", at_least=1)
     polyak: float = setting(
         0.0,
         "Move the target network by this fraction after each update, in place of the copies of "
-        "--target_period; 0 never. As a switch it means 0.005.",
+        "--target_period; 0 never. Without a value it means 0.005.",
         at_least=0,
         at_most=1,
         when_true=0.005,
     )
 
-    double: bool = setting(False, "The online network picks the action that the target values.")
-    n_step: int = setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    double: bool = setting(
+        False,
+        "Double Q-learning: the online network picks the action that the target network evaluates.",
+    )
+    n_step: int = setting(1, "The n of n-step returns.", at_least=1, at_most=1000)
     prioritized: float = setting(
         0.0,
-        "Sample in proportion to error to this power; 0 is uniform. As a switch it means 0.5.",
+        "The priority exponent of prioritised replay; 0 samples uniformly. Without a value it "
+        "means 0.5.",
         at_least=0,
         at_most=1,
         when_true=0.5,
     )
     importance_exponent: float = setting(
-        0.4, "First exponent of the importance weights.", at_least=0, at_most=1
+        0.4,
+        "The initial exponent of prioritised replay's importance weights.",
+        at_least=0,
+        at_most=1,
     )
     anneal_importance: bool = setting(True, "Raise that exponent to 1 over --anneal_steps.")
 
@@ -182,7 +195,7 @@ class DQNConfig(ReplayConfig):
 
     c51: int = setting(
         0,
-        "Atoms of a categorical distribution of returns; 0 for none. As a switch it means 51.",
+        "Atoms of a categorical distribution of returns; 0 for none. Without a value it means 51.",
         at_least=0,
         at_most=1000,
         when_true=51,
@@ -191,7 +204,7 @@ class DQNConfig(ReplayConfig):
     max_value: float = setting(10.0, "The highest atom of --c51.")
     quantile: int = setting(
         0,
-        "Quantiles of the return to learn; 0 for none. As a switch it means 200.",
+        "Quantiles of the return to learn; 0 for none. Without a value it means 200.",
         at_least=0,
         at_most=1000,
         when_true=200,
@@ -199,7 +212,7 @@ class DQNConfig(ReplayConfig):
     implicit_quantile: int = setting(
         0,
         "Levels at which an implicit quantile network (IQN) is trained, drawn anew for each "
-        "example and its target; 0 for none. As a switch it means 64.",
+        "example and its target; 0 for none. Without a value it means 64.",
         at_least=0,
         at_most=1000,
         when_true=64,
@@ -209,14 +222,15 @@ class DQNConfig(ReplayConfig):
     )
     munchausen: float = setting(
         0.0,
-        "Scale of the log-policy added to rewards; 0 for none. As a switch it means 0.9.",
+        "Munchausen RL: the scale of the log-policy that is added to rewards; 0 for none. Without "
+        "a value it means 0.9.",
         at_least=0,
         at_most=1,
         when_true=0.9,
     )
     munchausen_temperature: float = setting(0.03, "Temperature of that policy.", above=0)
     munchausen_online: bool = setting(
-        False, "The online network, not the target, gives the log-policy that rewards gain."
+        False, "Take that log-policy from the online network instead of the target network."
     )
 
     def check(self) -> None:
@@ -250,11 +264,12 @@ class RecurrenceConfig(QConfig):
     topic: ClassVar[str] = "PQN and R2D2"
 
     recurrent: bool = setting(
-        False, "Remember the episode in --hidden_size units: a GRU in PQN, and an LSTM in R2D2."
+        False, "Add a recurrent layer of --hidden_size units: a GRU in PQN, and an LSTM in R2D2."
     )
     forget_bias: float = setting(
         0.0,
-        "First bias of the gate that keeps that memory. A higher one keeps it for longer.",
+        "The initial bias of the gate that keeps the recurrent state. A higher one keeps it for "
+        "longer.",
         at_least=-10,
         at_most=10,
     )
@@ -277,7 +292,7 @@ class PQNConfig(RecurrenceConfig):
     epochs: int = setting(2, "Passes over each rollout.", at_least=1, at_most=1000)
     td_lambda: float = setting(0.65, "The λ of Q(λ).", at_least=0, at_most=1)
     overlap: bool = setting(
-        False, "Learn from a rollout while the next is played, so that no core waits."
+        False, "Learn from a rollout while the next is collected, so that no core waits."
     )
 
     def check(self) -> None:

@@ -13,7 +13,7 @@ class R2D2Config(RecurrenceConfig, ReplayConfig):
 
     topic: ClassVar[str] = "R2D2 only"
 
-    recurrent: bool = setting(True, "Remember the episode in an LSTM of --hidden_size units.")
+    recurrent: bool = setting(True, "Add an LSTM of --hidden_size units.")
     sequence_length: int = setting(
         48, "Steps in a replayed sequence, with its burn-in.", at_least=1, at_most=10_000
     )
@@ -27,7 +27,8 @@ class R2D2Config(RecurrenceConfig, ReplayConfig):
     )
     max_error_weight: float = setting(
         0.9,
-        "A sequence's priority is this share of its largest error, and the rest of its mean one.",
+        "A sequence's priority is this weight times its largest error, plus (1 - this) times its "
+        "mean error.",
         at_least=0,
         at_most=1,
     )
