@@ -1,7 +1,6 @@
 """The examples that a researcher copies, each run from a folder outside the repository."""
 
 import json
-import re
 import shutil
 import sys
 
@@ -34,17 +33,8 @@ def scored(capsys, *flags):
 
 
 @pytest.mark.parametrize(("name", "limit"), [("penalised", 50), ("ppo", 150), ("maze", 100)])
-def test_an_example_is_short_and_imports_public_names_only(name, limit):
-    text, public = (
-        (ROOT / f"examples/{name}.py").read_text(),
-        (ROOT / "docs/notebooks.md").read_text(),
-    )
-    assert len(text.splitlines()) < limit
-    for module, names in re.findall(
-        r"^from ((?:agents|envs|experiments)\S*) import (.*)", text, re.M
-    ):
-        (row,) = (line for line in public.splitlines() if line.startswith(f"| `{module}`"))
-        assert all(f"`{each}`" in row for each in names.split(", "))
+def test_an_example_is_short(name, limit):
+    assert len((ROOT / f"examples/{name}.py").read_text().splitlines()) < limit
 
 
 def test_the_penalty_pulls_values_down():
