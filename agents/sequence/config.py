@@ -14,7 +14,12 @@ class SequenceConfig(Config):
     action_chunk: int = setting(
         1, "Actions that are predicted at once, from this step on.", at_least=1, at_most=256
     )
-    bins: int = setting(256, "Values of an action's token.", at_least=2, at_most=65_536)
+    bins: int = setting(
+        256,
+        "Bins into which each dimension of an action is discretised.",
+        at_least=2,
+        at_most=65_536,
+    )
     rounding: str = setting(
         "centre",
         "centre decodes a token to the middle of its bin. original is RT-1's rounding, which is "
@@ -22,9 +27,12 @@ class SequenceConfig(Config):
         choices=("centre", "original"),
     )
     shift_rows: int = setting(
-        20, "Training moves each window up or down by as many pixels.", at_least=0, at_most=1000
+        20,
+        "Augmentation: shift each window's images up or down at random, by up to this many pixels.",
+        at_least=0,
+        at_most=1000,
     )
-    shift_columns: int = setting(50, "And sideways by as many.", at_least=0, at_most=1000)
+    shift_columns: int = setting(50, "The same, to the left or right.", at_least=0, at_most=1000)
 
     encoder: str = setting(
         "b3",
@@ -36,12 +44,14 @@ class SequenceConfig(Config):
     )
     normalization: str = setting(
         "batch",
-        "In the encoder. frozen keeps the statistics that it starts with; frame normalises "
+        "The encoder's normalisation. frozen keeps its initial batch statistics; frame normalises "
         "each frame's feature map alone.",
         choices=("batch", "frozen", "frame"),
     )
     map_positions: bool = setting(False, "Tell TokenLearner where each feature is in the image.")
-    frame_tokens: int = setting(8, "Tokens that stand for a frame.", at_least=1, at_most=256)
+    frame_tokens: int = setting(
+        8, "Tokens to which TokenLearner reduces each image.", at_least=1, at_most=256
+    )
     width: int = setting(512, "The size of a token.", at_least=1, at_most=16_384)
     layers: int = setting(8, "Layers of the transformer.", at_least=1, at_most=128)
     heads: int = setting(8, "Attention heads.", at_least=1, at_most=128)
@@ -53,7 +63,7 @@ class SequenceConfig(Config):
     )
     dropout: float = setting(
         0.1,
-        "In the transformer. EfficientNet's last block is dropped twice as often.",
+        "The transformer's dropout rate. EfficientNet's last block is dropped at twice this rate.",
         at_least=0,
         below=0.5,
     )

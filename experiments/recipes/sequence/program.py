@@ -21,10 +21,15 @@ from experiments.runtime.stopwatch import Stopwatch
 class _EvaluateFlags(Config):
     topic: ClassVar[str] = "A sequence policy"
 
-    data: str = setting("", "Score it on this data set's episodes. By default its own, if any.")
-    split: str = setting("", "Of that data. By default the run's held-out one, or else train.")
+    data: str = setting(
+        "",
+        "The data set to score the policy on. By default the one that it was trained on, if any.",
+    )
+    split: str = setting(
+        "", "The split of that data. By default the run's held-out one, or else train."
+    )
     plot: str = setting("", "Draw the first episode's actions, to a .png, .svg or .pdf file.")
-    sentence_encoder: str = setting("", "Where a copy of the policy's encoder is.")
+    sentence_encoder: str = setting("", "The location of a copy of the policy's sentence encoder.")
 
 
 class _SequenceProgram(Program):

@@ -36,7 +36,7 @@ class TrainingConfig(Config):
     )
     max_gradient_norm: float = setting(0.0, "Clip gradients to this norm; 0 never.", at_least=0)
     shuffle_megabytes: float = setting(
-        2000.0, "Episodes that are shuffled together. Memory holds twice as much.", above=0
+        2000.0, "Size of the shuffle buffer. Memory holds two such buffers.", above=0
     )
     accuracy_steps: int = setting(
         2000, "Steps on which token accuracy is measured; 0 for none.", at_least=0
@@ -49,7 +49,7 @@ class TrainingConfig(Config):
         "Start the encoder from a ResNet-18 in safetensors: a model of the hub, as "
         "timm/resnet18.a1_in1k, a folder or a file.",
     )
-    freeze_encoder: bool = setting(False, "Of the encoder, train only FiLM.")
+    freeze_encoder: bool = setting(False, "Freeze the encoder, except for its FiLM layers.")
 
 
 def _task(name: str) -> str:
@@ -78,7 +78,7 @@ def _demonstrations(default: int) -> int:
 
 
 def _eval_episodes(default: int) -> int:
-    text = "Scenes or games in an evaluation; 0 for none."
+    text = "Scenes, or Atari episodes, in an evaluation; 0 for none."
     return setting(default, text, at_least=0, at_most=100_000)
 
 
@@ -96,19 +96,28 @@ class _HasData(Config):
 class DatasetConfig(_HasData):
     task: str = _task("rlds")
     data: str = _data()
-    train_split: str = setting("", "A split, or a part such as train[:90%]. By default inferred.")
-    held_out_split: str = setting("", "The same, or none.")
+    train_split: str = setting(
+        "", "The split to train on, or a slice such as train[:90%]. By default inferred."
+    )
+    held_out_split: str = setting("", "The split or slice to hold out, or none.")
     episode_filter: str = setting(
         "", "Keep the episodes whose metadata match, as 'file_path=*success*,robot!=sim'."
     )
     image_keys: str = _image_keys("")
     state_keys: str = _state_keys("")
-    instruction_key: str = setting("", "A text or an embedding, or none. By default inferred.")
+    instruction_key: str = setting(
+        "", "The key of the instruction's text or embedding, or none. By default inferred."
+    )
     action_keys: str = setting("", "The action's fields, with commas. By default inferred.")
     action_low: str = setting(
-        "", "One bound for all, or one for each real number in --action_keys.", numbers="row"
+        "",
+        "The action's lower bounds: one for all dimensions, or one for each continuous "
+        "dimension in --action_keys.",
+        numbers="row",
     )
-    action_high: str = setting("", "As --action_low. By default inferred.", numbers="row")
+    action_high: str = setting(
+        "", "The upper bounds, written as for --action_low. By default inferred.", numbers="row"
+    )
     bound_percentile: float = setting(
         0.0,
         "Inferred bounds leave out this percentage of the actions at each end.",
@@ -135,7 +144,7 @@ class PickConfig(Config):
     image_keys: str = _image_keys("all")
     state_keys: str = _state_keys("auto")
     played_actions: int = setting(
-        1, "Actions of a chunk that are played before the policy looks again.", at_least=1
+        1, "Actions of a chunk that are executed before the policy predicts again.", at_least=1
     )
 
 
@@ -155,7 +164,7 @@ class CloneConfig(_HasData):
     data: str = _data()
     demonstrations: int = _demonstrations(48)
     demonstration_steps: int = setting(
-        3000, "Steps after which a recorded game is cut off.", at_least=1, at_most=27_000
+        3000, "Steps after which a recorded episode is truncated.", at_least=1, at_most=27_000
     )
     demonstration_epsilon: float = setting(
         0.05, "Chance that a random action is played, and not the teacher's.", at_least=0, at_most=1
