@@ -97,7 +97,7 @@ def test_help_is_grouped_and_says_whose_a_flag_is(capsys):
             program.main(["--help"])
     text = capsys.readouterr().out
     assert [*map(topic, ("n_step", "td_lambda", "noop_max", "widths"))] == [
-        "DQN only:",
+        "DQN and R2D2:",
         "PQN only:",
         "Atari games:",
         "This experiment's own:",
