@@ -185,6 +185,16 @@ def form_for(preset: Preset[S], values: Mapping[str, Any]) -> S:
     return preset.form(values) if isinstance(preset, Forms) else preset
 
 
+class _WithEarlierNames(dict[str, Any]):
+    earlier: Mapping[str, str]
+
+    def __missing__(self, name: str) -> Any:
+        return self[self.earlier[name]]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name if name in self else self.earlier.get(name, name), default)
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe(Generic[S]):
     """Settings, with the program and the preset that they came from: what `config.yaml` holds."""
@@ -195,6 +205,12 @@ class Recipe(Generic[S]):
 
     def flat(self) -> dict[str, Any]:
         return {"experiment": self.experiment, "preset": self.preset, **self.settings.flat()}
+
+    def for_programs(self) -> dict[str, Any]:
+        """As `flat`. A setting that has been renamed can also be looked up by its earlier name."""
+        values = _WithEarlierNames(self.flat())
+        values.earlier = {old: new for new, old in self.settings.declared("formerly").items()}
+        return values
 
     def to_yaml(self) -> str:
         text, yaml = io.StringIO(), YAML()

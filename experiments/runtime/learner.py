@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from agents.types import Report, Tree
-from experiments.runtime import devices
+from experiments.runtime import devices, kernels
 from experiments.runtime.sharding import DataParallel, one_copy
 
 # Logged metrics are means over about this many updates.
@@ -55,7 +55,6 @@ class Learner:
         metrics: The names in the report whose running means are kept.
         parallel: The devices.
         fused: Each call makes a stack of updates, in one compiled loop.
-        jit: What compiles it.
     """
 
     state: LearnerState
@@ -66,12 +65,11 @@ class Learner:
         metrics: Iterable[str],
         parallel: DataParallel,
         fused: bool = False,
-        jit: Callable[..., Any] = jax.jit,
     ) -> None:
         self._agent_update, self._names, self._parallel = update, list(metrics), parallel
         self._batch_place = parallel.sharding(int(fused))
         everywhere = parallel.sharding()
-        self._update = jit(
+        self._update = kernels.jit(
             self._scan if fused else functools.partial(updated, update),
             donate_argnums=0,
             out_shardings=(everywhere, Report(everywhere, self._batch_place)),  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ from agents.types import TimeStep, Tree
 from experiments.recipes.online import steps
 from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.settings import AnyAgent
+from experiments.runtime import kernels
 
 
 class Actor:
@@ -17,7 +18,7 @@ class Actor:
         """`carry` has the shapes of one for `envs` environments."""
         self._parallel, self.past = backend.parallel, steps.first_past(agent, carry, envs)
         decide = functools.partial(steps.decide, agent)
-        self._act = backend.jit(decide, out_shardings=backend.parallel.sharding(0))
+        self._act = kernels.jit(decide, out_shardings=backend.parallel.sharding(0))
 
     def act(
         self, state: Tree, key: Array, observation: Tree, step: TimeStep, count: int

@@ -15,9 +15,9 @@ from envs.device import Game
 from envs.evaluation import Scores
 from envs.seeds import evaluation_seeds
 from experiments.recipes.online import shapes, steps
-from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.player import check_range, choose
 from experiments.recipes.online.settings import AnyAgent, OnlineSettings
+from experiments.runtime import kernels
 
 
 class Result(NamedTuple):
@@ -45,8 +45,8 @@ class _Playing(NamedTuple):
 class DevicePlayer:
     """As with `Player`, a game's course depends on the seed and its place in the list alone."""
 
-    def __init__(self, settings: OnlineSettings, agent: AnyAgent, backend: Backend) -> None:
-        self._agent, self._backend, self._epsilon = agent, backend, settings.play.eval_epsilon
+    def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
+        self._agent, self._epsilon = agent, settings.play.eval_epsilon
         self._env, self._limit = settings.env.functions(), settings.env.time_limit()
         self._num_actions = settings.spec().num_actions
 
@@ -59,7 +59,7 @@ class DevicePlayer:
         task: dict[str, Tree] | None = None,
     ) -> Scores:
         """`task` is an entry of the agent's `tasks`: by default, the first."""
-        seeds, jit = np.array(evaluation_seeds(seed, games), np.uint32), self._backend.jit
+        seeds, jit = np.array(evaluation_seeds(seed, games), np.uint32), kernels.jit
         task = {name: np.asarray(value) for name, value in (task or {}).items()}
         if on_screen and self._env.draw:
             now, step = jit(self._begin)(seeds), jit(self._step)

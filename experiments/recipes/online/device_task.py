@@ -212,7 +212,7 @@ class DeviceTask(AgentTask):
         return self._member(own).metrics(state, step)
 
     def _results(self, params: Tree, own: dict[str, Tree], games: Tree, task: Tree) -> Result:
-        player = DevicePlayer(self._settings, self._member(own), self._backend)
+        player = DevicePlayer(self._settings, self._member(own))
         return player.results(params, games, task)
 
     def _note_diverged(self, metrics: dict[str, np.ndarray]) -> None:

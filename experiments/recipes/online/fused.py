@@ -15,6 +15,7 @@ from experiments.recipes.online import packing, steps
 from experiments.recipes.online.actor import Actor
 from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.buffer import Buffer
+from experiments.runtime import kernels
 from experiments.runtime.learner import Learner
 
 
@@ -33,8 +34,8 @@ class FusedStep:
         self._stack = memory.stack if isinstance(memory, RingMemory) else None
         self._sent = jax.eval_shape(lambda: (self._newest(blank), np.zeros(3, np.int32)))
         place = backend.parallel.sharding()
-        self._act = backend.jit(self._store_and_act, donate_argnums=2, out_shardings=place)
-        self._learn = backend.jit(self._update, donate_argnums=(0, 1), out_shardings=place)
+        self._act = kernels.jit(self._store_and_act, donate_argnums=2, out_shardings=place)
+        self._learn = kernels.jit(self._update, donate_argnums=(0, 1), out_shardings=place)
         self._place = place
 
     def act(self, key: Array, step: TimeStep, updates: range) -> Array:

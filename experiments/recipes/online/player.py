@@ -12,8 +12,8 @@ from agents.settings import InputError
 from agents.types import TimeStep, Tree
 from envs import evaluation
 from experiments.recipes.online import shapes
-from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.settings import AnyAgent, OnlineSettings
+from experiments.runtime import kernels
 
 # Evaluation's batch shrinks as games end. It is padded to one of two sizes, to compile twice.
 _SMALL_BATCH = 4
@@ -45,9 +45,9 @@ def choose(agent: AnyAgent, params: Tree, task: Tree, observation: Tree, past: T
 
 
 class Player:
-    def __init__(self, settings: OnlineSettings, agent: AnyAgent, backend: Backend) -> None:
+    def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
         self._settings, self._agent = settings, agent
-        self._choose = backend.jit(functools.partial(choose, agent))
+        self._choose = kernels.jit(functools.partial(choose, agent))
         self._task_reward = jax.jit(self._agents_reward)
         self._has_task_reward = shapes.has_task_reward(agent)
 

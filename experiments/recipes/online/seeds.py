@@ -13,7 +13,7 @@ from jax.sharding import SingleDeviceSharding
 
 from agents.types import Tree
 from experiments.recipes.online.backend import Backend
-from experiments.runtime import devices
+from experiments.runtime import devices, kernels
 
 
 def with_traced(config: Any, values: dict[str, Tree]) -> Any:
@@ -32,7 +32,6 @@ class SeedGroups:
     """
 
     def __init__(self, count: int, backend: Backend, convolves: bool) -> None:
-        self._backend = backend
         self._places = [SingleDeviceSharding(x) for x in devices.by_seed(count).mesh.devices.flat]
         self._size, self._threads = count // len(self._places), len(self._places)
         if backend.is_cpu and len(self._places) == 1:
@@ -60,7 +59,7 @@ class SeedGroups:
 
         With `donate`, its first argument is given up for its result.
         """
-        function = self._backend.tuned(function)
+        function = kernels.tuned(function)
 
         def of_group(first: Tree, rest: Tree, common: Tree) -> Tree:
             if self._size > 1:
@@ -69,7 +68,7 @@ class SeedGroups:
             return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(first, *rest, *common))
 
         options: Any = {"one_core": self._threads > 1, "donate_argnums": (0,) if donate else ()}
-        jitted = [self._backend.jit(of_group, out_shardings=x, **options) for x in self._places]
+        jitted = [kernels.jit(of_group, out_shardings=x, **options) for x in self._places]
         return Lifted(jitted, shared, self._threads)
 
 

@@ -40,7 +40,7 @@ class Stored(NamedTuple):
             DevicePlayer if settings.env.on_device else Player,
         )
         agent = build(self.make_agent, settings.agent_config(), self.env, backend.compute)
-        return kind(settings, agent, backend)
+        return kind(settings, agent)
 
     def playable(self, env: str = "", **changes: Any) -> "Stored":
         """With the run's environment made, and perhaps some of its settings changed.

@@ -28,9 +28,7 @@ class OnlineTask(AgentTask):
     ) -> None:
         super().__init__(settings, make_agent, stopwatch)
         agent, share, traced, backend = self._agent, self._share, self._shapes, self._backend
-        self._learner = Learner(
-            agent.update, traced.metrics, backend.parallel, backend.stacked, backend.jit
-        )
+        self._learner = Learner(agent.update, traced.metrics, backend.parallel, backend.stacked)
         self._learner.check_state_fits(traced.state)
         is_ring = isinstance(share, RingMemory)
         self.frames = RingBuffer(share, agent, traced, backend) if is_ring else None
@@ -42,7 +40,7 @@ class OnlineTask(AgentTask):
             updates = Updates(agent, share, traced.indices, self._group)
             parts = self._learner, self.buffer, self._actor
             self._fused = FusedStep(updates, *parts, self._blank, backend)
-        self._player = Player(settings, agent, backend)
+        self._player = Player(settings, agent)
         self._schedules = jax.jit(agent.metrics)
         self._games = TrainingEnvs(
             settings.env,

@@ -10,9 +10,10 @@ from agents import dqn
 from agents.settings import InputError
 from experiments import dqn_cartpole
 from experiments.recipes.dqn import presets, programs
-from experiments.recipes.online import backend, buffer, packing
+from experiments.recipes.online import buffer, packing
 from experiments.recipes.online.task import OnlineTask
 from experiments.runs import Experiment, train
+from experiments.runtime import kernels
 from experiments.runtime.stopwatch import Stopwatch
 from tests.programs import summary
 from tests.worlds import CORRIDOR, LEVER
@@ -90,8 +91,8 @@ def test_any_tree_survives_packing(seed):
 
 
 def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
-    monkeypatch.setitem(backend._CPU_KERNELS, "xla_cpu_option_that_was_removed", True)
-    assert backend.Backend(backend.BackendConfig()).jit(lambda x: x + 1)(1) == 2
+    monkeypatch.setitem(kernels._CPU_KERNELS, "xla_cpu_option_that_was_removed", True)
+    assert kernels.jit(lambda x: x + 1)(1) == 2
 
 
 @pytest.mark.parametrize("limit", [1, pytest.param(2**31, marks=pytest.mark.slow)])
