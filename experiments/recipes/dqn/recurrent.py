@@ -69,6 +69,7 @@ _SMALL: dict[str, Any] = {
     # At first a state keeps 88% of itself at each step, so that gradients reach far back.
     "forget_bias": 2,
     "dueling": True,
+    "discount": 0.995,
     "rescale_values": True,
     "learning_rate": 3e-3,
     "learning_rate_end": 0.05,
@@ -78,7 +79,6 @@ _SMALL: dict[str, Any] = {
 _R2D2_VECTORS = dataclasses.replace(R2D2, env=EnvPoolConfig()).replace(
     **_SMALL,
     total_steps=500_000,
-    discount=0.995,
     n_step=10,
     sequence_length=36,
     burn_in=4,
@@ -90,7 +90,7 @@ _R2D2_VECTORS = dataclasses.replace(R2D2, env=EnvPoolConfig()).replace(
 )
 _PQN = QSettings(run=RunConfig(), env=EnvPoolConfig(), agent=PQNConfig(recurrent=True)).replace(
     **_SMALL,
-    total_steps=400_000,
+    total_steps=600_000,
     batch_size=256,
     epochs=4,
     td_lambda=0.8,
