@@ -73,7 +73,7 @@ class _RecurrentQAgent(QLearning[C], RecurrentAgent):
 
     def policy(self, params: Tree, observation: Tree, context: Context) -> tuple[Tree, Tree]:
         outputs, carry = self._network.apply(params, *_one_step(observation, context))
-        q = observations.mask_illegal(self._value(outputs[0]), observation)
+        q = observations.mask_illegal(self._value(outputs.squeeze(0)), observation)
         return {"q_values": q, "action": q.argmax(axis=1)}, carry
 
     def act(

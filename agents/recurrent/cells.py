@@ -61,8 +61,8 @@ def unroll(
     """The outputs [time, batch, size], and the last state. A state is 0 before a `first` step."""
     if len(x) > 1:
         return _unroll(cell, kernel, jnp.broadcast_to(bias[None, None], x.shape), carry, x, first)
-    # An exported policy must have no loop.
-    carry, _ = _step(cell, kernel, carry, (bias[None], x[0], first[0]))
+    # An exported policy must have no loop, and TFLite cannot index a batch of any size.
+    carry, _ = _step(cell, kernel, carry, (bias[None], x.squeeze(0), first.squeeze(0)))
     return carry[0][None], carry
 
 

@@ -119,5 +119,5 @@ class _Head(QNetwork):
     @nn.compact
     def __call__(self, x: Array, levels: Array | None = None) -> Array:
         if self.config.dueling:
-            return self._head(x)[..., 0]
+            return self._head(x).squeeze(2)
         return nn.Dense(self.env.num_actions, name="output")(x)
