@@ -61,6 +61,7 @@ def test_ppo_learns_cartpole_and_exports_its_own_policy(steps, score, capsys):
     assert set(action) == {0, 1}
 
 
+@pytest.mark.slow
 def test_the_stock_dqn_solves_the_maze_and_no_command_imports_it_unasked(capsys):
     import onnxruntime
 

@@ -148,7 +148,7 @@ def test_files_that_people_wrote_are_refused(name, message):
         ("--experiment=evaluate", "no training program"),
         ("--grid=init_from=,nowhere", "--init_from=nowhere is no run folder"),
         ("--experiment=sequence_policy", "needs --data"),
-        ("--gpus=0,1,2 --parallel=1 -- --batch_size=32", "does not divide over 3"),
+        ("--gpus=0,1,2 --parallel=1 -- --batch_size=512", "does not divide over 3"),
         ("--slurm_gpus=1", "not for --backend=local"),
     ],
 )

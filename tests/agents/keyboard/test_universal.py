@@ -31,7 +31,8 @@ def random_batch(rng, size=4, length=7):
     w = np.repeat(rng.normal(size=(size, 1, 2)).astype(np.float32), length, axis=1)
     discount, first = rng.random((2, *shape))
     action = rng.integers(3, size=shape)
-    return trajectory(seen, action, seen["cumulants"], discount > 0.2, first < 0.15, w)
+    batch = trajectory(seen, action, seen["cumulants"], discount > 0.2, first < 0.15, w)
+    return batch._replace(weight=np.ones(size, np.float32))
 
 
 def forward_view(psi, z, steps, gamma, lambda_):

@@ -19,7 +19,7 @@ HIDDEN = f"gymnax:{ROOT}/examples/hidden_velocity.py:HiddenVelocity-v0"
 TINY = {"num_envs": 4, "total_steps": 400, "log_every": 100, "checkpoint_every": 204}
 TINY |= {"eval_episodes": 4, "hidden_size": 4}
 R2D2 = {"preset": "r2d2", "sequence_length": 8, "burn_in": 2, "batch_size": 4, "update_period": 16}
-R2D2 |= {"replay_capacity": 80, "learning_starts": 40, "target_period": 64}
+R2D2 |= {"replay_capacity": 80, "learning_starts": 40, "target_period": 64, "n_step": 3}
 PQN = {"preset": "pqn_vectors", "recurrent": True, "rollout_length": 8, "batch_size": 16}
 # One on the host, and one on the device. Both are stopped within an episode and a sequence.
 RUNS = {"r2d2": R2D2 | {"env": CUE}, "pqn": PQN | {"env": HIDDEN}}
