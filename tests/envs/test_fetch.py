@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.programs import python
 
 TRIALS = """
@@ -30,6 +32,7 @@ print(json.dumps([[(t.successes.mean(), t.swapped_rate) for t in trials], same])
 """
 
 
+@pytest.mark.slow
 def test_only_a_policy_that_heeds_the_instruction_succeeds():
     rates, same_scene = json.loads(python(TRIALS))
     assert rates == [[1, 0], [0.5, 0.5]]

@@ -23,7 +23,15 @@ def numbered(count, **options):
 
 
 @pytest.mark.parametrize(
-    ("life_loss", "n_step"), [("terminal", 5), ("ignore", 3), *(pytest.param(*each, marks=pytest.mark.slow) for each in [("terminal", 1), ("zero_discount", 3)])]
+    ("life_loss", "n_step"),
+    [
+        ("terminal", 5),
+        ("ignore", 3),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [("terminal", 1), ("zero_discount", 3)]
+        ),
+    ],
 )
 def test_samples_equal_what_envpool_gave_bit_for_bit(life_loss, n_step):
     envs, length, capacity = 2, 900, 1400
