@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.programs import python
 
 TRIALS = """
@@ -27,6 +29,7 @@ print(json.dumps(facts | {"expert": expert.tolist(), "idle": idle.mean(), "asked
 """
 
 
+@pytest.mark.slow
 def test_the_expert_grasps_the_block_and_carries_it_to_a_target_that_a_camera_shows():
     assert json.loads(python(TRIALS)) == {
         "targets_seen": [True] * 4,

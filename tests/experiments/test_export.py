@@ -48,6 +48,7 @@ def test_a_saved_model_is_for_cpu_cuda_and_tpu(exports):
     assert b"\x12\x03CPU\x12\x04CUDA\x12\x03TPU" in graph
 
 
+@pytest.mark.slow
 def test_the_example_plays_each_format_alike_without_jax(cartpole_run, tmp_path):
     paths = [tmp_path / f"a.{format}" for format in FORMATS]
     for path in paths:

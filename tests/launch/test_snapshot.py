@@ -18,6 +18,7 @@ def sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+@pytest.mark.slow
 def test_a_point_runs_the_code_of_its_launch_and_a_later_launch_warns(
     own, monkeypatch, capsys, caplog
 ):

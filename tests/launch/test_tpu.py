@@ -76,6 +76,7 @@ def test_a_worker_runs_the_shipped_code_in_a_bucket_with_its_values_unchanged(
     assert list(tmp_path.glob("pod/0/qdeck/*/experiments/recipes/dqn/__pycache__"))
 
 
+@pytest.mark.slow
 def test_each_worker_gets_a_point_and_one_that_is_lost_does_not_hide_the_status(
     stubbed, bucket, tmp_path, capsys
 ):
@@ -112,6 +113,7 @@ def test_a_pod_runs_one_point_as_one_run_that_ctrl_c_saves(bucket):
     assert (summary(run)["steps"], summary(run)["processes"]) == (step + 40, 2)
 
 
+@pytest.mark.slow
 def test_a_private_pod_with_two_networks_has_one_process_for_each_worker(
     stubbed, bucket, tmp_path, monkeypatch, capsys
 ):
@@ -128,6 +130,7 @@ def test_a_private_pod_with_two_networks_has_one_process_for_each_worker(
     assert "--coordinator=127.0.0.1:9471 --num_processes=2 --process_id=1\n" in logs["log-1.txt"]
 
 
+@pytest.mark.slow
 def test_a_point_on_another_worker_is_seen_running_and_its_log_is_synced(
     stubbed, bucket, tmp_path, monkeypatch, capsys
 ):

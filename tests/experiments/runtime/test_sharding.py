@@ -7,6 +7,7 @@ from experiments import dqn_atari
 from tests.programs import python
 
 
+@pytest.mark.slow
 def test_four_devices_do_what_one_does():
     found = json.loads(python("from tests.experiments.runtime.four_devices import main; main()"))
     ways = [f"{agent} {way}" for agent in ("DQN", "PQN") for way in ("jit", "pmap", "shard_map")]

@@ -141,6 +141,7 @@ def test_a_table_learns_the_optimal_values_through_masks_and_time_limits(kind, c
 
 
 @pytest.mark.parametrize(("shape", "preset"), [((5, 7, 3), "small_images"), ((36, 40), "images")])
+@pytest.mark.slow
 def test_pictures_of_any_size_and_more_than_256_actions(shape, preset, tmp_path):
     flags = {"learning_starts": 1500, "update_period": 16, "batch_size": 128, "hidden_size": 8}
     flags |= {"learning_rate": 0.03, "epsilon_end": 1, "eval_episodes": 1, "replay_capacity": 4000}

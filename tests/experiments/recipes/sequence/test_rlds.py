@@ -116,6 +116,7 @@ def test_a_run_stopped_within_an_epoch_ends_like_one_left_alone(data, run, tmp_p
     assert outcome(tmp_path)[0] == outcome(run)[0]
 
 
+@pytest.mark.slow
 def test_the_saved_model_acts_as_jax_does_without_it(run, tmp_path):
     export.main([f"--run={run}", "--format=saved_model", f"--output={tmp_path}/policy"])
     policy, rng = load_policy(run), np.random.default_rng(0)
