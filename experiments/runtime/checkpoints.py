@@ -163,7 +163,7 @@ class Checkpoints:
         folder, state = self._folder(task.step), task.state()
         # What an environment holds or gave may be infinite.
         learned = [x for name, x in state.items() if not name.startswith(("memory.", "games.now."))]
-        if not members.any_is_finite(learned, members.count(task)):
+        if not members.finite(learned, members.count(task)).any():
             raise diverged(task.step)
         policy = arrays.copied(task.policy())
         digest, segments = arrays.sha256(policy), progress.segments

@@ -39,9 +39,12 @@ def merged(line: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     return line | more | ({"seeds": seeds} if seeds else {})
 
 
-def any_is_finite(leaves: list[np.ndarray], members: int) -> bool:
-    finite = [np.isfinite(leaf).reshape(members, -1).all(axis=1) for leaf in leaves if leaf.size]
-    return bool(np.all(finite, axis=0).any())
+def finite(leaves: list[np.ndarray], members: int) -> np.ndarray:
+    """For each member, whether all its values are finite."""
+    found = np.ones(members, bool)
+    for leaf in leaves:
+        found &= np.isfinite(leaf).reshape(members, -1).all(axis=1)
+    return found
 
 
 def pick_settings(folder: RunFolder, listed: list[dict[str, Any]], index: int | None) -> Tree:

@@ -116,7 +116,7 @@ class DeviceTask(AgentTask):
         return members.means(each | {"games": finished}, self._diverged)
 
     def learning_rate(self, settings: OnlineSettings) -> float | None:
-        first = jax.tree.map(lambda x: x[0], self._states[0].learner.agent)
+        first = members.pick(self._states[0].learner.agent, 0)
         return self._rate(settings.replace(**settings.members()[0]), first)
 
     def evaluate(self) -> dict[str, Any]:
@@ -217,9 +217,7 @@ class DeviceTask(AgentTask):
 
     def _note_diverged(self, metrics: dict[str, np.ndarray]) -> None:
         """The other seeds go on."""
-        finite = np.ones(self.members, bool)
-        for x in (*metrics.values(), *jax.tree.leaves(self.policy())):
-            finite &= np.isfinite(x).reshape(self.members, -1).all(axis=1)
+        finite = members.finite([*metrics.values(), *jax.tree.leaves(self.policy())], self.members)
         if not finite.any():
             raise diverged(self.step)
         if new := np.flatnonzero(~finite & ~self._diverged).tolist():

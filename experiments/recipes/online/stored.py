@@ -92,7 +92,7 @@ def load(
     step, params = Checkpoints(folder.path).load_policy(checkpoint, like=arrays.nested(whole))
     if lead:
         params = members.pick(params, seed_index or 0)
-        if not members.any_is_finite(jax.tree.leaves(params), 1):
+        if not members.finite(jax.tree.leaves(params), 1).any():
             raise InputError(
                 f"seed_index {seed_index or 0} of {folder.path} had diverged by step {step:,}. "
                 "Choose another with --seed_index."
