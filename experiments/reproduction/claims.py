@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from experiments.reproduction.scores import Published, Reader, final_score, point, training_return
+from experiments.reproduction.scores import (
+    Published,
+    Reader,
+    final_score,
+    mean_over_tasks,
+    point,
+    training_return,
+)
 
 
 class Figure(NamedTuple):
@@ -36,8 +43,15 @@ def _atari100k(preset: str, game: str, source: str, published: Published) -> Cla
 def _minatar(game: str, dqn: float) -> Claim:
     """The figure to pass is of the original games, which have sticky actions and no time limit."""
     figure = Figure("Training games, last 500k of 5M steps", Published(dqn), _LAST_GAMES)
-    source = "Young and Tian (2019): DQN on the original MinAtar, 30 runs, read from a plot"
-    return Claim(f"dqn --env=gymnax:{game}-MinAtar", source, [figure], free=("eval_every",))
+    return Claim(f"dqn --env=gymnax:{game}-MinAtar", _MINATAR_DQN, [figure], _EVALUATION)
+
+
+def _minatar_breakout(flags: str) -> Claim:
+    """The figure to pass is DQN's at 1M steps. The preset logs four lines in the span."""
+    last_games = training_return(800_000, 1_000_000, fewest_lines=4)
+    figure = Figure("Training games, last 200k of 1M steps", Published(9), last_games)
+    command = f"dqn --env=gymnax:Breakout-MinAtar --preset=minatar {flags}"
+    return Claim(command, _MINATAR_DQN, [figure], _EVALUATION)
 
 
 def _study(name: str, number: str, figures: list[Figure]) -> Claim:
@@ -57,8 +71,21 @@ def _curve(label: str, curve: str, means: Mapping[int, float]) -> list[Figure]:
 _PLOT_TOLERANCE = 0.3
 _DER = "Agarwal et al. (2021): 100 runs of Dopamine's DER. The mean is van Hasselt et al.'s (2019)"
 _DRQ = "Agarwal et al. (2021): 100 runs"
+_MINATAR_DQN = "Young and Tian (2019): DQN on the original MinAtar, 30 runs, read from a plot"
 _MINATAR = {"Asterix": 17, "Breakout": 10, "Freeway": 50, "Seaquest": 20, "SpaceInvaders": 44}
 _LAST_GAMES = training_return(4_500_000, 5_000_000)
+# Training games are the same whatever these are.
+_EVALUATION = ("eval_every", "eval_episodes")
+_IQN = (
+    "--nohuber --implicit_quantile=8 --policy_quantiles=8 --optimizer=adam --optimizer_decay=0.999 "
+    "--optimizer_epsilon=3.125e-4 --learning_rate=1e-3 --learning_rate_end=0.1 --n_step=3 "
+    "--update_period=16 --epsilon_end=0.01 --epsilon_steps=50000 --total_steps=1e6"
+)
+_BTR_PARTS = (
+    "--munchausen_online --dueling --noisy --spectral_norm --adaptive_pool=6 --prioritized=0.2 "
+    "--importance_exponent=0 --noanneal_importance --max_gradient_norm=10 "
+    "--epsilon_decay=exponential"
+)
 
 _TRANSFER = [
     _plotted("GPI with the true w", 3.35, "gpi_true_w"),
@@ -116,12 +143,21 @@ CLAIMS = {
                 training_return(250_000, 500_000),
             )
         ],
-        free=("total_steps", "eval_every", "eval_episodes"),
+        free=("total_steps", *_EVALUATION),
     ),
     **{f"pqn_minatar_{game.lower()}": _minatar(game, dqn) for game, dqn in _MINATAR.items()},
+    "iqn_minatar_breakout": _minatar_breakout(_IQN),
+    "munchausen_iqn_minatar_breakout": _minatar_breakout(f"{_IQN} --munchausen"),
+    "btr_minatar_breakout": _minatar_breakout(f"{_IQN} --munchausen {_BTR_PARTS}"),
     "keyboard_transfer": _study("transfer", "4b", _TRANSFER),
     "keyboard_learned_phi": _study("learned_phi", "4c", _LEARNED_PHI),
     "keyboard_coverage": _study("coverage", "5a", _COVERAGE),
     "keyboard_basis": _study("basis", "5b", _BASIS),
     "keyboard_player": _study("player", "6", _PLAYER),
+    "universal_trip": Claim(
+        "option_keyboard --study=trip",
+        "The optimum, computed exactly, of our form of Borsa et al.'s (2019) Trip MDP",
+        # A match is 0.94 or more. GPI over the two training policies alone gives 0.902.
+        [Figure("Mean return over 51 tasks", Published(0.952, tolerance=0.012), mean_over_tasks)],
+    ),
 }

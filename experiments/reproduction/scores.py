@@ -11,9 +11,6 @@ from experiments.runtime import figures
 from experiments.runtime.metrics import read_metrics
 from experiments.runtime.run_folder import RunFolder
 
-# Training returns are estimated from at least so many lines of metrics.
-_FEWEST_LINES = 10
-
 
 class Score(NamedTuple):
     """A mean, with the half-width of its 95% interval if it is over several seeds."""
@@ -80,11 +77,11 @@ def point(curve: str, x: float | None = None) -> Reader:
     return read
 
 
-def training_return(start: int, end: int) -> Reader:
+def training_return(start: int, end: int, fewest_lines: int = 10) -> Reader:
     """The mean score of the training games that ended between two steps.
 
     A line of metrics has the mean of the last 32 games. It stands for all that ended since the line
-    before.
+    before. A run with fewer than `fewest_lines` in the span is refused.
     """
 
     def read(folder: RunFolder) -> Score:
@@ -95,10 +92,10 @@ def training_return(start: int, end: int) -> Reader:
                 share = inside / (line["step"] - before["step"])
                 returns.append(line["train_return"])
                 games.append(share * (line["games"] - before["games"]))
-        if lines[-1]["step"] < end or len(games) < _FEWEST_LINES:
+        if lines[-1]["step"] < end or len(games) < fewest_lines:
             raise InputError(
                 f"{folder.path} has too few metrics from step {start:,} to {end:,}. That needs "
-                f"--total_steps={end} and --log_every={(end - start) // _FEWEST_LINES} or less."
+                f"--total_steps={end} and --log_every={(end - start) // fewest_lines} or less."
             )
         return Score(float(np.average(returns, weights=games)))
 

@@ -6,6 +6,7 @@ from experiments.reproduction.claims import Claim
 from experiments.reproduction.records import Record
 
 _NOT_RUN = "not run"
+_WIDEST = 110
 
 
 def scores(claims: Mapping[str, Claim], records: Sequence[Record]) -> str:
@@ -30,7 +31,8 @@ def runs(claims: Mapping[str, Claim], records: Sequence[Record]) -> str:
         own = [run for run in records if run.name == name]
         for run in own:
             cores = f", {run.cores} core{'s' if run.cores > 1 else ''}" if run.cores else ""
-            cost = f"{run.minutes:.0f} min" + (f" ({run.note})" if run.note else "")
+            minutes = f"{run.minutes:.0f}" if run.minutes >= 1 else f"{run.minutes:.1f}"
+            cost = f"{minutes} min" + (f" ({run.note})" if run.note else "")
             machine, command = f"{run.processor}{cores}, jax {run.jax}", run.command
             rows.append(
                 [f"`{name}`", claim.source, cost, machine, f"`{command} --seed={run.seed}`"]
@@ -41,7 +43,8 @@ def runs(claims: Mapping[str, Claim], records: Sequence[Record]) -> str:
 
 
 def _table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    # One long command would otherwise pad every row of its table.
+    widths = [min(max(map(len, column)), _WIDEST) for column in zip(*rows, strict=True)]
     header, *body = rows
     padded = (map(str.ljust, row, widths) for row in (header, ["-" * n for n in widths], *body))
     return "\n".join(f"| {' | '.join(row)} |" for row in padded)

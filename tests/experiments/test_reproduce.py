@@ -2,12 +2,13 @@ import json
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 
 from agents.settings import InputError
 from experiments import reproduce
 from experiments.recipes import catalog
-from experiments.reproduction import records, scores
+from experiments.reproduction import records, scores, tables
 from experiments.reproduction.claims import CLAIMS, Claim, Figure
 from experiments.reproduction.scores import Published, Score
 from experiments.runtime.run_folder import RunFolder
@@ -144,6 +145,33 @@ def test_training_returns_are_weighted_by_the_games_that_ended_in_the_span(tmp_p
     for span in ((100, 210), (150, 200)):
         with pytest.raises(InputError, match="too few metrics"):
             scores.training_return(*span)(RunFolder(tmp_path))
+
+
+@pytest.mark.parametrize("name", [name for name in CLAIMS if "minatar" in name or "dopa" in name])
+def test_a_claims_own_command_logs_often_enough_for_its_training_games(name, tmp_path):
+    module, *flags = shlex.split(CLAIMS[name].command)
+    values = catalog.find(module).understand(flags).recipe.settings.flat()
+    period, envs = values["log_every"], values["num_envs"]
+    # A line is written at the first step of all environments that reaches a multiple of the period.
+    steps = [-(-due // envs) * envs for due in range(period, values["total_steps"] + 1, period)]
+    lines = [{"step": step, "games": step // 100, "train_return": 7} for step in steps]
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert CLAIMS[name].figures[0].read(RunFolder(tmp_path)).mean == pytest.approx(7)
+
+
+def test_the_trip_figure_is_the_optimum_and_gpi_over_the_training_policies_misses_it():
+    angles = np.radians(1.8 * np.arange(51))
+    w, places = np.stack([np.cos(angles), np.sin(angles)], 1), np.radians(15 * np.arange(7))
+    known = w.max(axis=1)
+    explored = np.cos(angles[:, None] - places[None]).max(axis=1) - 0.05 * w.sum(axis=1)
+    published = CLAIMS["universal_trip"].figures[0].published
+    assert published.mean == pytest.approx(np.maximum(known, explored).mean(), abs=5e-4)
+    assert published.verdict(Score(known.mean())) == "below"
+
+
+def test_a_cost_under_a_minute_is_not_shown_as_none():
+    run = records.Record("universal_trip", "x", 0, {}, 0.4, 1, "Abacus", "1")
+    assert "| 0.4 min " in tables.runs(CLAIMS, [run])
 
 
 @pytest.mark.parametrize(
