@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
 from agents.types import Tree
 
@@ -47,7 +47,10 @@ cpu_conv.defvjp(lambda x, kernel, stride: (xla_conv(x, kernel, stride), (x, kern
 
 
 def channels_last(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`function`, with each convolution in it transposed to channels last and back."""
+    """`function`, with each convolution in it transposed to channels last and back.
+
+    Beside a convolution, a sum for each channel becomes a matrix product.
+    """
 
     def rearranged(*arguments: Tree) -> Tree:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -77,18 +80,32 @@ def _rearrange(traced: Any) -> Any:
         return traced.replace(jaxpr=_rearrange(traced.jaxpr))
     operations = []
     for each in traced.eqns:
-        if each.primitive is lax.conv_general_dilated_p:
-            layout = each.params["dimension_numbers"]
-            if layout == _channels_last(len(layout.lhs_spec)):
-                operations.append(each)
-                continue
-            call = jax.jit(functools.partial(_convolve_channels_last, **each.params))
-            (new,) = jax.make_jaxpr(call)(*(operand.aval for operand in each.invars)).eqns
+        if faster := _faster(each):
+            (new,) = jax.make_jaxpr(jax.jit(faster))(*(x.aval for x in each.invars)).eqns
             operations.append(new.replace(invars=each.invars, outvars=each.outvars))
         else:
             parameters = {name: _rearrange(value) for name, value in each.params.items()}
             operations.append(each.replace(params=parameters))
     return traced.replace(eqns=operations)
+
+
+def _faster(operation: JaxprEqn) -> Callable[..., Array] | None:
+    """A function that gives the same as `operation` sooner, if there is one."""
+    if operation.primitive is lax.conv_general_dilated_p:
+        layout = operation.params["dimension_numbers"]
+        if layout != _channels_last(len(layout.lhs_spec)):
+            return functools.partial(_convolve_channels_last, **operation.params)
+    if operation.primitive is lax.reduce_sum_p and tuple(operation.params["axes"]) == (0, 1, 2):
+        x: Any = operation.invars[0].aval
+        if x.ndim == 4 and x.dtype == jnp.float32:
+            return _sum_of_each_channel
+    return None
+
+
+def _sum_of_each_channel(images: Array) -> Array:
+    """This is a bias's gradient. XLA's own sum reads all the images once for each channel."""
+    rows = images.reshape(-1, images.shape[3])
+    return jnp.ones(len(rows), rows.dtype) @ rows
 
 
 def _convolve_channels_last(x: Array, kernel: Array, dimension_numbers: Any, **rest: Any) -> Array:

@@ -111,6 +111,16 @@ def test_every_convolution_of_a_gradient_is_rearranged_at_any_depth():
     assert layouts(rearranged) == {"[b,0,1,f]x[0,1,i,o]->[b,0,1,f]"}
 
 
+def test_the_gradient_of_a_convolutions_bias_becomes_a_matrix_product():
+    module, images = nn.Conv(3, (2, 2)), np.zeros((2, 5, 4, 1), np.float32)
+    params, weights = module.init(KEY, images), np.arange(120.0).reshape(2, 5, 4, 3)
+    gradient = jax.grad(lambda params: (module.apply(params, images) * weights).sum())
+    rearranged = jax.jit(convolution.channels_last(gradient))
+    # Channel c has the 40 weights c, c + 3, ..., c + 117.
+    assert rearranged(params)["params"]["bias"].tolist() == [2340, 2380, 2420]
+    assert "dot_general" in rearranged.lower(params).as_text()
+
+
 def test_the_compact_network_has_the_same_gradients_in_pieces():
     options = {"normalization": "feature_map", "subtract_background": True, "hidden_size": 8}
     config, frames = DQNConfig(network="compact", **options), np.tile(FRAMES, (4, 1, 1, 1))
