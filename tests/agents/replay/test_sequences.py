@@ -16,7 +16,7 @@ def play(replay, rows, seed=0):
     state, history, stack = None, [], np.zeros((ENVS, replay.frame_stack), np.int32)
     for row in range(rows):
         name, first = row * ENVS + np.arange(ENVS), (rng.random(ENVS) < 0.2) | (row == 0)
-        stack = np.where(first[:, None], name[:, None], np.c_[stack[:, 1:], name])
+        stack = np.where(first[:, None], name[:, None], np.c_[stack[:, 1:], name]).astype(np.int32)
         reward, discount = rng.random(ENVS, np.float32), np.float32(rng.random(ENVS) < 0.8)
         step = TimeStep(stack, reward, discount, first, first, *np.zeros((4, ENVS)))
         decision = Decision(rng.integers(9, size=ENVS, dtype=np.int32))

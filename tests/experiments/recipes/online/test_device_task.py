@@ -12,7 +12,7 @@ from agents import dqn
 from agents.settings import InputError, setting
 from experiments import formats
 from experiments.recipes.online.device_task import DeviceTask
-from experiments.recipes.online.seeds import SeedGroups
+from experiments.recipes.online.seeds import Lifted, SeedGroups
 from experiments.runs import Experiment, load_run, train
 from experiments.runtime.requests import Evaluation, Opening
 from experiments.runtime.stopwatch import Stopwatch
@@ -96,6 +96,16 @@ def test_a_resume_frees_the_empty_replays_before_it_places_the_saved_ones(monkey
     monkeypatch.setattr(SeedGroups, "place", lambda *given: count() or place(*given))
     task.restore(saved)
     assert found[0] > found[1] == 0
+
+
+def test_seeds_that_call_lapack_take_turns_since_side_by_side_they_can_hang():
+    def threads(function):
+        lifted = Lifted([jax.jit(lambda x, *_: function(x))], shared=0, threads=2)
+        results = lifted([np.diag([4.0, 9.0]), np.diag([1.0, 16.0])])
+        return lifted._threads, [np.diag(each).tolist() for each in results]
+
+    assert threads(jnp.sqrt) == (2, [[2, 3], [1, 4]])
+    assert threads(jnp.linalg.cholesky) == (1, [[2, 3], [1, 4]])
 
 
 def test_a_seed_is_evaluated_and_exported(varied, tmp_path):
