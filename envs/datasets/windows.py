@@ -64,11 +64,15 @@ class _Piece(NamedTuple):
 
 
 class _Pool(NamedTuple):
-    """Pieces up to the place `stop`, or to the epoch's end, and each window as (piece, start)."""
+    """Pieces up to the place `stop`, or to the epoch's end, and each window as (piece, start).
+
+    A pool is `lasting` if it has all the data, and would have in any order of the chunks.
+    """
 
     pieces: list[Steps]
     windows: np.ndarray
     stop: int | None
+    lasting: bool
 
 
 class Windows:
@@ -117,7 +121,7 @@ class Windows:
         """The next `count` windows, [count, length, ...]."""
         taken: list[Steps] = []
         while len(taken) < count:
-            if self._given == len(self._order):
+            if self._given >= len(self._order):
                 self._epoch, self._first, self._given = *self._following(), 0
                 self._enter(self._next.result() if self._next else self._pool)
                 continue
@@ -139,14 +143,13 @@ class Windows:
         self._decoders.shutdown(cancel_futures=True)
 
     def _enter(self, pool: _Pool) -> None:
-        whole = self._first == 0 and pool.stop is None
-        if whole and not len(pool.windows):
+        if self._first == 0 and pool.stop is None and not len(pool.windows):
             if self._share[1] > 1:
                 raise InputError("There are too few episodes for each process. Use fewer.")
             raise InputError("No episode has a step with an action to learn from.")
         self._pool = pool
         self._order = self._rng(self._epoch, 1 + self._first).permutation(pool.windows)
-        self._next = None if whole else self._reader.submit(self._read, *self._following())
+        self._next = None if pool.lasting else self._reader.submit(self._read, *self._following())
 
     def _following(self) -> tuple[int, int]:
         stop = self._pool.stop
@@ -155,7 +158,7 @@ class Windows:
     def _read(self, epoch: int, first: int) -> _Pool:
         loading: dict[tuple[int, int], tuple[Future[Steps], int]] = {}
         waiting: collections.deque[Future[Steps]] = collections.deque()
-        size, stop = 0, None
+        size, stop, sizes = 0, None, np.zeros(len(self._data), int)
         for place, piece in self._pieces_from(epoch, first):
             if self._closed.is_set():
                 raise CancelledError
@@ -172,6 +175,7 @@ class Windows:
             waiting.append(self._decoders.submit(load, piece.episode, *steps))
             loading[piece.chunk, piece.number] = waiting[-1], len(piece.starts)
             size += piece.nbytes
+            sizes[piece.chunk] += piece.nbytes
             # A piece that waits holds its whole episode, still encoded.
             if len(waiting) > 2 * self._threads:
                 waiting.popleft().result()
@@ -183,7 +187,10 @@ class Windows:
             for start in range(count)
             if steps.mask[start : start + self._length].any()
         ]
-        return _Pool([steps for steps, _ in pieces], np.array(windows), stop)
+        # A resumed run reads in a later epoch's order, in which the smallest chunk may come last.
+        fits = size - sizes[self._chunks].min(initial=size) < self._pool_bytes
+        lasting = first == 0 and stop is None and bool(fits)
+        return _Pool([steps for steps, _ in pieces], np.array(windows), stop, lasting)
 
     def _pieces_from(self, epoch: int, first: int) -> Iterator[tuple[int, _Piece | None]]:
         """The rest of an epoch, with each piece's place. None comes before a chunk is opened."""

@@ -110,3 +110,12 @@ def test_pieces_give_the_windows_of_whole_episodes_within_the_pools_size(seed, m
         assert stream(len(wanted), stream(given)[1], 3)[0] == whole[given : given + len(wanted)]
     stream(1)
     assert sum(decoded) <= 2 * room
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_data_that_fit_a_pool_in_only_some_orders_resume_exactly(seed):
+    # The chunks take 54, 27, 81, 36 and 81 bytes. All fit if one of 81 comes last.
+    stream, windows = take(started(210, seed), 7 * len(ALL)), started(210, seed)
+    for given in range(6, 6 * len(ALL), 6):
+        windows.take(6)
+        assert take(started(210, seed, windows.state()), 4) == stream[given : given + 4]
