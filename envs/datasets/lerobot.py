@@ -1,5 +1,6 @@
 """LeRobot data sets, v2.1 and v3.0. It needs the extra `lerobot`, and not LeRobot itself."""
 
+import contextlib
 import functools
 import logging
 import math
@@ -15,6 +16,9 @@ from envs.datasets.lerobot_meta import Listed, Meta
 from envs.datasets.reader import Chunk, Episode, Field, Keep
 
 _TASK = "task"
+# LeRobot's copy of DROID repeats this in every row, and not in meta/.
+_SUCCESS = "is_episode_successful"
+_LONGEST_ADVICE = 200
 _REMEDY = "Download it again, or leave the episode out with --episode_filter."
 
 
@@ -24,7 +28,13 @@ class LeRobotReader(reader.ListedReader):
     def __init__(self, folder: Path) -> None:
         self.path, self._meta, self._tables = folder, Meta(folder), parquet.Tables()
         meta, listed = self._meta, self._meta.episodes()
-        self._tasks = meta.tasks()
+        self._tasks, self._outcomes = meta.tasks(), parquet.Tables()
+        self._starts = {
+            (clip.file, round(clip.start * meta.fps))
+            for episode in listed
+            for clip in episode.clips.values()
+            if clip.end is not None
+        }
         self.fields = meta.fields | {_TASK: Field("text", ())}
         here = self._downloaded(listed)
         if not here:
@@ -42,10 +52,20 @@ class LeRobotReader(reader.ListedReader):
         self._list(splits, [(episode.number, episode.length) for episode in here])
 
     def check_files(self, chunks: Sequence[Chunk], keys: Sequence[str], keep: Keep) -> None:
-        for number in (chunk.start for chunk in chunks if keep(*self._about(chunk.start))):
-            for key, clip in self._episodes[number].clips.items():
-                if key in keys and not reader.is_downloaded(clip.file):
-                    raise reader.damaged(clip.file, "", f"episode {number}")
+        lacking = {
+            chunk.start: clip.file
+            for chunk in chunks
+            for key, clip in self._episodes[chunk.start].clips.items()
+            if key in keys and not reader.is_downloaded(clip.file)
+        }
+        if numbers := [number for number in sorted(lacking) if keep(*self._about(number))]:
+            first = reader.damaged(lacking[numbers[0]], "", f"episode {numbers[0]}")
+            way = f"give --episode_filter='episode_index!={_ranges(numbers)}'"
+            way = way if len(way) < _LONGEST_ADVICE else "move their tables out of data/"
+            raise InputError(
+                f"{first} Episodes that lack a video: {len(numbers):,} of {len(chunks):,}. To "
+                f"train without them, {way}."
+            )
 
     def _downloaded(self, listed: list[Listed]) -> list[Listed]:
         """Also marks the cameras of which no video is here, if there are others."""
@@ -71,12 +91,22 @@ class LeRobotReader(reader.ListedReader):
         return [e for e in here if e.number not in lacking or e.table not in wanted]
 
     def _about(self, number: int) -> tuple[str, dict[str, str]]:
-        listed = self._episodes[number]
-        return f"{listed.table} (episode {number})", listed.metadata
+        listed, outcome = self._episodes[number], {}
+        if _SUCCESS in self.fields:
+            # If the episode is kept, reading it will name the fault.
+            with contextlib.suppress(InputError):
+                outcome = self._outcome(listed)
+        return listed.name, outcome | listed.metadata
+
+    def _outcome(self, listed: Listed) -> dict[str, str]:
+        if not (rows := self._outcomes.find(listed.table, "episode_index", listed.number, "")):
+            return {}
+        table = self._outcomes.rows(listed.table, rows[-1:], [_SUCCESS], "")
+        return {_SUCCESS: str(parquet.numbers(table[_SUCCESS], "")[0, 0])}
 
     def _episode(self, number: int, keys: Sequence[str]) -> Episode:
         listed, which = self._episodes[number], f"episode {number}"
-        name, _ = self._about(number)
+        name = listed.name
         rows = self._tables.find(listed.table, "episode_index", number, which)
         if len(rows) != listed.length or not rows:
             raise InputError(
@@ -111,13 +141,22 @@ class LeRobotReader(reader.ListedReader):
 
     def _video(self, listed: Listed, key: str, times: np.ndarray) -> columns.Lazy:
         clip, fps, which = listed.clips[key], self._meta.fps, f"episode {listed.number}"
-        if not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
-            raise InputError(f"{listed.table} ({which}) has timestamps that do not rise. Mend it.")
+        # Otherwise a row would get another row's frame, or one of the next episode.
+        due = np.arange(len(times)) / fps + (times[0] if clip.end is None else 0)
+        if (wrong := ~(np.abs(times - due) < 0.5 / fps)).any():
+            step = wrong.argmax()
+            raise InputError(
+                f"{listed.name} has the timestamp {times[step]:.3f} s at step {step}, where "
+                f"{fps:g} fps gives {due[step]:.3f} s. Mend the timestamps or meta/info.json, or "
+                "leave the episode out with --episode_filter."
+            )
         count = video.frame_count(clip.file, which)
         if clip.end is not None:
             # Some data sets give the time of the last frame as the end, and most the time after.
             span = round((clip.end - clip.start) * fps)
-            span += span == listed.length - 1
+            # If another episode begins at that time, this one has lost a frame.
+            taken = span > 0 and (clip.file, round(clip.end * fps)) in self._starts
+            span += span == listed.length - 1 and not taken
             count = max(0, min(span, count - round(clip.start * fps)))
         if count != listed.length:
             raise InputError(
@@ -137,3 +176,13 @@ class LeRobotReader(reader.ListedReader):
         channels, origin = self.fields[key].shape[2], f"{key} of {file} ({which})"
         for cell in parquet.cells(file, rows[start:stop], key, which):
             yield columns.decode_image((cell or {}).get("bytes") or b"", channels, origin)
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Rising numbers in few characters.
+
+    >>> _ranges([1, 2, 3, 7])
+    '1-3,7'
+    """
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

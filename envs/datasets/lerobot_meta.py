@@ -29,6 +29,10 @@ class Listed(NamedTuple):
     clips: dict[str, Clip]
     metadata: dict[str, str]
 
+    @property
+    def name(self) -> str:
+        return f"{self.table} (episode {self.number})"
+
 
 class Meta:
     def __init__(self, folder: Path) -> None:

@@ -9,12 +9,14 @@ from envs.datasets.reader import Keep
 
 # Some formats store a truth as a number.
 _TRUTH = {"1": "true", "1.0": "true", "0": "false", "0.0": "false"}
+_NUMBERS = re.compile(r"\[?(\d+(-\d+)?(,\d+(-\d+)?)*)\]?")
 
 
 class EpisodeFilter:
     """Conditions with commas between them, each `key=pattern` or `key!=pattern`. All must hold.
 
-    A pattern may have a shell's `*`, `?` and `[...]`, and case does not matter.
+    A pattern may have a shell's `*`, `?` and `[...]`, and case does not matter. For a whole number
+    it may also be a list with ranges, as `3,17,20-29`.
 
     >>> keep = EpisodeFilter("path=*/success/*, day != 1?")
     >>> keep("An episode", {"about/path": "lab/Success/3", "day": "20"})
@@ -84,6 +86,11 @@ def _describe(metadata: Mapping[str, str]) -> str:
 
 
 def _matches(value: str, pattern: str) -> bool:
+    listed = _NUMBERS.fullmatch(pattern.replace(" ", ""))
+    # As a shell's pattern, [10-20] would be one of the digits 0, 1 and 2.
+    if listed and value.isdecimal() and not listed[1].isdecimal():
+        ranges = (part.split("-") for part in listed[1].split(","))
+        return any(int(ends[0]) <= int(value) <= int(ends[-1]) for ends in ranges)
     same_truth = _TRUTH.get(value, value) == _TRUTH.get(pattern, pattern)
     return same_truth or fnmatch.fnmatchcase(value, pattern)
 

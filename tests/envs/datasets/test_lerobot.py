@@ -144,7 +144,35 @@ def test_a_fault_is_named_before_any_frame_is_decoded(folder, damage, message):
         read(folder)
 
 
-def test_a_row_whose_time_has_no_frame_is_named(folder):
-    edit_table(folder, lambda rows: [*rows[:-1], rows[-1] | {"timestamp": 9.0}])
+def test_a_row_whose_time_has_no_frame_is_named(originals, tmp_path):
+    folder = shutil.copytree(originals["v2.1"], tmp_path / "toy")
+    edit_table(folder, lambda rows: [r | {"timestamp": r["timestamp"] + 9} for r in rows])
     with pytest.raises(InputError, match=r"mp4 \(episode 3\) has no frame at 9\.\d+ s"):
         read(folder)[3].columns[TOP][:]
+
+
+@pytest.mark.parametrize("scale", [0, 0.6])
+def test_rows_that_would_share_a_frame_are_refused(folder, scale):
+    edit_table(folder, lambda rows: [r | {"timestamp": scale * r["timestamp"]} for r in rows])
+    with pytest.raises(InputError, match=r"\(episode [03]\) has the timestamp .* 10 fps"):
+        read(folder)
+
+
+def test_late_timestamps_do_not_reach_into_the_next_episodes_frames(originals, tmp_path):
+    folder = shutil.copytree(originals["v3.0"], tmp_path / "toy")
+    edit_table(folder, lambda rows: [r | {"timestamp": r["timestamp"] + 0.1} for r in rows])
+    with pytest.raises(InputError, match=r"\(episode 0\) has the timestamp 0.100 s at step 0"):
+        read(folder, "train[:1]")
+
+
+def test_a_dropped_frame_is_not_made_up_from_the_next_episode(originals, tmp_path):
+    folder = shutil.copytree(originals["v3.0"], tmp_path / "toy")
+    images = np.concatenate([recorded.frames(0, 4), recorded.frames(1, 9)])
+    recorded.write_video(folder / f"videos/{TOP}/chunk-000/file-000.mp4", images)
+    rows = pq.read_table(file := last(folder, "meta/episodes/*/*")).to_pylist()
+    rows[0][f"videos/{TOP}/to_timestamp"] = rows[1][f"videos/{TOP}/from_timestamp"] = 0.4
+    rows[1][f"videos/{TOP}/to_timestamp"] = 1.3
+    recorded.write_table(file, rows)
+    assert stamps(read(folder, "train[1:2]")[0].columns[TOP][:1]) == [[1, 0]]
+    with pytest.raises(InputError, match=r"\(episode 0\) has 4 frames, and the table has 5"):
+        read(folder)
