@@ -1,5 +1,6 @@
 """`--task=dataset` and `--task=rlds`: a real robot's episodes, streamed from its files."""
 
+import collections
 import dataclasses
 import itertools
 import logging
@@ -13,16 +14,23 @@ from agents import specs
 from agents.sequence import SequenceConfig
 from agents.settings import InputError
 from envs import sentences
-from envs.datasets.reader import Episode
+from envs.datasets.reader import Episode, ListedReader
 from envs.datasets.windows import Episodes
 from experiments.recipes.sequence import episode_filter, keys, readers, scan
 from experiments.recipes.sequence.demonstrations import Demonstrations
-from experiments.recipes.sequence.interface import Interface, describe_encoder, load_encoder
+from experiments.recipes.sequence.interface import (
+    FIRST_ACTIONS,
+    Interface,
+    describe_encoder,
+    load_encoder,
+)
 from experiments.recipes.sequence.policy import Policy
 from experiments.recipes.sequence.settings import DatasetConfig
 
 # Episodes that are looked at for black cameras and empty instructions.
 _SAMPLE = 16
+# An instruction of so many episodes is a task, and not one episode's own wording.
+_TASK_EPISODES = 5
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +43,8 @@ class DatasetSource:
         self._config, self._bins = config, agent.bins
         self._keep = episode_filter.EpisodeFilter(config.episode_filter)
         self._reader = reader = readers.open_reader(config.data, only_rlds=config.task == "rlds")
+        if begun and begun.origin["info_sha256"] != reader.digest:
+            raise self._changed(begun)
         self._splits = (
             begun.origin["splits"]
             if begun
@@ -50,29 +60,32 @@ class DatasetSource:
             raise InputError(f"{reader.path} has no episodes in {self._splits[0]!r}.")
 
         fields = reader.fields
+        # Before any is sampled, so that the message counts every episode that lacks a video.
+        cameras = (
+            keys.of_run(fields, begun).images if begun else keys.cameras(fields, config.image_keys)
+        )
+        reader.check_files(self._chunks[0] + self._chunks[1], cameras, self._keep)
         used = keys.of_run(fields, begun) if begun else keys.choose(fields, config, self._sample)
         encoder = None
         if used.instruction and fields[used.instruction].is_text:
             encoder = load_encoder(config.sentence_encoder or sentences.DEFAULT)
         size = agent.image_size if config.resize_on_load else 0
         self.training = Demonstrations(reader, self._chunks[0], used, self._keep, encoder, size)
-        reader.check_files(self._chunks[0] + self._chunks[1], used.images, self._keep)
+        others = [key for key in used.images if key not in cameras]
+        reader.check_files(self._chunks[0] + self._chunks[1], others, self._keep)
         self._scan = scan.Scan(self.training, config.scan_episodes)
         self.interface = self._describe(begun)
+        origin = self.interface.origin
+        if begun and any(origin.get(k) != begun.origin.get(k) for k in ("episodes", FIRST_ACTIONS)):
+            raise self._changed(begun)
 
     def open(self, run: Path) -> tuple[Episodes, Episodes]:
         held_out = dataclasses.replace(self.training, chunks=self._chunks[1])
         _log.info("\n".join(self._summary()))
         if advice := episode_filter.advice(self._scan.tally.kept):
             _log.warning(advice)
-        # This also finds a fault in these episodes now, and not when training is over.
-        chunks = scan.spread(held_out.chunks, self._config.scan_episodes)
-        prints = {scan.fingerprint(episode) for chunk in chunks for episode in held_out[chunk]}
-        if prints and prints <= self._scan.fingerprints:
-            _log.warning(
-                f"The split {self._splits[1]} repeats the actions of {self._splits[0]}, so "
-                "held-out figures say nothing of generalisation."
-            )
+        if held_out.chunks:
+            self._check_held_out(held_out)
         return self.training, held_out
 
     def play(self, policy: Policy, run: Path) -> dict[str, Any]:
@@ -80,6 +93,38 @@ class DatasetSource:
 
     def protocol(self) -> dict[str, Any]:
         return {"held_out_split": self._splits[1]}
+
+    def _changed(self, begun: Interface) -> InputError:
+        counts = begun.origin.get("episodes")
+        return InputError(
+            f"{self._reader.path} has changed since the run began"
+            + (f" with {sum(counts):,} episodes" if counts else "")
+            + ". Restore it, or start another --workdir from this run with --init_from."
+        )
+
+    def _check_held_out(self, data: Demonstrations) -> None:
+        """This also finds a fault in these episodes now, and not when training is over."""
+        training, held_out = self._splits
+        prints, unseen = set(), collections.Counter[str]()
+        for chunk in scan.spread(data.chunks, self._config.scan_episodes):
+            for episode in data.read(chunk):
+                prints.add(scan.fingerprint(data.convert(episode)))
+                unseen.update(sorted(data.texts(episode) - self._scan.instructions))
+        if not prints and self._config.episode_filter:
+            _log.warning(f"--episode_filter keeps no episode of {held_out}, so none is held out.")
+        if prints and prints <= self._scan.fingerprints:
+            _log.warning(
+                f"The split {held_out} repeats the actions of {training}, so held-out figures say "
+                "nothing of generalisation."
+            )
+        # The last episodes of a set that is sorted by task, as LIBERO is, may be whole tasks.
+        tasks = [text for text, episodes in unseen.items() if episodes >= _TASK_EPISODES]
+        if tasks and not self._config.held_out_split:
+            _log.warning(
+                f"The held-out {held_out} has instructions that no scanned episode of {training} "
+                f"has: {tasks[0]!r}, {len(tasks)} in all. To learn them too, give "
+                "--held_out_split=none."
+            )
 
     def _sample(self, wanted: Sequence[str]) -> Iterator[Episode]:
         chunks, tally = self._chunks[0], episode_filter.Tally(self._keep)
@@ -109,6 +154,8 @@ class DatasetSource:
         }
         if not begun or "episodes" in begun.origin:
             origin["episodes"] = [readers.count(chunks) for chunks in self._chunks]
+        if FIRST_ACTIONS in begun.origin if begun else isinstance(self._reader, ListedReader):
+            origin[FIRST_ACTIONS] = self.training.first_actions_sha256()
         action = begun.action if begun else self._scan.action_spec(self._config)
         return Interface(
             observation, action, origin, describe_encoder(encoder) if encoder else None

@@ -14,6 +14,8 @@ from experiments.runtime.run_folder import saved_steps
 from experiments.runtime.versions import FORMAT_VERSION
 
 _FILE = "interface.json"
+# In the origin of a data set whose digest says little of its contents. Earlier runs lack it.
+FIRST_ACTIONS = "first_actions_sha256"
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (specs.Array, specs.Standardized, specs.Bounded, specs.Discrete, specs.OneHot)
@@ -83,6 +85,8 @@ class Interface:
         if isinstance(known := there["origin"].get("env"), dict) and "env" in here["origin"]:
             # A game's setting that is newer than the run says nothing of its data.
             here["origin"]["env"] = {name: here["origin"]["env"].get(name) for name in known}
+        if FIRST_ACTIONS not in there["origin"]:
+            here["origin"].pop(FIRST_ACTIONS, None)
         for part in ("sentence_encoder", "origin", "observation", "action"):
             if there[part] != here[part]:
                 raise InputError(
@@ -98,9 +102,12 @@ class Interface:
         encoders = [each.sentence_encoder or {} for each in (there, self)]
         if encoders[0].get("sha256") != encoders[1].get("sha256"):
             names = [encoder.get("name", "none") for encoder in encoders]
+            remedy = "Give the same with --sentence_encoder."
+            if not all(encoders):
+                remedy = "To keep the layers that fit, add --init_partial."
             raise InputError(
                 f"--init_from={run} learned with the sentence encoder {names[0]}, and this run has "
-                f"another, {names[1]}. Give the same with --sentence_encoder."
+                f"another, {names[1]}. {remedy}"
             )
         if there.action != self.action:
             logging.getLogger(__name__).warning(

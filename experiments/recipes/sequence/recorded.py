@@ -15,6 +15,7 @@ from envs.datasets.reader import Episode, Reader
 from experiments.recipes.sequence import accuracy, keys, readers
 from experiments.recipes.sequence.demonstrations import Demonstrations
 from experiments.recipes.sequence.episode_filter import EpisodeFilter
+from experiments.recipes.sequence.interface import FIRST_ACTIONS
 from experiments.recipes.sequence.policy import Policy
 from experiments.runtime.outputs import drafted
 from experiments.runtime.requests import Evaluation
@@ -23,6 +24,8 @@ from experiments.runtime.run_folder import local
 _PLOTS = (".png", ".svg", ".pdf")
 _PLOT_COLUMNS = 4
 
+_log = logging.getLogger(__name__)
+
 
 def score(
     policy: Policy, evaluation: Evaluation, data: str, split: str, plot: str, sentence_encoder: str
@@ -30,7 +33,7 @@ def score(
     """Over every step of `evaluation.episodes` episodes, which its seed draws."""
     if plot and Path(plot).suffix.lower() not in _PLOTS:
         raise InputError(f"--plot must end in {', '.join(_PLOTS)}, and {plot} does not.")
-    episodes, split = _open(policy, data, split, sentence_encoder)
+    episodes, split = open_episodes(policy, data, split, sentence_encoder)
     compared = []
     for episode in itertools.islice(_shuffled(episodes, evaluation.seed), evaluation.episodes):
         steps = accuracy.cases(policy, episodes.convert(episode), np.flatnonzero(episode.mask))
@@ -56,22 +59,30 @@ def score(
     }
 
 
-def _open(policy: Policy, data: str, split: str, encoder: str) -> tuple[Demonstrations, str]:
+def open_episodes(
+    policy: Policy, data: str, split: str, encoder: str
+) -> tuple[Demonstrations, str]:
+    """Those to score, and their split. Each argument may be empty, as its flag may."""
     config, interface = policy.config, policy.interface
     if not data and not local(config["data"]).exists():
         raise InputError(f"The run's data are not at {config['data']}. Give --data=PATH.")
     reader = readers.open_reader(data or config["data"])
+    used = keys.of_run(reader.fields, interface)
+    _check_shapes(reader, used, policy)
     # The run's splits and its filter say nothing of other data.
-    own = reader.digest == interface.origin.get("info_sha256")
+    own = _is_own(reader, used, policy)
     named = "".join([name for name in readers.HELD_OUT if name in reader.splits][:1])
     training, held_out = interface.origin["splits"] if own else ("train", named)
     if own and not (split or held_out):
-        logging.getLogger(__name__).warning(
+        _log.warning(
             "The run held nothing out, so these errors are on episodes that it learned from."
         )
     split = split.strip() or held_out or training
-    used = keys.of_run(reader.fields, interface)
-    _check_shapes(reader, used, policy)
+    if not own and "splits" in interface.origin and _same_path(data, config["data"]):
+        _log.warning(
+            f"{reader.path} has changed since the run began, so its splits and its filter are not "
+            f"used. {split} may include episodes that it learned from: choose with --split."
+        )
     is_text = used.instruction and reader.fields[used.instruction].is_text
     return Demonstrations(
         reader,
@@ -81,6 +92,22 @@ def _open(policy: Policy, data: str, split: str, encoder: str) -> tuple[Demonstr
         interface.open_encoder(encoder) if is_text else None,
         config["image_size"] if config.get("resize_on_load") else 0,
     ), split
+
+
+def _is_own(reader: Reader, used: keys.Keys, policy: Policy) -> bool:
+    """Whether these are the data that the policy learned from, wherever they are now."""
+    origin = policy.interface.origin
+    if reader.digest != origin.get("info_sha256"):
+        return False
+    if FIRST_ACTIONS not in origin:
+        return True
+    keep = EpisodeFilter(policy.config["episode_filter"])
+    training = Demonstrations(reader, reader.chunks(origin["splits"][0]), used, keep)
+    return training.first_actions_sha256() == origin[FIRST_ACTIONS]
+
+
+def _same_path(given: str, own: str) -> bool:
+    return local(given or own).resolve() == local(own).resolve()
 
 
 def _check_shapes(reader: Reader, used: keys.Keys, policy: Policy) -> None:

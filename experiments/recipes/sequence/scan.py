@@ -29,18 +29,21 @@ class Scan:
         actions: Each field's values, [steps, ...].
         tally: What the filter kept and left out.
         fingerprints: Of the episodes' actions.
+        instructions: The episodes' texts, if the policy takes any.
     """
 
     def __init__(self, data: Demonstrations, episodes: int) -> None:
         self.tally = episode_filter.Tally(data.keep)
         self.fingerprints: set[int] = set()
+        self.instructions: set[str] = set()
         self._steps, self._share, self._rng = 0, 1.0, np.random.default_rng(0)
         self._rows: list[dict[str, np.ndarray]] = []
         self._ends: dict[str, np.ndarray] = {}
         data = dataclasses.replace(data, keep=self.tally)
         for chunk in spread(data.chunks, episodes):
-            for episode in data[chunk]:
-                self._add(episode)
+            for episode in data.read(chunk):
+                self._add(data.convert(episode))
+                self.instructions |= data.texts(episode)
         self.tally.check_any_kept()
         if not self._rows:
             raise InputError(f"No episode of {data.reader.path} has an action to learn from.")
@@ -55,6 +58,11 @@ class Scan:
     def action_spec(self, config: DatasetConfig) -> specs.ActionSpec:
         """With the bounds that `config` overrides."""
         real = [name for name, x in self.actions.items() if x.dtype.kind == "f"]
+        if not real and (config.action_low or config.action_high):
+            raise InputError(
+                "--action_low and --action_high bound real numbers, and the action has only whole "
+                "numbers. Leave them out, or store the action as floats."
+            )
         if (
             len(real) > 1
             and not config.action_keys
