@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
-from experiments.benchmarks import atari, loader, racing, seeds
+from experiments.benchmarks import atari, loader, racing, reporting, seeds
 from experiments.recipes.online.backend import BackendConfig
 from experiments.recipes.sequence import timed
 from experiments.runtime import devices, entry, flags
@@ -23,6 +23,7 @@ _STUDIES = {
     "replay": (*_ONLINE, "seconds"),
     "acting": ("seconds",),
     "loader": ("data", "peer_python"),
+    "report": ("data",),
 }
 
 
@@ -36,7 +37,8 @@ class _Options(Config):
         "speed compares DQN with Stable-Baselines3, pqn with a PyTorch loop, and seeds many seeds "
         "at once with rejax. overhead compares a tiny network with EnvPool alone, replay full "
         "replays of 100k and 1M steps, and acting RT-1's step with encoding its window again. "
-        "loader compares the reading of video with LeRobot's.",
+        "loader compares the reading of video with LeRobot's. report times experiments.report "
+        "on 3,000 made-up Atari runs.",
         choices=tuple(_STUDIES),
     )
     env: str = setting("Breakout", "The game. For seeds, a gymnax id: by default, CartPole-v1.")
@@ -47,7 +49,9 @@ class _Options(Config):
     )
     num_seeds: int = setting(16, "For seeds: how many.", at_least=1)
     total_steps: int = setting(200_000, "For seeds: the length of each seed's run.", at_least=1)
-    data: str = setting("", "For loader: a LeRobot data set of v3.0.")
+    data: str = setting(
+        "", "For loader: a LeRobot data set of v3.0. For report: a folder to keep the runs in."
+    )
     rounds: int = setting(7, "Turns that each contestant takes.", at_least=1)
     seconds: float = setting(4.0, "The length of a turn.", above=0)
 
@@ -66,6 +70,8 @@ def main(argv: Sequence[str]) -> None:
         race.run("rt1", timed.ways_to_act(), first_steps=2)
     elif study == "loader":
         loader.compare(race, options.data)
+    elif study == "report":
+        reporting.measure(options.rounds, options.data)
     elif study == "seeds":
         lengths = {"num_seeds": options.num_seeds, "total_steps": options.total_steps}
         seeds.compare(race, values | lengths)
