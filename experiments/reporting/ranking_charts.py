@@ -61,9 +61,9 @@ def _profile(ranking: Ranking) -> Figure:
     layout = drawing.Layout(1, 1, panel_height=2.2)
     figure, (panel,) = drawing.figure("Performance profile", _noted(note, ranking), layout, legend)
     for each, (_, pen) in zip(ranking.entries, legend, strict=True):
-        shares, interval = statistics.profile(each.scores, thresholds)
+        shares, interval = statistics.profile(each.scores, thresholds, is_shaded)
         panel.plot(thresholds, shares, **pen)
-        if is_shaded and interval is not None:
+        if interval is not None:
             panel.fill_between(thresholds, *interval, color=pen["color"], alpha=0.2, linewidth=0)
     panel.set(xlabel=f"{ranking.scale} score, τ", ylabel="share of runs above τ")
     panel.set_ylim(-0.03, 1.03)

@@ -18,7 +18,7 @@ Scores = Mapping[str, np.ndarray]
 # With fewer runs in all, an interval is little but the lowest score and the highest.
 FEWEST_RUNS, FEWEST_IN_A_GAME = 5, 2
 # Profiles and probabilities take fewer resamples, as in rliable.
-_RESAMPLES, _FEWER, _AT_ONCE = 10_000, 2_000, 500
+_RESAMPLES, _FEWER, _AT_ONCE = 10_000, 2_000, 250
 _TAILS = 0.025, 0.975
 
 
@@ -42,11 +42,11 @@ def aggregates(scores: Scores) -> dict[str, Estimate]:
     >>> found["iqm"].value, found["mean"].value, found["optimality_gap"].value
     (1.5, 11.0, 2.5)
     """
-    point = _aggregates(scores, _weights(scores)[:, None])
+    point = _aggregates(scores, weights := _weights(scores)[:, None])
     if not has_enough_runs(scores):
         return {name: Estimate(value.item()) for name, value in point.items()}
     batches = np.hsplit(_resamples(scores), _RESAMPLES // _AT_ONCE)
-    drawn = [_aggregates(scores, _weights(scores)[:, None] * counts) for counts in batches]
+    drawn = [_aggregates(scores, weights * counts) for counts in batches]
     return {
         name: Estimate(value.item(), *np.quantile([x[name] for x in drawn], _TAILS).tolist())
         for name, value in point.items()
@@ -66,11 +66,13 @@ def predicted_medians(means: Scores) -> dict[str, np.ndarray]:
     return found
 
 
-def profile(scores: Scores, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def profile(
+    scores: Scores, thresholds: np.ndarray, with_interval: bool = True
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The share of runs above each threshold, and its interval: [thresholds], [2, thresholds]."""
     values, weights = _values(scores), _weights(scores)[:, None]
     shares = _sum_below(-values, weights, -thresholds, "left")[:, 0]
-    if not has_enough_runs(scores):
+    if not (with_interval and has_enough_runs(scores)):
         return shares, None
     drawn = _sum_below(-values, weights * _resamples(scores)[:, :_FEWER], -thresholds, "left")
     return shares, np.quantile(drawn, _TAILS, axis=1)
@@ -103,15 +105,17 @@ def _aggregates(scores: Scores, weights: np.ndarray) -> dict[str, np.ndarray]:
     """For each column of `weights`, [runs, resamples]."""
     values = _values(scores)
     order, cut = values.argsort(), len(values) // 4 / len(values)
-    upper = np.cumsum(weights[order], axis=0).clip(cut, 1 - cut)
-    kept = np.diff(upper, axis=0, prepend=cut)
+    upper = _running_sums(weights[order]).clip(cut, 1 - cut)
+    kept = upper[1:] - upper[:-1]
     weighted = values[:, None] * weights
     games = itertools.pairwise([0, *itertools.accumulate(map(len, scores.values()))])
     means = len(scores) * np.array([weighted[start:stop].sum(axis=0) for start, stop in games])
+    # Sorting is vectorised, and several times as fast as `np.median`.
+    middle = np.sort(np.ascontiguousarray(means.T))[:, [(len(means) - 1) // 2, len(means) // 2]]
     # Not as matrix products, whose threads would compete with the processes that draw figures.
     return {
         "iqm": np.einsum("r,rs->s", values[order], kept) / kept.sum(axis=0),
-        "median": np.median(means, axis=0),
+        "median": middle.mean(axis=1),
         "mean": means.mean(axis=0),
         "optimality_gap": np.einsum("r,rs->s", np.maximum(1 - values, 0), weights),
         **predicted_medians(dict(zip(scores, means, strict=True))),
@@ -122,9 +126,16 @@ def _sum_below(
     values: np.ndarray, weights: np.ndarray, limits: np.ndarray, side: Literal["left", "right"]
 ) -> np.ndarray:
     """The weight of the values below each limit, [limits, resamples]. "right" adds equal ones."""
-    order, sums = values.argsort(), np.zeros((len(values) + 1, weights.shape[1]))
-    np.cumsum(weights[order], axis=0, dtype=float, out=sums[1:])
-    return sums[np.searchsorted(values[order], limits, side)]
+    order = values.argsort()
+    return _running_sums(weights[order])[np.searchsorted(values[order], limits, side)]
+
+
+def _running_sums(rows: np.ndarray) -> np.ndarray:
+    """From a first row of zeros. `np.cumsum` goes column by column, which is slower."""
+    sums = np.zeros((len(rows) + 1, rows.shape[1]))
+    for place, row in enumerate(rows):
+        np.add(sums[place], row, out=sums[place + 1])
+    return sums
 
 
 def _values(scores: Scores) -> np.ndarray:

@@ -24,6 +24,7 @@ def mapper(runs: int, allowed: bool) -> Iterator[Map]:
         yield map
         return
     pool = ProcessPoolExecutor(_PROCESSES, multiprocessing.get_context("spawn"), _prepare)
+    _collect_rarely()
     try:
         yield pool.map
     finally:
@@ -34,7 +35,11 @@ def _prepare() -> None:
     # Ctrl-C is for the first process, which then stops the others.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    # Collecting garbage would otherwise take a fifth of the time.
+    _collect_rarely()
+
+
+def _collect_rarely() -> None:
+    """Collecting garbage would otherwise take a fifth of the time."""
     gc.freeze()
     gc.set_threshold(20_000)
 

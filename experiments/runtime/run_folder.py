@@ -38,12 +38,18 @@ def refuse_later_format(run: Path) -> None:
     """Refuses a run that a later qdeck has written to, whichever of its files says so."""
     if (settings := run / "config.yaml").is_file():
         refuse_later(settings, stored_config.version(settings))
-    names = ("summary.json", "run.json", "inputs.json", "interface.json")
-    for path in (*(run / name for name in names), *run.glob("checkpoints/*/progress.json")):
-        with contextlib.suppress(Damaged, FileNotFoundError, NotADirectoryError):
-            # Every reader comes here, so a file that begins with today's format is not parsed.
-            if not path.read_bytes().startswith(_CURRENT):
-                checked_files.read_json(path)
+    # Every reader comes here, and a report has thousands. So this does without `Path`, and does
+    # not parse a file that begins with today's format.
+    names = ["summary.json", "run.json", "inputs.json", "interface.json"]
+    with contextlib.suppress(OSError):
+        names += [f"checkpoints/{step}/progress.json" for step in os.listdir(f"{run}/checkpoints")]
+    for name in names:
+        with (
+            contextlib.suppress(Damaged, FileNotFoundError, NotADirectoryError),
+            open(f"{run}/{name}", "rb", buffering=0) as file,
+        ):
+            if file.read(len(_CURRENT)) != _CURRENT:
+                checked_files.read_json(run / name)
 
 
 def check_config(path: Path) -> None:
