@@ -57,7 +57,7 @@ def main(argv: Sequence[str], in_parallel: bool = False) -> None:
         tables.write(beside("-ranking.csv"), tables.ranking(ranked))
         tables.write(beside("-iqm.csv"), tables.iqms(ranked))
         with drafted(beside(".tex")) as draft:
-            draft.write_text(latex.document(sections, ranked), encoding="ascii")
+            draft.write_text(latex.document(sections, ranked, output.stem), encoding="ascii")
         page.write(output, runs, sections, ranked, figures.finish(ranked, games), files)
     counted = sum(run.state == "finished" for run in runs)
     print(f"Wrote {output}, with its figures and tables. {counted} of {len(runs)} runs count.")

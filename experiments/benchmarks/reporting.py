@@ -50,7 +50,9 @@ def write_sweep(root: Path, runs: int = _RUNS) -> None:
     rng, points = np.random.default_rng(0), []
     every = itertools.product(range(runs), RANDOM_AND_HUMAN, enumerate(methods))
     for seed, game, (place, (values, request, text)) in itertools.islice(every, runs):
-        flags = [f"{name}={value}" for name, value in (values | {"env": game, "seed": seed}).items()]
+        flags = [
+            f"{name}={value}" for name, value in (values | {"env": game, "seed": seed}).items()
+        ]
         steps = request.recipe.flat()["total_steps"]
         points.append(sweeps.Point("_".join(flags), [f"--{flag}" for flag in flags], steps))
         (run := root / points[-1].name).mkdir(parents=True)

@@ -51,14 +51,15 @@ def of_game(game: Game) -> Figure | None:
         return None
     time = "hours" if max(run.seconds or 0 for run in runs) > 3 * 3600 else "minutes"
     published = {kind: list(_published(game, kind, runs)) for kind in kinds}
-    legend = [(method.name, drawing.pen(method.index)) for method in methods]
-    legend += [(label, key) for each in published.values() for label, key, _ in each]
+    drawn = (method for method in methods if any(run.curves for run in method.runs))
+    legend = [(method.name, drawing.pen(method.index)) for method in drawn]
+    others = [(label, key) for each in published.values() for label, key, _ in each]
     crowded = len(methods) > MOST_BANDS
     axes = ["steps"] if crowded else ["steps", time]
     note = explain(runs, crowded, by_time=not crowded)
     note += f" Protocol: {wording.spell(game.own_protocol)}." if game.own_protocol else ""
     layout = drawing.Layout(len(kinds), len(axes), gap=0.25)
-    figure, panels = drawing.figure(game.name, note, layout, legend)
+    figure, panels = drawing.figure(game.name, note, layout, legend, others)
     pens = [(method.runs, drawing.pen(method.index)) for method in methods]
     for place, kind in enumerate(kinds):
         row = dict(zip(axes, panels[place * len(axes) :], strict=False))

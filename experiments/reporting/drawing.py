@@ -11,10 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from experiments.reporting.wording import printable
+from experiments.reporting.wording import factored, printable
 
 # Keyword arguments of a line.
 Pen = dict[str, Any]
+Legend = Sequence[tuple[str, Pen]]
 
 _STYLE: Any = {
     # A user's $ is no mathematics, whatever their matplotlibrc says.
@@ -43,6 +44,8 @@ _COLOURS = [matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](i)) for i in 
 _DASHES = [(), (4, 1.5), (6, 1.5, 1, 1.5), (2, 1.5)]
 # In inches: a line of small text, a generous width for one of its letters, and a legend's key.
 LINE, LETTER, _KEY = 0.15, 0.066, 0.55
+# A longer legend says only once what its names repeat.
+_MOST_WHOLE_NAMES = 8
 
 
 def style() -> contextlib.AbstractContextManager[None]:
@@ -71,9 +74,7 @@ class Layout(NamedTuple):
     gap: float = 0.6
 
 
-def figure(
-    title: str, note: str, layout: Layout, legend: Sequence[tuple[str, Pen]] = ()
-) -> tuple[Figure, list[Axes]]:
+def figure(title: str, note: str, layout: Layout, *legends: Legend) -> tuple[Figure, list[Axes]]:
     """Grows with its text, so that no legend covers a curve or is cut off.
 
     The margins and the legend are laid out here: Matplotlib's own take twice as long for 57 games.
@@ -82,8 +83,7 @@ def figure(
     title, note = wrapped(title, (width - 0.2) / 1.4), wrapped(note, width - 0.2)
     below_title = 0.1 + 1.3 * LINE * _lines(title)
     top = below_title + LINE * _lines(note) + 0.3
-    labels = [wrapped(label, width - _KEY) for label, _ in legend]
-    places, legend_height = _arrange(labels, width)
+    entries, legend_height = _arrange(legends, width)
     bottom = 0.55 + legend_height
     height = top + layout.rows * layout.panel_height + 0.7 * (layout.rows - 1) + bottom
     made = Figure(figsize=(width, height))
@@ -100,27 +100,41 @@ def figure(
     for panel in panels:
         panel.locator_params(nbins=4)
     inches = made.dpi_scale_trans
-    for (x, down), label, (_, key) in zip(places, labels, legend, strict=True):
+    for x, down, label, key in entries:
         y = legend_height - down
-        line = Line2D([x, x + 0.16, x + 0.32], [y] * 3, markevery=[1], transform=inches, **key)
-        made.add_artist(line)
-        made.text(x + 0.4, y + 0.05, label, va="top", size=8, transform=inches)
+        if key:
+            line = Line2D([x, x + 0.16, x + 0.32], [y] * 3, markevery=[1], transform=inches, **key)
+            made.add_artist(line)
+        made.text(x + 0.4 if key else x, y + 0.05, label, va="top", size=8, transform=inches)
     return made, panels
 
 
-def _arrange(labels: Sequence[str], width: float) -> tuple[list[tuple[float, float]], float]:
-    """Where each entry of a legend goes, from its top left corner, and the legend's height."""
-    longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
-    columns = max(1, int(width / (_KEY + LETTER * longest)))
-    rows = max(1, math.ceil(len(labels) / columns))
-    places, height = [], 0.0
-    for column, start in enumerate(range(0, len(labels), rows)):
-        down = 0.0
-        for label in labels[start : start + rows]:
-            places.append((0.1 + column * (_KEY + LETTER * longest), down))
+def _arrange(
+    legends: Sequence[Legend], width: float
+) -> tuple[list[tuple[float, float, str, Pen]], float]:
+    """Each entry's place from the top left corner, its text and its key, and the height of all.
+
+    Each legend has columns of its own, under the one before. A heading has no key.
+    """
+    entries: list[tuple[float, float, str, Pen]] = []
+    height = 0.0
+    for legend in filter(None, legends):
+        heading, names = "", [name for name, _ in legend]
+        if len(names) > _MOST_WHOLE_NAMES:
+            heading, names = factored(names)
+        if heading:
+            entries.append((0.1, height, heading := wrapped(f"{heading}:", width - 0.2), {}))
+            height += LINE * _lines(heading)
+        labels = [wrapped(name, width - _KEY) or "''" for name in names]
+        pitch = _KEY + LETTER * max(len(line) for label in labels for line in label.splitlines())
+        rows, top = math.ceil(len(labels) / max(1, int(width / pitch))), height
+        for place, (label, (_, key)) in enumerate(zip(labels, legend, strict=True)):
+            if place % rows == 0:
+                down = top
+            entries.append((0.1 + place // rows * pitch, down, label, key))
             down += LINE * _lines(label)
-        height = max(height, down)
-    return places, height
+            height = max(height, down)
+    return entries, height
 
 
 def _lines(text: str) -> int:

@@ -25,7 +25,9 @@ def of_started(run: Path, logged: int) -> tuple[str, str]:
         if stop["cause"] == "interrupted":
             return "unfinished", f"It was interrupted at step {stop['step']:,}."
         state = "diverged" if stop["cause"] == "diverged" else "failed"
-        return state, f"Stopped at step {stop['step']:,}. {stop['message']}"
+        # The message of a run that diverged gives the step too.
+        message = stop["message"].replace(f" at step {stop['step']}.", ".")
+        return state, f"Stopped at step {stop['step']:,}. {message}"
     if ending := _from_log(run):
         return ending[0], f"After step {logged:,}: {ending[1]}"
     # Format 1 recorded no ending, not even an interrupt.

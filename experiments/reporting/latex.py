@@ -1,5 +1,6 @@
 """The report's tables in LaTeX. The file needs no package, and compiles alone or in a paper."""
 
+import collections
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,9 @@ _HEAD = r"""% Compile this file with pdflatex, \input it in a paper, or copy one
 """
 # What fits a page.
 _MOST_COLUMNS, _MOST_METHODS, _MOST_GAMES = 4, 12, 20
+# In a paper of two columns, a table that needs more of the page's width than this spans both.
+_NARROW = 0.7
+_AFTER_CAPTION = r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}"
 _ESCAPES = {
     **{c: f"\\{c}" for c in "#$%&{}"},
     # A long name may break after these.
@@ -45,9 +49,20 @@ _ESCAPES = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
 
 
-def document(sections: Sequence[Section], ranked: Sequence[Ranking]) -> str:
-    tables = [table for each in ranked for table in _ranking(each)]
-    tables += [table for each in sections for kind in each.kinds for table in _scores(each, kind)]
+def document(sections: Sequence[Section], ranked: Sequence[Ranking], name: str) -> str:
+    """The tables are labelled as `tab:NAME-protocol1-ranking-evaluation`, then with -2, -3..."""
+    groups: dict[str, list[str]] = collections.defaultdict(list)
+    for each in ranked:
+        groups[f"protocol{each.section.number}-ranking-{each.kind}"] += _ranking(each)
+    for section in sections:
+        for kind in section.kinds:
+            groups[f"protocol{section.number}-scores-{kind}"] += _scores(section, kind)
+    tables = []
+    for subject, group in groups.items():
+        label = f"tab:{re.sub('[^A-Za-z0-9_-]+', '-', name)}-{subject}"
+        for number, table in enumerate(group, 1):
+            own = label if number == 1 else f"{label}-{number}"
+            tables.append(table.replace(_AFTER_CAPTION, f"\\label{{{own}}}\n{_AFTER_CAPTION}"))
     body = "\\qdeckbreak\n\n".join(tables) or "No run has a final score.\n"
     return f"{_HEAD}\n{body}\n\\qdeckend\n"
 
@@ -73,6 +88,9 @@ def _character(character: str) -> str:
 
 def _ranking(ranking: Ranking) -> Iterator[str]:
     caption = ranking.subject + (", with 95% intervals. " if ranking.has_intervals else ". ")
+    runs = [count for each in ranking.entries for count in each.runs]
+    fewest = f"{min(runs)} to " if min(runs) < max(runs) else ""
+    caption += f"Each method has {fewest}{wording.counted(max(runs), 'run')} per game. "
     caption += " ".join(ranking.warnings())
     for start in range(0, len(ranking.columns), _MOST_COLUMNS):
         names = ranking.columns[start : start + _MOST_COLUMNS]
@@ -93,6 +111,8 @@ def _scores(section: Section, kind: str) -> Iterator[str]:
     for columns in scoreboard.tables(section, kind, _MOST_COLUMNS):
         sources = {x.reference.baseline.source.credit: None for x in columns if x.reference}
         caption = f"Final {kind} scores: the mean over runs, then the lowest and the highest."
+        if failed := sum(x.method.failures(g) for x in columns if x.method for g in section.games):
+            caption += f" They leave out {wording.counted(failed, 'failed run')}."
         caption += f" Published scores are from {'; '.join(sources)}." if sources else ""
         header = ["Game", *(escape(f"{x.name}; {x.note}" if x.note else x.name) for x in columns)]
         rows = [
@@ -113,6 +133,9 @@ def _tables(
 ) -> Iterator[str]:
     """One for each page that the rows fill. `widths` are shares of the page's."""
     caption += f" Protocol: {wording.spell(section.own_protocol)}." if section.own_protocol else ""
+    environment, total = "table*", sum(widths)
+    if total < _NARROW:
+        environment, widths = "table", [0.99 * width / total for width in widths]
     layout = "".join(rf"p{{\dimexpr{width:.3f}\linewidth-2\tabcolsep}}" for width in widths)
 
     def line(cells: list[str]) -> str:
@@ -121,13 +144,13 @@ def _tables(
 
     for start in range(0, len(rows), most_rows):
         lines = [
-            r"\begin{table}[tbp]",
+            rf"\begin{{{environment}}}[tbp]",
             rf"\caption{{{escape(caption.strip())}{' (Continued.)' if start else ''}}}",
-            r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            _AFTER_CAPTION,
             rf"\begin{{tabular}}{{{layout}}}",
             *(r"\hline", line(header), r"\hline"),
             *map(line, rows[start : start + most_rows]),
-            *(r"\hline", r"\end{tabular}", r"\end{table}"),
+            *(r"\hline", r"\end{tabular}", rf"\end{{{environment}}}"),
         ]
         yield "\n".join(lines) + "\n"
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from experiments.reporting import published
 from experiments.reporting.curves import KINDS
+from experiments.reporting.endings import FAILURES
 from experiments.reporting.results import CODE, NO_FILE, Result
 from experiments.reporting.wording import printable, spell
 
@@ -48,6 +49,9 @@ class Method:
         if not (scores := self.scores(game, kind)):
             return None
         return published.Score(sum(scores) / len(scores), min(scores), max(scores), len(scores))
+
+    def failures(self, game: str) -> int:
+        return sum(run.state in FAILURES for run in self.games.get(game, []))
 
     def scored_games(self, kind: str) -> set[str]:
         return {run.game for run in self.runs if kind in run.scores}

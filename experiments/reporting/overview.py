@@ -40,7 +40,7 @@ def draw(paths: results.Paths, options: Options) -> Figure:
         raise InputError(f"No run has logged any {' or '.join(kinds)} score, so none is drawn.")
     for run in runs:
         if run.state != "finished" and not one_by_one:
-            logging.getLogger("experiments").warning(f"In no mean: {run.name}. {run.note}")
+            logging.getLogger("experiments").warning(f"The means leave out {run.name}. {run.note}")
     return (of_runs if one_by_one else of_methods)(runs, kinds, options.against)
 
 
@@ -75,7 +75,12 @@ def of_methods(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figur
     columns = min(_MOST_COLUMNS, len(games) if len(games) <= 3 else math.ceil(len(games) ** 0.5))
     width = max(5.5, _PANEL_WIDTH * columns)
     layout = drawing.Layout(math.ceil(len(games) / columns), columns, width, 1.8)
-    figure, panels = drawing.figure(_title(kinds), note, layout, legend)
+    drawn = [
+        entry
+        for entry, method in zip(legend, found, strict=True)
+        if any(kind in run.curves for run in method.runs for kind in kinds)
+    ]
+    figure, panels = drawing.figure(_title(kinds), note, layout, drawn)
     for game, panel in zip(games, panels, strict=False):
         for kind in kinds:
             pens = [

@@ -2,9 +2,12 @@
 
 import base64
 import collections
+import dataclasses
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -19,6 +22,8 @@ from experiments.runtime.outputs import drafted
 
 # The gravest first.
 _STATES = ("diverged", "failed", "killed", "damaged", "unfinished", "left out", "finished")
+# More settings that only some of the agents have would bury those that were varied.
+_MOST_PARTIAL = 8
 
 
 def write(
@@ -48,11 +53,14 @@ def write(
         "random_and_human": RANDOM_AND_HUMAN,
     }
     by_state = sorted(results, key=lambda run: _STATES.index(run.state))
+    settings = methods.differences([x.runs[0] for each in sections for x in each.methods])
+    partial = _partial(settings)
     text = templates.get_template("page.html").generate(
         states=collections.Counter(run.state for run in by_state),
-        uncounted=[run for run in by_state if run.state != "finished"],
+        uncounted=list(_uncounted(by_state)),
         sections=sections,
-        settings=methods.differences([x.runs[0] for each in sections for x in each.methods]),
+        settings={name: row for name, row in settings.items() if name not in partial},
+        partial_settings=partial,
         rankings={x: [each for each in ranked if each.section is x] for x in sections},
         figures=figures,
         files=files,
@@ -61,10 +69,33 @@ def write(
         file.writelines(text)
 
 
+def _uncounted(runs: Sequence[Result]) -> Iterator[Result]:
+    """The seeds of one folder share a row if they all ended alike."""
+    folders = collections.defaultdict(list)
+    for run in runs:
+        folders[run.folder or run.name].append(run)
+    for run in runs:
+        members = folders[run.folder or run.name]
+        if run.state == "finished":
+            continue
+        if len(members) == 1 or any((x.state, x.note) != (run.state, run.note) for x in members):
+            yield run
+        elif run is members[0]:
+            yield dataclasses.replace(run, name=f"{run.folder} (all {len(members)} runs)")
+
+
+def _partial(settings: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """The settings that have one value wherever a method has them, if there are many."""
+    found = {k: row for k, row in settings.items() if len({*map(repr, row)} - {"None"}) == 1}
+    return found if len(found) > _MOST_PARTIAL else {}
+
+
 def _embedded(svg: Path) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.read_bytes()).decode()}"
 
 
+@functools.lru_cache(maxsize=1024)
 def _breakable(name: str) -> Markup:
-    """Lets a narrow column break a name between its words, and not within a number."""
-    return Markup("<wbr>").join(re.split(r"(?<=[=/_,])(?! )", name))
+    """Breaks between settings. One that is too wide alone breaks too, but not within a number."""
+    words = [Markup("<wbr>").join(re.split(r"(?<=[=/_,])(?=.)", x)) for x in name.split(" ")]
+    return Markup(" ").join(Markup("<span>%s</span>") % x if "<wbr>" in x else x for x in words)

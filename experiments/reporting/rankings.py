@@ -104,7 +104,7 @@ class Ranking:
             said.append(f"There are too few runs to say whether it beats {others(unknown)}.")
         if len(unknown) + len(close) < len(rest):
             beaten = "the rest" if unknown or close else others(rest)
-            said.append(f"It is ahead of {beaten} by more than the variation between runs.")
+            said.append(f"It is ahead of {beaten}, with 95% confidence.")
         return " ".join(said)
 
     def warnings(self) -> Iterator[str]:
@@ -118,8 +118,11 @@ class Ranking:
             yield f"Left out, with no human score to normalise by: {listed(unscaled)}."
         if missing := [game for game in others if game not in unscaled]:
             yield f"Left out, because not every method has a score there: {listed(missing)}."
-        if absent := [f"“{x.name}”" for x in self.section.methods if x not in ranked]:
-            yield f"Not ranked, for lack of a score in some of these games: {listed(absent, 3)}."
+        absent: dict[str, list[str]] = {}
+        for method in (x for x in self.section.methods if x not in ranked):
+            absent.setdefault(self._why_absent(method), []).append(f"“{method.name}”")
+        for reason, names in absent.items():
+            yield f"Not ranked, {reason}: {listed(names, 3)}."
         if failed := sum(each.failed for each in self.entries):
             yield f"The scores leave out {counted(failed, 'failed run')}, so they may be too good."
         enough = [each for each in self.entries if statistics.has_enough_runs(each.scores)]
@@ -130,6 +133,13 @@ class Ranking:
             )
         if any(min(each.runs) < _AMPLE_RUNS for each in enough):
             yield f"With under {_AMPLE_RUNS} runs in a game, intervals tend to be too narrow."
+
+    def _why_absent(self, method: Method) -> str:
+        if all(run.state in FAILURES for run in method.runs):
+            return "because every run failed"
+        if not method.scored_games(self.kind):
+            return f"for lack of any final {self.kind} score"
+        return "for lack of a score in some of these games"
 
     def published(self) -> Iterator[tuple[Reference, dict[str, Estimate]]]:
         """The aggregates that follow from the published means of the same games and kind."""
@@ -196,7 +206,7 @@ def _entries(methods: Sequence[Method], games: list[str], kind: str, scale: str)
             method,
             scores[method],
             {k: v for k, v in found[method].items() if k not in meaningless[scale]},
-            sum(run.state in FAILURES for game in games for run in method.games[game]),
+            sum(map(method.failures, games)),
             statistics.improvement_estimate(scores[order[0]], scores[method]) if place else None,
         )
         for place, method in enumerate(order)

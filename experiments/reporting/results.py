@@ -42,6 +42,7 @@ class Result:
         curves: Its scores of each kind that it has logged.
         scores: Its last score of each kind, if it has finished.
         method: The name of its method, which `organise` gives it.
+        folder: The name of the run of many seeds that it is a member of, if it is one.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Result:
     scores: dict[str, float] = dataclasses.field(default_factory=dict)
     others: dict[str, float] = dataclasses.field(default_factory=dict)
     method: str = ""
+    folder: str = ""
 
     def value(self, name: str) -> Any:
         """None for a setting that its agent does not have."""
@@ -149,6 +151,7 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
         result = Result(own_name, state, note, experiment, preset, game, (stored | member)["seed"])
         result.changes, result.protocol, result.curves = changes, protocol, own_curves
         result.values = values | {"processes": count} | _digests(description)
+        result.folder = name if len(members) > 1 else ""
         result.defaults = description.get("default_values", {})
         result.steps, result.seconds = last.get("step"), last.get("wall_seconds")
         if endings.has_diverged(last, index):

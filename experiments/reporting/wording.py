@@ -40,6 +40,20 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def factored(names: Sequence[str]) -> tuple[str, list[str]]:
+    """What the names of methods repeat, and each one's values. Unlike names stay whole.
+
+    >>> factored(["dqn a=1, b=[2, 3]", "dqn a=4, b=[5]"])
+    ('dqn a, b', ['1, [2, 3]', '4, [5]'])
+    >>> factored(["dqn a=1", "pqn a=2"])
+    ('', ['dqn a=1', 'pqn a=2'])
+    """
+    parts = [re.split(r",? (\w+)=", name) for name in names]
+    if len({(each[0], *each[1::2]) for each in parts}) != 1 or len(parts[0]) == 1:
+        return "", list(names)
+    return f"{parts[0][0]} {', '.join(parts[0][1::2])}", [", ".join(each[2::2]) for each in parts]
+
+
 def slug(name: str) -> str:
     """For a file or a link. A hash is added if any character had to be replaced."""
     plain = re.sub(r"[^A-Za-z0-9-]+", "_", name)[-60:]

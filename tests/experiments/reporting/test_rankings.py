@@ -58,7 +58,7 @@ def test_methods_with_no_game_in_common_are_not_compared():
 @pytest.mark.parametrize(
     ("other", "verdict"),
     [
-        ([0, 1, 2, 3, 4], "“a” ranks first. It is ahead of “b” by more than the variation"),
+        ([0, 1, 2, 3, 4], "“a” ranks first. It is ahead of “b”, with 95% confidence."),
         ([4, 5, 6, 8, 9], "“a” ranks first. These runs do not show that it is better than “b”."),
         ([0, 1], "“a” ranks first. There are too few runs to say whether it beats “b”."),
         ([0, 7, 7, 7, 8], "“b” and “a” tie for first place."),

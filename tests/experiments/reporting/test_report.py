@@ -51,7 +51,7 @@ def awkward(tmp_path_factory):
 def test_the_page_ranks_the_methods_first_and_says_how_sure_that_is(out):
     page = text_of((out / "r #1.html").read_text())
     top = page[: page.index("Run State Cause")]
-    assert f"“{DOUBLE}” ranks first. It is ahead of “{PLAIN}” by more than the variation" in top
+    assert f"“{DOUBLE}” ranks first. It is ahead of “{PLAIN}”, with 95% confidence." in top
     # The IQM of five runs is the mean of the middle three.
     assert re.search(rf"1\. {DOUBLE} 1\.300 .* 2\. {PLAIN} 0\.300 .* 1\.00 1\.00 to 1\.00 10M", top)
     assert "5 1 failed 0.380" in top
