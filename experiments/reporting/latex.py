@@ -23,6 +23,8 @@ _HEAD = r"""% Compile this file with pdflatex, \input it in a paper, or copy one
 """
 # What fits a page.
 _MOST_COLUMNS, _MOST_METHODS, _MOST_GAMES = 4, 12, 20
+# LaTeX fails when about 50 tables wait for a page, and a paper has its own.
+_MOST_FLOATS = 16
 # In a paper of two columns, a table that needs more of the page's width than this spans both.
 _NARROW = 0.7
 _AFTER_CAPTION = r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}"
@@ -63,7 +65,9 @@ def document(sections: Sequence[Section], ranked: Sequence[Ranking], name: str) 
         for number, table in enumerate(group, 1):
             own = label if number == 1 else f"{label}-{number}"
             tables.append(table.replace(_AFTER_CAPTION, f"\\label{{{own}}}\n{_AFTER_CAPTION}"))
-    body = "\\qdeckbreak\n\n".join(tables) or "No run has a final score.\n"
+    starts = range(0, len(tables), _MOST_FLOATS)
+    batches = ("\\qdeckbreak\n\n".join(tables[start : start + _MOST_FLOATS]) for start in starts)
+    body = "\\clearpage\n\n".join(batches) or "No run has a final score.\n"
     return f"{_HEAD}\n{body}\n\\qdeckend\n"
 
 

@@ -114,6 +114,16 @@ def test_the_tables_fit_a_paper_of_two_columns_and_can_be_referred_to():
     }
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_a_paper_can_input_more_tables_than_latex_lets_wait():
+    _, sections, ranked = organised(runs("a", {"Maze": [1]}, protocol={}))
+    Path("r.tex").write_text(latex.document(sections, ranked * 70, "r"))
+    Path("paper.tex").write_text(r"\documentclass{article}\begin{document}\input{r}\end{document}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"]
+    subprocess.run(command, capture_output=True, check=True)
+    assert Path("paper.aux").read_text().count("newlabel") == 71
+
+
 def test_the_benchmarks_runs_are_read_as_finished_runs_of_24_methods():
     reporting.write_sweep(Path("s"), runs=25)
     rows = read_table("s")
