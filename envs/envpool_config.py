@@ -31,7 +31,8 @@ class EnvPoolConfig(PoolConfig):
 
     env: str = setting(
         "CartPole-v1",
-        "An EnvPool id (Acrobot-v1), an Atari game (Pong), gymnasium:ID or gymnasium:FILE.py:ID.",
+        "An EnvPool id (Acrobot-v1), an Atari game (Pong), gymnax:ID, gymnasium:ID or "
+        "gymnasium:FILE.py:ID.",
     )
     env_args: str = setting("", arguments.HELP)
     max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
