@@ -49,7 +49,8 @@ cpu_conv.defvjp(lambda x, kernel, stride: (xla_conv(x, kernel, stride), (x, kern
 def channels_last(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """`function`, with each convolution in it transposed to channels last and back.
 
-    Beside a convolution, a sum for each channel becomes a matrix product.
+    A transposed convolution skips the zeros between its pixels. Beside a convolution, a sum for
+    each channel becomes a matrix product.
     """
 
     def rearranged(*arguments: Tree) -> Tree:
@@ -93,7 +94,7 @@ def _faster(operation: JaxprEqn) -> Callable[..., Array] | None:
     """A function that gives the same as `operation` sooner, if there is one."""
     if operation.primitive is lax.conv_general_dilated_p:
         layout = operation.params["dimension_numbers"]
-        if layout != _channels_last(len(layout.lhs_spec)):
+        if layout != _channels_last(len(layout.lhs_spec)) or _is_transposed(**operation.params):
             return functools.partial(_convolve_channels_last, **operation.params)
     if operation.primitive is lax.reduce_sum_p and tuple(operation.params["axes"]) == (0, 1, 2):
         x: Any = operation.invars[0].aval
@@ -113,13 +114,53 @@ def _convolve_channels_last(x: Array, kernel: Array, dimension_numbers: Any, **r
     (x_batch, x_channel, *x_space), (out, into, *k_space), (batch, channel, *space) = (
         dimension_numbers
     )
-    result = lax.conv_general_dilated_p.bind(
+    convolve = _subpixel if _is_transposed(**rest) else lax.conv_general_dilated_p.bind
+    result = convolve(
         x.transpose(x_batch, *x_space, x_channel),
         kernel.transpose(*k_space, into, out),
         dimension_numbers=_channels_last(x.ndim),
         **rest,
     )
     return jnp.moveaxis(result, range(x.ndim), (batch, *space, channel))
+
+
+def _is_transposed(**params: Any) -> bool:
+    """Whether a convolution is a plain transposed one, as a strided one's gradient is."""
+    groups = params["feature_group_count"], params["batch_group_count"]
+    is_plain = {*groups, *params["window_strides"], *params["rhs_dilation"]} == {1}
+    return is_plain and max(params["lhs_dilation"]) > 1
+
+
+def _subpixel(x: Array, kernel: Array, padding: Any, lhs_dilation: Any, **rest: Any) -> Array:
+    """A transposed convolution, as an ordinary one and a pixel shuffle (Shi et al., 2016).
+
+    XLA puts zeros between the input's pixels and multiplies them too. At stride 2, that is three
+    quarters of its work.
+    """
+    pads, kept = [], [slice(None)]
+    for axis, (stride, (low, high)) in enumerate(zip(lhs_dilation, padding, strict=True)):
+        pixels, size = x.shape[1 + axis], kernel.shape[axis]
+        length, early = (pixels - 1) * stride + 2 + low + high - size, (-1 - low) % stride
+        taps, blocks = -(-size // stride), -(-(early + length) // stride)
+        pads.append((low // stride, blocks + taps - 1 - pixels - low // stride))
+        kept.append(slice(early, early + length))
+        # [size] becomes [taps, stride], and the pixel within a block joins the output channels.
+        zeros = [(0, taps * stride - size if i == axis else 0) for i in range(kernel.ndim)]
+        shape = *kernel.shape[:axis], taps, stride, *kernel.shape[axis + 1 :]
+        kernel = jnp.flip(jnp.pad(kernel, zeros).reshape(shape), axis + 1)
+        kernel = jnp.moveaxis(kernel, axis + 1, -2)
+    result = lax.conv_general_dilated_p.bind(
+        x,
+        kernel.reshape(*kernel.shape[: x.ndim - 1], -1),
+        padding=tuple(pads),
+        lhs_dilation=(1,) * len(pads),
+        **rest,
+    )
+    batch, *space, _ = result.shape
+    result = result.reshape(batch, *space, *lhs_dilation, -1)
+    result = jnp.moveaxis(result, range(x.ndim - 1, result.ndim - 1), range(2, result.ndim - 1, 2))
+    lengths = (blocks * stride for blocks, stride in zip(space, lhs_dilation, strict=True))
+    return result.reshape(batch, *lengths, -1)[tuple(kept)]
 
 
 def _channels_last(axes: int) -> lax.ConvDimensionNumbers:

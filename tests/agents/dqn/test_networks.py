@@ -111,6 +111,22 @@ def test_every_convolution_of_a_gradient_is_rearranged_at_any_depth():
     assert layouts(rearranged) == {"[b,0,1,f]x[0,1,i,o]->[b,0,1,f]"}
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_transposed_convolution_gives_the_same_without_the_zeros_between_its_pixels(seed):
+    rng, axes = np.random.default_rng(seed), 1 + seed % 3
+    strides, sizes = (2 + seed % 2, *rng.integers(1, 4, axes - 1)), rng.integers(1, 5, axes)
+    x = rng.integers(-9, 9, (2, 3, *rng.integers(6, 9, axes))).astype(np.float32)
+    kernel = rng.integers(-9, 9, (4, 3, *sizes)).astype(np.float32)
+    padding = rng.integers(-1, 5, (axes, 2)).tolist()
+
+    def transposed(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel, (1,) * axes, padding, strides)
+
+    rearranged = jax.jit(convolution.channels_last(transposed))
+    np.testing.assert_array_equal(rearranged(x, kernel), transposed(x, kernel), strict=True)
+    assert f"lhs_dilate = {[1] * axes}" in rearranged.lower(x, kernel).as_text()
+
+
 def test_the_gradient_of_a_convolutions_bias_becomes_a_matrix_product():
     module, images = nn.Conv(3, (2, 2)), np.zeros((2, 5, 4, 1), np.float32)
     params, weights = module.init(KEY, images), np.arange(120.0).reshape(2, 5, 4, 3)
