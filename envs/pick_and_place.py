@@ -39,8 +39,11 @@ _REACH = 0.075
 # Some of the expert's moves are disturbed, so that it shows how to recover. Most are not, so that
 # the likeliest chunk of actions is one without mistakes.
 _KICK_CHANCE, _KICK_DEVIATION = 0.3, 0.45
-# A demonstration ends when the block has been within 2 cm of the target for so many steps.
-_REST_STEPS = 2
+# This near the target, in metres, the block hides it. So the expert holds still: a policy that
+# copied corrections which it could not see the reason for would drift away.
+_ARRIVED = 0.025
+# A demonstration ends when the block has been that near for so many steps.
+_REST_STEPS = 4
 
 # (observations [arms, ...], whether the episodes begin) to the actions [arms, steps, 4] that are
 # played before it is asked again.
@@ -95,6 +98,7 @@ class Arms:
         # The gripper comes down in a funnel, so that its fingers clear the block.
         above = np.outer(np.clip(3 * (aside - 0.02), 0, 0.06), [0, 0, 1])
         to_target = self._state["desired_goal"] - self._state["achieved_goal"]
+        to_target[self.distances() < _ARRIVED] = 0
         move = np.where(holding[:, None], to_target, to_block + above) / _REACH
         move /= np.maximum(1, np.abs(move).max(axis=1, keepdims=True))
         closing = holding | (around & (gap > 0.04))
@@ -117,7 +121,7 @@ def demonstrate(seed: int, chunk: int, episodes: int) -> list[Steps]:
                 steps[arm].append({key: x[row] for key, x in seen.items()} | {"": actions[arm]})
             kicks = rng.normal(0, _KICK_DEVIATION, (ARMS, 4)) * [1, 1, 1, 0]
             arms.move(np.clip(actions + kicks * (rng.random((ARMS, 1)) < _KICK_CHANCE), -1, 1))
-            rested += arms.distances() < 0.02
+            rested += arms.distances() < _ARRIVED
         for episode in steps:
             columns = {key: np.stack([step[key] for step in episode]) for key in episode[0]}
             action = {"action": columns.pop("")}
