@@ -1,4 +1,5 @@
 import os
+import signal
 
 import jax
 import pytest
@@ -9,6 +10,9 @@ from tests.programs import TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG, TRAINING_ENV
 # Runs are compared bit for bit, which a GPU does not promise. JAX_PLATFORMS=cuda,cpu overrides it.
 jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# A shell's background job ignores SIGINT, and so would the commands that tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
