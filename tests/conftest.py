@@ -1,11 +1,13 @@
 import os
 import signal
+import sys
 
+import gymnasium
 import jax
 import pytest
 
 from experiments import dqn_atari, dqn_cartpole, option_keyboard
-from tests.programs import TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG, TRAINING_ENV
+from tests.programs import ROOT, TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG, TRAINING_ENV
 
 # Runs are compared bit for bit, which a GPU does not promise. JAX_PLATFORMS=cuda,cpu overrides it.
 jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
@@ -45,6 +47,27 @@ def _compile_once(tmp_path_factory):
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _forget_users_modules(tmp_path_factory):
+    """Tests import different files under one name, such as maze, so none may stay imported."""
+    folders = (str(tmp_path_factory.getbasetemp()), str(ROOT / "examples"))
+    path, modules, envs = set(sys.path), set(sys.modules), set(gymnasium.registry)
+    yield
+    sys.path[:] = [each for each in sys.path if each in path or not each.startswith(folders)]
+    forgotten = set()
+    for name in sys.modules.keys() - modules:
+        spec = getattr(sys.modules[name], "__spec__", None)
+        places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
+        if any(str(place).startswith(folders) for place in places):
+            forgotten.add(name)
+    for name in forgotten:
+        del sys.modules[name]
+    for name in gymnasium.registry.keys() - envs:
+        entry = gymnasium.registry[name].entry_point
+        if (entry.__module__ if callable(entry) else entry.partition(":")[0]) in forgotten:
+            del gymnasium.registry[name]
 
 
 @pytest.fixture(scope="session")

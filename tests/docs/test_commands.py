@@ -10,7 +10,6 @@ import sys
 import types
 from pathlib import Path
 
-import gymnasium
 import pytest
 
 from agents.settings import InputError
@@ -74,11 +73,7 @@ def _in_a_readers_folder(tmp_path, monkeypatch):
     for place in (tmp_path, tmp_path / "examples"):
         shutil.copytree(ROOT / "examples", place, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr(Program, "train", stop)
-    yield
-    sys.modules.pop("maze", None)
-    gymnasium.registry.pop("Maze-v0", None)
 
 
 def save_from(page, command):

@@ -184,12 +184,8 @@ def test_an_error_in_the_users_constructor_is_left_as_it_is(registered):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """The working directory. What a test imports from it is forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    yield tmp_path
-    sys.modules.pop("still_world", None)
-    gymnasium.registry.pop("Still-v0", None)
+    return tmp_path
 
 
 @pytest.mark.parametrize("module", ["still_world", "still_world.py", "a b/still_world.py"])

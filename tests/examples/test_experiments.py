@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import sys
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -20,10 +18,6 @@ MAZE = "gymnasium:maze.py:Maze-v0"
 def _elsewhere(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    yield
-    sys.modules.pop("maze", None)
-    gymnasium.registry.pop("Maze-v0", None)
 
 
 def scored(capsys, *flags):

@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import sys
 
-import gymnasium
 import imageio.v3 as imageio
 import numpy as np
 import onnxruntime
@@ -67,10 +65,8 @@ def test_a_study_that_train_returns_exports_the_seed_that_is_asked_for(keyboard_
     assert json.loads(about["metadata.json"])["seed_index"] == 1
 
 
-def test_an_environments_module_is_imported_only_if_the_caller_has_named_it(monkeypatch, request):
+def test_an_environments_module_is_imported_only_if_the_caller_has_named_it():
     shutil.copy(ROOT / "examples/maze.py", ".")
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    request.addfinalizer(lambda: (sys.modules.pop("maze"), gymnasium.registry.pop("Maze-v0")))
     maze, short = "gymnasium:maze.py:Maze-v0", {"episodes": 1, "max_episode_steps": 1}
     assert train("dqn", env=maze, workdir="run", **TINY).evaluate(**short)["lengths"] == [1]
     with pytest.raises(InputError, match="imports no code"):

@@ -2,7 +2,6 @@ import csv
 import hashlib
 import json
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -81,8 +80,6 @@ def test_an_edit_leaves_the_copy_that_queued_jobs_run(own, capsys):
 
 def test_environments_in_a_grid_are_copied_with_their_entry_points(own, monkeypatch):
     monkeypatch.chdir(own[0])
-    monkeypatch.setitem(sys.modules, "mazes", None)
-    monkeypatch.delitem(sys.modules, "mazes")
     Path("mazes.py").write_text("import gymnasium\ngymnasium.register('Maze-v0', 'maze:Maze')")
     axes = grid.parse(["env=Acrobot,gymnasium:mazes:Maze-v0,gymnasium:Taxi"])
     with pytest.warns(UserWarning, match="Overriding"):
