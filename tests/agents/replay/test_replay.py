@@ -35,7 +35,7 @@ def numbered(count, **options):
 )
 def test_samples_equal_what_envpool_gave_bit_for_bit(life_loss, n_step):
     envs, length, capacity = 2, 900, 1400
-    pool = Pool(AtariConfig(life_loss=life_loss, max_episode_steps=170), [1, 2])
+    pool = Pool(AtariConfig(life_loss=life_loss, max_episode_steps=170, frame_size=32), [1, 2])
     # A discount of ½ makes every return exact in float32.
     replay = Replay(capacity=capacity, batch_size=512, discount=0.5, n_step=n_step, frame_stack=4)
     add, record = (jax.jit(f, donate_argnums=0) for f in (replay.add, replay.record))

@@ -54,9 +54,14 @@ def edit(run, old, new):
     (run / "config.yaml").write_text(text.replace(old, new))
 
 
-def test_a_run_killed_again_and_again_ends_like_one_left_alone(tmp_path):
-    alone, killed = tmp_path / "alone", tmp_path / "killed"
-    dqn_atari.main([*BREAKOUT, f"--workdir={alone}"])
+@pytest.mark.parametrize(
+    "small",
+    [["--network=mlp", "--frame_size=16"], pytest.param([], marks=pytest.mark.slow)],
+    ids=["small frames", "convolutions"],
+)
+def test_a_run_killed_again_and_again_ends_like_one_left_alone(tmp_path, small):
+    alone, killed, flags = tmp_path / "alone", tmp_path / "killed", [*BREAKOUT, *small]
+    dqn_atari.main([*flags, f"--workdir={alone}"])
     moments = [
         lambda: logged(killed) >= 600,
         # Within the writing of a checkpoint.
@@ -64,12 +69,12 @@ def test_a_run_killed_again_and_again_ends_like_one_left_alone(tmp_path):
         lambda: logged(killed) >= 1800,
     ]
     for moment in moments:
-        with start("dqn_atari", *BREAKOUT, f"--workdir={killed}") as process:
+        with start("dqn_atari", *flags, f"--workdir={killed}") as process:
             wait_for(moment, process)
             time.sleep(random.uniform(0, 0.02))
             process.kill()
         assert process.returncode == -signal.SIGKILL
-    dqn_atari.main([*BREAKOUT, f"--workdir={killed}"])
+    dqn_atari.main([*flags, f"--workdir={killed}"])
     assert outcome(killed) == outcome(alone)
 
 
