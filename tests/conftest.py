@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # A shell's background job ignores SIGINT, and so would the commands that tests stop with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# JAX and TensorFlow keep so many objects that collecting at Python's default rate slows the suite.
+gc.set_threshold(100_000)
 
 
 def pytest_configure(config):

@@ -43,6 +43,7 @@ def test_a_video_has_a_frame_for_each_step(cartpole_run, tmp_path):
     assert len(imageio.imread("a.mp4", plugin="FFMPEG")) == 6
 
 
+@pytest.mark.slow
 def test_an_export_is_of_the_runs_own_seed_though_its_experiment_has_no_file():
     experiment = Experiment(
         "cell", config=DQNConfig(), make_agent=lambda c, env: DQN(c, make_network(c, env))

@@ -79,6 +79,7 @@ def test_two_processes_are_one_run_that_survives_a_kill_and_a_stop(tmp_path):
     assert outcome(run) == outcome(alone)
 
 
+@pytest.mark.slow
 def test_a_batch_that_does_not_divide_is_refused_once(tmp_path):
     status, said = finish(start(tmp_path, *TINY_CARTPOLE, "--batch_size=15", module="dqn_cartpole"))
     assert (status, said.count("--batch_size=15 does not divide over 2 devices")) == (1, 1)

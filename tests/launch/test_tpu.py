@@ -64,6 +64,7 @@ def stubbed(bucket, tmp_path):
     return [*TPU, f"--tpu_install={install}", "--workdir=gs://lab/sweep"]
 
 
+@pytest.mark.slow
 def test_a_worker_runs_the_shipped_code_in_a_bucket_with_its_values_unchanged(
     bucket, cartpole_run, tmp_path, capsys
 ):

@@ -114,11 +114,21 @@ def test_the_learning_rate_warms_up_by_updates_and_anneals_by_steps():
         assert moved == pytest.approx(rate, rel=1e-4)
 
 
+SCALAR, C51, QUANTILE = {}, {"c51": 21, "min_value": -2, "max_value": 2}, {"quantile": 8}
+RAINBOW = {"double": True, "dueling": True, "noisy": 0.1}
+MUNCHAUSEN = {"munchausen": 0.9, "double": True}
+
+
 @pytest.mark.parametrize(
-    "head", [{}, {"c51": 21, "min_value": -2, "max_value": 2}, {"quantile": 8}]
-)
-@pytest.mark.parametrize(
-    "parts", [{"double": True, "dueling": True, "noisy": 0.1}, {"munchausen": 0.9, "double": True}]
+    ("head", "parts"),
+    [
+        (SCALAR, MUNCHAUSEN),
+        (C51, RAINBOW),
+        (QUANTILE, MUNCHAUSEN),
+        pytest.param(SCALAR, RAINBOW, marks=pytest.mark.slow),
+        pytest.param(C51, MUNCHAUSEN, marks=pytest.mark.slow),
+        pytest.param(QUANTILE, RAINBOW, marks=pytest.mark.slow),
+    ],
 )
 def test_parts_combine_and_find_the_better_action(head, parts):
     config = DQNConfig(network="mlp", hidden_size=16, learning_rate=0.01, **head, **parts)

@@ -78,7 +78,9 @@ def test_a_run_killed_again_and_again_ends_like_one_left_alone(tmp_path, small):
     assert outcome(killed) == outcome(alone)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_signal_saves_and_the_same_command_goes_on(cartpole_run, tmp_path, stop):
     with start("dqn_cartpole", *TINY_CARTPOLE, f"--workdir={tmp_path}") as process:
         wait_for(lambda: logged(tmp_path) >= 100, process)
@@ -192,6 +194,7 @@ def test_a_config_that_no_longer_fits_its_checkpoints_is_refused(cartpole_run, t
         load_run(run)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_keeps_its_checkpoints(pong_run, tmp_path):
     run = shutil.copytree(pong_run, tmp_path / "run")
     # A limit on the size of files fails a write as a full disk does.

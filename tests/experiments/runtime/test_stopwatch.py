@@ -1,7 +1,10 @@
+import pytest
+
 from experiments import dqn_cartpole
 from tests.programs import TINY_CARTPOLE, outcome, summary
 
 
+@pytest.mark.slow
 def test_profiling_names_each_part_and_changes_no_result(cartpole_run, tmp_path, capsys):
     dqn_cartpole.main([*TINY_CARTPOLE, "--profile", "--trace", f"--workdir={tmp_path}"])
     parts = {"emulation", "acting", "sampling", "learning", "saving", "evaluation", "compilation"}

@@ -26,9 +26,14 @@ POLICIES = {
     "mlp_on_images": ATARI["dqn"].replace(network="mlp", noisy=True),
     "mlp_cartpole": CARTPOLE["dqn"],
 }
+# These differ least from the others.
+SLOW = ("nature_padded", "impala_quantile", "mlp_on_images")
 
 
-@pytest.fixture(scope="module", params=POLICIES)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(x, marks=pytest.mark.slow if x in SLOW else ()) for x in POLICIES],
+)
 def policy(request):
     """Random parameters, with observations and the values that training's own kernels give."""
     settings, rng = POLICIES[request.param].replace(hidden_size=32), np.random.default_rng(0)

@@ -149,6 +149,7 @@ def test_bins_in_use_are_counted_for_each_real_number():
     assert scan.bins_in_use(values, spec, 4) == [3, 1]
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_what_fits_other_cameras_and_actions(data, run, tmp_path):
     flags = [f"--data={data}", f"--init_from={run}", "--learning_rate=1e-30", "--total_steps=12"]
     flags += "--image_keys=wrist,still,top --state_keys=none --action_chunk=3".split()

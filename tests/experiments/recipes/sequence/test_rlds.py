@@ -109,6 +109,7 @@ def test_keys_and_bounds_are_inferred_or_given_and_saved(run):
     assert results["train_token_accuracy"] > 0.75
 
 
+@pytest.mark.slow
 def test_a_run_stopped_within_an_epoch_ends_like_one_left_alone(data, run, tmp_path):
     flags = [*FLAGS, f"--data={data}", "--action_high=0.8,7", f"--workdir={tmp_path}"]
     for steps in (84, 240):
