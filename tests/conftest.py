@@ -38,6 +38,11 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = shared
 
 
+def pytest_sessionfinish():
+    """Skips pytest's last collections of garbage. They can outlast a worker's 5 s to exit."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
     """Many tests, and the interpreters that they start, compile the same few programs."""
