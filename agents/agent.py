@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from agents import copies
 from agents.replay.memory import Memory
 from agents.types import Context, Report, TimeStep, Tree
 
@@ -30,7 +31,14 @@ class BaseAgent(abc.ABC):
 
     @abc.abstractmethod
     def update(self, state: Tree, key: Array, batch: Tree, step: Tree) -> tuple[Tree, Report]:
-        """Learns from one batch of the memory, `step` steps into the run."""
+        """Learns from one batch of the memory. The update fell due `step` steps into the run."""
+
+    def with_params(self, state: Tree, params: Tree) -> Tree:
+        """The state to start from with another run's `params`, given the `state` from `init`.
+
+        By default they replace `state.params`, and any copy of those or of a part of them.
+        """
+        return copies.with_params(state, params)
 
     def metrics(self, state: Tree, step: Tree) -> dict[str, Tree]:
         """Scalars to log besides those of `update`, such as the value of a schedule."""

@@ -38,8 +38,11 @@ def learning_rate(
     return peak * linear(0.0, 1.0, warmup + 1, updates + 1) * linear(1.0, end, anneal_steps, step)
 
 
-def sync_target(params: Tree, target: Tree, updates: Array, every: int, each: int = 1) -> Tree:
-    """`params` once in `every` steps and otherwise `target`, if an update stands for `each`."""
+def sync_target(params: Tree, target: Tree, before: Tree, step: Tree, period: Tree) -> Tree:
+    """`params` if a `period` of steps has ended since the step `before`, and otherwise `target`.
+
+    With a period of 1 it is always `params`, also between the updates of one step.
+    """
     # With `lax.cond`, a GPU would wait for the host to read the condition.
-    is_due = updates * each % every < each
+    is_due = (step // period != before // period) | (period == 1)
     return jax.tree.map(lambda new, old: jnp.where(is_due, new, old), params, target)

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from agents.settings import InputError
 from agents.types import TimeStep, Tree
 from envs.seeds import next_seeds
 
@@ -43,11 +45,30 @@ class DeviceEnv(NamedTuple):
         return jax.vmap(self.step)(keys, games, action)
 
 
+def fault(step: TimeStep) -> Array:
+    """For a batch: 0 where all is finite. Compiled code cannot raise, so it notes this instead."""
+    fields = step.score, step.reward, step.observation
+    found = jnp.zeros(len(step.first), jnp.int32)
+    for code, field in enumerate(fields, 1):
+        for x in jax.tree.leaves(field):
+            found = jnp.where(jnp.isfinite(x).all(axis=range(1, x.ndim)), found, code)
+    return found
+
+
+def check_fault(faults: Tree, name: str) -> None:
+    if code := np.max(faults, initial=0):
+        part = ("sum of rewards", "reward", "observation")[code - 1]
+        raise InputError(
+            f"{name}'s {part} must be finite in float32, and it has NaN or infinity. Fix its reset "
+            "and step."
+        )
+
+
 class DevicePool:
     """Steps a `DeviceEnv` from Python. `envs.config.Envs` has its methods."""
 
-    def __init__(self, env: DeviceEnv, seeds: list[int]) -> None:
-        self._env, self._seeds = env, seeds
+    def __init__(self, env: DeviceEnv, seeds: list[int], name: str) -> None:
+        self._env, self._seeds, self._name, self._fault = env, seeds, name, jax.jit(fault)
         self._begin, self._advance = jax.jit(env.begin), jax.jit(env.advance)
 
     def reset(self) -> TimeStep:
@@ -68,6 +89,7 @@ class DevicePool:
         self._count += 1
 
     def receive(self) -> TimeStep:
+        check_fault(np.asarray(self._fault(self._games.step))[self._kept], self._name)
         return jax.tree.map(lambda x: np.asarray(x)[self._kept], self._games.step)
 
     def keep(self, games: np.ndarray) -> None:

@@ -23,6 +23,8 @@ from envs.device import DeviceEnv, Game
 
 TIME_LIMIT = "max_steps_in_episode"
 
+# These show the agent the time, and end when it is up. gymnax reports that as a truncation.
+_FINITE_HORIZON = {"discounting_chain", "bernoulli_bandit", "gaussian_bandit", "meta_maze"}
 # The side of a cell in a video, in pixels.
 _CELL = 24
 
@@ -56,6 +58,9 @@ class Adapter:
         self.layout = spaces.Layout(entries)
         limit = getattr(params, TIME_LIMIT, np.inf)
         self.time_limit = int(limit) if np.isfinite(limit) else DEFAULT_TIME_LIMIT
+        owners = {kind.__module__ for kind in type(env).__mro__}
+        ours = {name.rpartition(".")[2] for name in owners if name.startswith("gymnax.")}
+        self._ends_at_limit = bool(ours & _FINITE_HORIZON)
         is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
         spec = self.layout.spec
         self.spec = EnvSpec(observation=spec, num_actions=count, name=name, binary=is_minatar)
@@ -80,7 +85,8 @@ class Adapter:
             return jax.tree.map(lambda x, y: jnp.where(first, y, x).astype(y.dtype), new, old)
 
         reward = jnp.where(first, 0, jnp.float32(reward).reshape(()))
-        game_over = jnp.bool(terminated).reshape(()) & ~first
+        truncated = jnp.bool(truncated).reshape(()) & ~first
+        game_over = jnp.bool(terminated).reshape(()) & ~first | truncated & self._ends_at_limit
         step = TimeStep(
             observation=unless_first(self._observation(info["final_observation"]), waiting),
             reward=reward,
@@ -89,7 +95,7 @@ class Adapter:
             new_game=first,
             life_lost=jnp.bool(0),
             game_over=game_over,
-            time_limit=jnp.bool(truncated).reshape(()) & ~first & ~game_over,
+            time_limit=truncated & ~game_over,
             score=jnp.where(first, 0, game.step.score + reward),
         )
         return Game((unless_first(after, state), self._observation(seen)), step)

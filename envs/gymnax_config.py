@@ -28,7 +28,8 @@ class GymnaxConfig(EnvConfig):
 
     def check(self) -> None:
         module, colon, id = names.with_prefix(self.env, names.GYMNAX).rpartition(":")
-        if f"{module}:" == names.GYMNAX:
+        # Importing gymnax starts JAX, and every command makes the default config for its flags.
+        if f"{module}:" == names.GYMNAX and self.env != GymnaxConfig.env:
             id = gymnax_adapter.built_in_id(id)
         object.__setattr__(self, "env", f"{module}{colon}{id}")
         object.__setattr__(self, "env_args", arguments.canonical(self.env_args))
@@ -56,7 +57,7 @@ class GymnaxConfig(EnvConfig):
     def make(self, seeds: list[int], render: bool = False) -> DevicePool:
         if render:
             self.check_render()
-        return DevicePool(self.functions(), seeds)
+        return DevicePool(self.functions(), seeds, self.name)
 
     def check_render(self) -> None:
         if not self.functions().draw:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from agents.settings import InputError
 from agents.types import TimeStep
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
@@ -19,6 +20,8 @@ from envs.config import EnvConfig
 from envs.deadline import Deadline, TooSlow
 from envs.generations import Generations
 from envs.seeds import training_seeds
+
+Show = Callable[[int, int], None]
 
 _RECENT_GAMES = 32
 # Making an Atari emulator costs as much as 200 of its steps, which is 2% of the longest period.
@@ -67,10 +70,13 @@ class TrainingEnvs:
         self._pools = Generations(config, self._seeds, np.zeros(own, int))
         self._started = False
         self._scores = np.zeros(_RECENT_GAMES, np.float32)
-        self.finished = 0
+        self.finished = self.actions = 0
 
     def start(
-        self, seconds: float = 0, show: Callable[[int, int], None] = lambda done, total: None
+        self,
+        seconds: float = 0,
+        show: Show = lambda done, total: None,
+        is_edited: bool = False,
     ) -> str:
         """Starts the emulators, once, and brings them to where a restored state left them.
 
@@ -79,6 +85,7 @@ class TrainingEnvs:
         Args:
             seconds: The time that this may take, or 0 for any.
             show: Is told how many steps have been played again, and how many there are.
+            is_edited: The user's code has changed. Games that it has changed are then refused.
         """
         if self._started:
             return ""
@@ -88,18 +95,21 @@ class TrainingEnvs:
             return ""
         remedy = ""
         try:
-            if self._replay(seconds, show):
+            first, error = self._replay(seconds, show)
+            if not error and first[-1] == self._checksum:
                 return ""
+            if error or is_edited:
+                self._refuse_if_repeated(first, error, seconds, show)
             cause = (
                 f"{self._config.name} plays the saved actions differently this time: it is not "
-                "deterministic given its seed, or its code or version has changed."
+                "deterministic given its seed, or its version has changed."
             )
         except TooSlow as slow:
             cause = (
                 f"Restoring the environments of {self._config.name} would take about "
                 f"{slow.seconds:,.0f} s, which is more than --resume_seconds={seconds:g}."
             )
-            remedy = " A resume with --resume_seconds=0 waits until they are restored exactly."
+            remedy = " Without that flag, a resume waits until they are restored exactly."
         logging.getLogger(__name__).warning(
             f"{cause} Training continues with new episodes, so it will differ from an "
             f"uninterrupted run.{remedy}"
@@ -121,6 +131,7 @@ class TrainingEnvs:
         for score in self._last.score[self._last.game_over | self._last.time_limit]:
             self._scores[self.finished % _RECENT_GAMES] = score
             self.finished += 1
+        self.actions += int(np.count_nonzero(~self._last.first))
         self._checksum = self._update_checksum(self._last, self._checksum if self._actions else 0)
         return self._last
 
@@ -142,6 +153,7 @@ class TrainingEnvs:
         """`actions` has any number of rows."""
         return {
             "actions": self._log(),
+            "actions_played": np.array(self.actions),
             "scores": self._scores.copy(),
             "counters": np.array((self._generation, self._sent, self._checksum, self.finished)),
             "slots": np.stack([self._pools.ages, self._joined]),
@@ -150,6 +162,7 @@ class TrainingEnvs:
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Takes back a `state`. The emulators follow at `start`."""
         self._generation, self._sent, self._checksum, self.finished = state["counters"].tolist()
+        self.actions = int(state["actions_played"])
         actions, self._scores = state["actions"].copy(), state["scores"].copy()
         if len(state.get("slots", ())):
             ages, self._joined = state["slots"].copy()
@@ -180,11 +193,27 @@ class TrainingEnvs:
             del self._actions[: self._joined.min()]
             self._joined -= self._joined.min()
 
-    def _replay(self, seconds: float, show: Callable[[int, int], None]) -> bool:
-        """Plays the logged actions, and says whether they led to the same steps as before.
+    def _refuse_if_repeated(
+        self, first: list[int], error: Exception | None, seconds: float, show: Show
+    ) -> None:
+        """An environment that is not deterministic may go astray, where an action is illegal.
+
+        One that plays the same again is deterministic, so its code has changed or it has failed.
+        """
+        if any(a != b for a, b in zip(first, self._replay(seconds, show)[0], strict=False)):
+            return
+        raise error or InputError(
+            f"{self._config.name} plays the saved actions differently since its code was edited. "
+            "Undo the edit (the run's folder has a copy in code/), or start a new --workdir, where "
+            "--init_from can take this run's policy."
+        )
+
+    def _replay(self, seconds: float, show: Show) -> tuple[list[int], Exception | None]:
+        """Plays the logged actions. Returns the checksum after each, and any error that ended it.
 
         All slots begin together, which keeps the cores busy, and each waits at the end of its log.
         """
+        self.close()
         log, pools, slots = self._log(), self._pools, np.arange(len(self._joined))
         # The step that follows a slot's last action has not been received yet.
         lengths = len(log) - 1 - self._joined
@@ -193,23 +222,21 @@ class TrainingEnvs:
             deadline.try_a_few(self._config, self._seeds(self._generation), log)
         self._last = pools.open(self._generation)
         deadline.made()
-        checksum, playing = self._update_checksum(self._last, 0), slots >= 0
+        checksums, playing = [self._update_checksum(self._last, 0)], slots >= 0
         for count in range(lengths.max()):
             if count in ends:
                 pools.select(playing := lengths > count)
             try:
                 pools.send(log[self._joined + np.minimum(count, lengths), slots])
                 self._last = pools.receive(self._last)
-            except Exception:
-                # These actions once ran without an error. In another game they may be illegal.
-                return False
-            checksum = self._update_checksum(self._last, checksum)
+            except Exception as error:
+                return checksums, error
+            checksums.append(self._update_checksum(self._last, checksums[-1]))
             deadline.played(int(np.count_nonzero(playing)))
-        if checksum != self._checksum:
-            return False
-        pools.select(slots >= 0)
-        pools.send(log[-1])
-        return True
+        if checksums[-1] == self._checksum:
+            pools.select(slots >= 0)
+            pools.send(log[-1])
+        return checksums, None
 
 
 def _period(config: EnvConfig, learning: float) -> int:

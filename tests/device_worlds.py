@@ -17,6 +17,7 @@ class State(environment.EnvState):
 @struct.dataclass
 class Params(environment.EnvParams):
     prize: float = 1.0
+    noise: float = 0.0
     max_steps_in_episode: int = 4
 
 
@@ -75,6 +76,22 @@ class LineWithAnUndeclaredMask(Line):
         return spaces.Dict({"cell": spaces.Discrete(self.length + 1)})
 
 
+class NoisyLine(Line):
+    def reset_env(self, key, params):
+        return jnp.zeros(1), super().reset_env(key, params)[1]
+
+    def step_env(self, key, state, action, params):
+        seen, *rest = super().step_env(key, state, action, params)
+        return jnp.full(1, seen["cell"] + params.noise), *rest
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+    def observation_space(self, params):
+        return spaces.Box(0, 9, (1,), jnp.float32)
+
+
+gymnax.register("NoisyLine", NoisyLine)
 gymnax.register("Line-v0", Line)
 gymnax.register("LineWithoutLimit", LineWithoutLimit)
 gymnax.register("LineWithAnIf", LineWithAnIf)

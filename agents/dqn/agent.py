@@ -8,7 +8,7 @@ from agents import observations
 from agents.dqn import losses
 from agents.dqn.base import QAgent
 from agents.dqn.config import DQNConfig, PQNConfig
-from agents.dqn.learning import State, move_target
+from agents.dqn.learning import State, move_target, update_step, with_target
 from agents.dqn.networks import BuiltInNetwork
 from agents.replay import Replay, Rollouts, Target, Transition
 from agents.settings import InputError
@@ -50,8 +50,7 @@ class DQN(QAgent[DQNConfig]):
         )
 
     def init(self, key: Array, observation: Tree) -> State:
-        state = super().init(key, observation)
-        return state._replace(target_params=jax.tree.map(jnp.copy, state.params))
+        return with_target(super().init(key, observation))
 
     def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
         """ε-greedy actions for a batch of observations, `step` steps into the run."""
@@ -61,18 +60,19 @@ class DQN(QAgent[DQNConfig]):
         return Decision(jnp.where(explores, random, q.argmax(axis=1)))
 
     def update(
-        self, state: State, key: Array, batch: Transition, step: Tree = 0
+        self, state: State, key: Array, batch: Transition, step: Tree = None
     ) -> tuple[State, Report]:
         """One gradient step, which the target network follows as the config says.
 
-        `step` matters only to a learning rate that anneals.
+        Without `step`, updates are taken to be `update_period` steps apart.
         """
+        step = update_step(state, self.config, step)
         batch = self._augmented(key, batch, "observation", "next_observation")
         key, target_key = jax.random.split(key)
         state, report = self._descend(
             state, key, batch, *self._target(state, target_key, batch), step
         )
-        return move_target(state, self.config), report
+        return move_target(state, self.config, step), report
 
     def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
         """The atoms and masses, [batch, m], of each transition's return."""
@@ -113,7 +113,7 @@ class DQN(QAgent[DQNConfig]):
         is_random = not isinstance(self._network, BuiltInNetwork) or config.noisy
         if is_random or config.polyak or isinstance(config.target_period, jax.Array):
             return False
-        return config.target_period <= config.update_period
+        return config.target_period == 1
 
 
 class PQN(QAgent[PQNConfig]):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
@@ -21,12 +21,16 @@ C = TypeVar("C", bound=QConfig)
 
 
 class State(NamedTuple):
-    """An agent's state. PQN has no `target_params`."""
+    """An agent's state. `last_update` is the step of the latest update.
+
+    PQN has neither that nor `target_params`.
+    """
 
     params: Tree
     target_params: Tree
     optimizer: Tree
     updates: Array
+    last_update: Tree = None
 
 
 class QLearning(BaseAgent, Generic[C]):
@@ -46,6 +50,12 @@ class QLearning(BaseAgent, Generic[C]):
         self._shared = functools.partial(parallel.mean, axis_name=axis_name)
         self._has_own_optimizer = optimizer is not None
         self._optimizer = optimizer or _descent_direction(config)
+
+    def with_params(self, state: Tree, params: Tree) -> Tree:
+        if not isinstance(state, State):
+            return super().with_params(state, params)
+        target = None if state.target_params is None else jax.tree.map(jnp.array, params)
+        return state._replace(params=params, target_params=target)
 
     def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
         if self._has_own_optimizer:
@@ -106,26 +116,43 @@ class QLearning(BaseAgent, Generic[C]):
         self, state: State, gradients: Tree, step: Tree, observe: Callable | None, seen: Tree
     ) -> State:
         """One step of the optimiser. The network's `observe` is then shown the batch's `seen`."""
-        change, optimizer = self._optimizer.update(
-            self._shared(gradients), state.optimizer, state.params
-        )
+        gradients = _keeping_statistics(self._shared(gradients), optax.tree.zeros_like(gradients))
+        change, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
         if not self._has_own_optimizer:
             change = optax.tree.scale(-self._learning_rate(step, state.updates), change)
-        params = optax.apply_updates(state.params, change)
+        params = _keeping_statistics(optax.apply_updates(state.params, change), state.params)
         if observe:
             observed = observe(params, seen)
             params = jax.tree.map(lambda a, b: a if a is b else self._shared(b), params, observed)
-        return State(params, state.target_params, optimizer, state.updates + 1)
+        return state._replace(params=params, optimizer=optimizer, updates=state.updates + 1)
 
 
-def move_target(state: State, config: ReplayConfig) -> State:
+def with_target(state: State) -> State:
+    """A new agent's state, with a target network."""
+    target = jax.tree.map(jnp.copy, state.params)
+    return state._replace(target_params=target, last_update=jnp.int32(0))
+
+
+def update_step(state: State, config: ReplayConfig, step: Tree) -> Array:
+    """`step`. If it is None, each update is taken to come `update_period` steps after the last."""
+    return jnp.int32(state.last_update + config.update_period if step is None else step)
+
+
+def move_target(state: State, config: ReplayConfig, step: Array) -> State:
     """After an update: by Polyak averaging, or by a copy if one is due."""
     if config.polyak:
         target = optax.incremental_update(state.params, state.target_params, config.polyak)
     else:
-        due = state.updates, config.target_period, config.update_period
+        due = state.last_update, step, config.target_period
         target = schedules.sync_target(state.params, state.target_params, *due)
-    return state._replace(target_params=target)
+    return state._replace(target_params=target, last_update=step)
+
+
+def _keeping_statistics(new: Tree, old: Tree) -> Tree:
+    """Of Flax's collections, only "params" holds weights. The others are as in `old`."""
+    if not (isinstance(old, Mapping) and isinstance(old.get("params"), Mapping)):
+        return new
+    return type(old)({**old, "params": new["params"]})  # type: ignore[call-arg]
 
 
 def _descent_direction(config: QConfig) -> optax.GradientTransformation:

@@ -72,6 +72,9 @@ class OnlineAgent(Agent):
     def tasks(self) -> dict[str, dict[str, Tree]]:
         return {spell(w): {"w": w} for w in self._tasks}
 
+    def task_reward(self, observation: Tree, action: Array, step: TimeStep, w: Tree) -> Array:  # type: ignore[override]
+        return (self.reward(observation, action, step) * w).sum(axis=1)
+
     def export_metadata(self) -> dict[str, Any]:
         weights = self.policy_weights.tolist()
         return {"cumulants": described(self._cumulants), "policy_weights": weights}

@@ -70,6 +70,7 @@ class ReplayedState(NamedTuple):
     target_params: Tree
     optimizer: Tree
     updates: Array
+    last_update: Array
 
 
 class _ReplayByEnv(Replay):
@@ -106,7 +107,8 @@ class ReplayedKeyboard(OnlineAgent):
 
     def init(self, key: Array, observation: Tree) -> ReplayedState:
         params, optimizer, updates = self.keyboard.init(key, observation)
-        return ReplayedState(params, jax.tree.map(jnp.copy, params), optimizer, updates)
+        target = jax.tree.map(jnp.copy, params)
+        return ReplayedState(params, target, optimizer, updates, jnp.int32(0))
 
     def memory(self) -> Replay:
         config = self.config
@@ -127,7 +129,7 @@ class ReplayedKeyboard(OnlineAgent):
         return Decision(self._explore(key, greedy, observation, step))
 
     def update(
-        self, state: ReplayedState, key: Array, batch: tuple[Transition, Array], step: Tree = 0
+        self, state: ReplayedState, key: Array, batch: tuple[Transition, Array], step: Tree = None
     ) -> tuple[ReplayedState, Report]:
         """`batch` has transitions whose rewards are cumulants, and the environment of each."""
         transitions, envs = batch
@@ -135,9 +137,10 @@ class ReplayedKeyboard(OnlineAgent):
         (params, optimizer, updates), report = self.keyboard.update(
             inner, transitions, jnp.asarray(self._policies)[envs], state.target_params
         )
-        every = max(self.config.target_period // self.config.update_period, 1)
-        target = schedules.sync_target(params, state.target_params, updates, every)
-        return ReplayedState(params, target, optimizer, updates), report
+        step = jnp.int32(state.last_update + self.config.update_period if step is None else step)
+        due = state.last_update, step, self.config.target_period
+        target = schedules.sync_target(params, state.target_params, *due)
+        return ReplayedState(params, target, optimizer, updates, step), report
 
     def policy(self, params: Tree, observation: Tree, w: Tree) -> dict[str, Array]:  # type: ignore[override]
         """The GPI actions for the tasks `w`, [batch, cumulants]."""

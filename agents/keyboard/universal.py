@@ -18,7 +18,7 @@ from agents.observations import ILLEGAL, EnvSpec, action_mask
 from agents.replay import Trajectories, Trajectory
 from agents.replay.rollouts import q_lambda_returns
 from agents.settings import Config, InputError, matrix, setting
-from agents.types import Report, TimeStep, Tree
+from agents.types import Report, Tree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -203,9 +203,6 @@ class UniversalFeatures(OnlineAgent):
         z = {"w": own, "policies": chosen, "both": chosen + own}[self.config.gpi_over]
         features = self.features(params, observation, jnp.concatenate(z, axis=1))
         return {"successor_features": features, "action": gpi_actions(features, w, observation)}
-
-    def task_reward(self, observation: Tree, action: Array, step: TimeStep, w: Tree) -> Array:  # type: ignore[override]
-        return (self.reward(observation, action, step) * w).sum(axis=1)
 
     def export_metadata(self) -> dict[str, Any]:
         chosen = [] if self.config.gpi_over == "w" else self._chosen.tolist()

@@ -17,7 +17,13 @@ AnyNetwork: TypeAlias = nn.Module | Network | tuple[Callable, Callable]
 def as_network(network: AnyNetwork) -> Network:
     """A Flax module's `apply` also takes a key, which becomes its "dropout" and "noise" streams."""
     if isinstance(network, tuple | list):
-        if [*inspect.signature(network[1]).parameters][1:2] == ["rng"]:
+        arguments = [*inspect.signature(network[1]).parameters]
+        if arguments[1:2] == ["state"] and type(network).__name__ == "TransformedWithState":
+            raise InputError(
+                "This Haiku network has state besides its parameters, and this agent would not "
+                "update it. Use hk.LayerNorm in place of hk.BatchNorm, and hk.transform."
+            )
+        if arguments[1:2] == ["rng"]:
             raise InputError("Wrap a Haiku network as hk.without_apply_rng(hk.transform(f)).")
         return network if isinstance(network, Network) else Network(*network)
     if not isinstance(network, nn.Module):

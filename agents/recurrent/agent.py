@@ -11,7 +11,7 @@ from jax import Array
 from agents import observations
 from agents.agent import RecurrentAgent
 from agents.dqn.config import PQNConfig
-from agents.dqn.learning import C, QLearning, State, move_target
+from agents.dqn.learning import C, QLearning, State, move_target, update_step, with_target
 from agents.dqn.losses import rescale, td_loss, unscale
 from agents.recurrent import losses
 from agents.recurrent.config import R2D2Config
@@ -143,15 +143,15 @@ class R2D2(_RecurrentQAgent[R2D2Config]):
         return make_replay(self.config)
 
     def init(self, key: Array, observation: Tree) -> State:
-        state = super().init(key, observation)
-        return state._replace(target_params=jax.tree.map(jnp.copy, state.params))
+        return with_target(super().init(key, observation))
 
     def update(
-        self, state: State, key: Array, batch: Trajectory, step: Tree = 0
+        self, state: State, key: Array, batch: Trajectory, step: Tree = None
     ) -> tuple[State, Report]:
-        """One gradient step, which the target network follows as the config says."""
+        """One gradient step, which the target network follows as in `DQN.update`."""
+        step = update_step(state, self.config, step)
         state, report = super().update(state, key, batch, step)
-        return move_target(state, self.config), report
+        return move_target(state, self.config, step), report
 
     def _loss(self, params: Tree, state: State, batch: Trajectory) -> tuple[Array, Report]:
         config, whole, carry = self.config, _Steps.of(batch), batch.carry

@@ -49,6 +49,10 @@ class Memory(abc.ABC):
     def updates_due(self, rows: int, num_envs: int) -> int:
         """The total of updates once each of the run's `num_envs` environments has `rows` steps."""
 
+    def update_step(self, update: Tree, step: Tree) -> Tree:
+        """The step at which the run's `update`-th update fell due, if it is made at `step`."""
+        return step
+
     @abc.abstractmethod
     def batch(self, state: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Tree]:
         """The batch for the run's `update`-th update, and indices for `reprioritize` or None.

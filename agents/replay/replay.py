@@ -119,16 +119,22 @@ class Replay(BaseReplay):
     extras: bool = False
 
     def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> ReplayState:
-        """An empty replay for time steps like `step`. With `extras`, it needs a `decision` too."""
+        """An empty replay for time steps like `step`, and decisions like `decision`.
+
+        Without one, each action is one integer, and there can be no `extras`.
+        """
         envs = len(step.first)
         rows = -(-self.capacity // envs) + self.n_step + self.frame_stack - 1
-        ring = rings.empty(step, rows, self.stack, decision=decision if self.extras else None)
+        ring = rings.empty(step, rows, self.stack, decision, extras=self.extras)
         return ReplayState(ring, sum_tree.empty(rows * envs), jnp.ones(()))
 
     def updates_due(self, rows: int, num_envs: int) -> int:
         if rows <= self.n_step:
             return 0
         return max(0, rows * num_envs - self.learning_starts) // self.update_period
+
+    def update_step(self, update: Tree, step: Tree) -> Tree:
+        return jnp.minimum(self.learning_starts + (update + 1) * self.update_period, step)
 
     def add(self, state: ReplayState, step: TimeStep) -> ReplayState:
         """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from agents.settings import InputError
 from agents.types import TimeStep, Tree
 
 
@@ -60,26 +62,32 @@ def empty(
     step: TimeStep,
     rows: int,
     stack: Stack,
-    values: bool = False,
     decision: Tree = None,
+    extras: bool = False,
+    values: bool = False,
     carry: Tree = None,
 ) -> Ring:
-    """A ring for time steps like `step`. An environment's reward may be a vector."""
+    """A ring for time steps like `step`. An environment's reward may be a vector.
+
+    It keeps the action of decisions like `decision`, and with `extras` the whole of them.
+    """
 
     def rows_of(tree: Tree) -> Tree:
         return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), jnp.result_type(x.dtype)), tree)
 
     shape = (rows, len(step.first))
+    action = np.zeros(shape[1:], np.int32) if decision is None else decision.action
+    kind = jnp.float32 if jnp.issubdtype(action.dtype, jnp.floating) else jnp.int32
     return Ring(
         frame=rows_of(_frame(step, stack)),
         age=jnp.zeros(shape, jnp.uint8),
         reward=jnp.zeros((rows, *jnp.shape(step.reward))),
         discount=jnp.zeros(shape),
         first=jnp.ones(shape, bool),
-        action=jnp.zeros(shape, jnp.int32),
+        action=jnp.zeros((rows, *action.shape), kind),
         value=jnp.zeros(shape) if values else None,
         count=jnp.zeros((), jnp.int32),
-        decision=rows_of(decision),
+        decision=rows_of(decision) if extras else None,
         carry=rows_of(carry),
     )
 
@@ -141,6 +149,14 @@ def put(tree: Tree, row: jax.Array, values: Tree) -> Tree:
     """Into a field of a ring, if it is kept."""
 
     def put_one(array: jax.Array, value: Tree) -> jax.Array:
-        return jax.lax.dynamic_update_index_in_dim(array, jnp.asarray(value, array.dtype), row, 0)
+        value = jnp.asarray(value)
+        rounds = [jnp.issubdtype(x.dtype, jnp.floating) for x in (array, value)] == [False, True]
+        if rounds or value.shape != array.shape[1:]:
+            raise InputError(
+                f"The memory was made for {array.dtype} {list(array.shape[1:])}, and cannot store "
+                f"{value.dtype} {list(value.shape)}. Give its init a time step and a decision like "
+                "those that it will store."
+            )
+        return jax.lax.dynamic_update_index_in_dim(array, value.astype(array.dtype), row, 0)
 
     return None if tree is None else jax.tree.map(put_one, tree, values)

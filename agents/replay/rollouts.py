@@ -169,8 +169,8 @@ class Rollouts(_Epochs):
         """An empty memory for time steps like `step`. With `extras`, it needs a `decision` too."""
         if decision is not None and getattr(decision, "value", None) is None:
             raise InputError("Rollouts computes returns from values. Have `act` return a `value`.")
-        rows, kept = 2 * self.length + self.frame_stack, decision if self.extras else None
-        return RolloutState(rings.empty(step, rows, self.stack, values=True, decision=kept))
+        rows = 2 * self.length + self.frame_stack
+        return RolloutState(rings.empty(step, rows, self.stack, decision, self.extras, values=True))
 
     def batch(
         self, state: RolloutState, key: jax.Array, update: Tree, step: Tree
@@ -214,7 +214,7 @@ class Trajectories(_Epochs):
 
     def init(self, step: TimeStep, decision: Tree = None, carry: Tree = None) -> RolloutState:
         rows = 2 * self.length + self.frame_stack + 1
-        return RolloutState(rings.empty(step, rows, self.stack, decision=decision, carry=carry))
+        return RolloutState(rings.empty(step, rows, self.stack, decision, extras=True, carry=carry))
 
     def batch(
         self, state: RolloutState, key: jax.Array, update: Tree, step: Tree
@@ -233,7 +233,8 @@ def trajectories(
     seen = rings.observations(ring, rows.ravel(), env.repeat(rows.shape[1]), stack)
     fields = ring.decision, ring.reward, ring.discount, ring.first
     decision, reward, discount, first = rings.take(ring, fields, rows, env[:, None])
-    previous = jnp.where(first, 0, rings.take(ring, ring.action, rows - 1, env[:, None]))
+    previous = rings.take(ring, ring.action, rows - 1, env[:, None])
+    previous = jnp.where(jnp.expand_dims(first, range(2, previous.ndim)), 0, previous)
     seen = jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), seen)
     return Trajectory(seen, decision, reward, discount, first, previous, carry, weight)
 

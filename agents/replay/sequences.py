@@ -55,7 +55,7 @@ class Sequences(BaseReplay):
         # The newest whole sequence must last until the next one is whole.
         held = max(-(-self.capacity // envs), self.length + self.period)
         slots = -(-(held + self._lead) // self.period)
-        ring = rings.empty(step, slots * self.period, self.stack, decision=decision)
+        ring = rings.empty(step, slots * self.period, self.stack, decision, extras=True)
         carries = jax.tree.map(lambda x: jnp.zeros((slots + 1, *x.shape), x.dtype), carry)
         priorities = sum_tree.empty((slots + 1) * envs)
         return ReplayState(ring._replace(carry=carries), priorities, jnp.ones(()))

@@ -15,7 +15,6 @@ from experiments.recipes.dqn import presets as built_in
 from experiments.recipes.online.program import OnlineProgram
 from experiments.recipes.online.settings import AnyEnv, MakeAgent, OnlineSettings
 from experiments.runtime import config as runtime_config
-from experiments.runtime.descriptions import Source
 from experiments.runtime.requests import Invocation
 
 _RESERVED = {*vars(Invocation()), "experiment", "preset", "format_version", "checksum", "help"}
@@ -48,6 +47,8 @@ class Experiment(AnyEnvProgram):
         defaults: Values for any other flags, such as `env`, `num_envs` or `total_steps`.
     """
 
+    is_users = True
+
     def __init__(
         self, name: str, *, config: Config, make_agent: MakeAgent, defaults: Mapping[str, Any] = {}
     ) -> None:
@@ -73,7 +74,7 @@ class Experiment(AnyEnvProgram):
         self.own_settings = frozenset(overrides)
         self.chosen_settings = frozenset({*usage.chosen(config), *defaults})
         file = inspect.stack(0)[1].frame.f_globals.get("__file__")
-        self.source = Source.of(Path(file)) if file and Path(file).is_file() else None
+        self.source = Path(file).absolute() if file and Path(file).is_file() else None
 
     def main(self, argv: Sequence[str] | None = None) -> None:
         caller = inspect.stack(0)[1].frame.f_globals["__name__"]

@@ -17,14 +17,21 @@ import numpy as np
 
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import arrays, hosts, members, stored_policy
+from experiments.runtime import (
+    arrays,
+    earlier_states,
+    hosts,
+    members,
+    recorded_outputs,
+    stored_policy,
+)
 from experiments.runtime import progress as progress_file
 from experiments.runtime.checked_files import Damaged
 from experiments.runtime.entry import Diverged, RunError
 from experiments.runtime.progress import Progress
 from experiments.runtime.run_folder import refuse_later_format
 from experiments.runtime.segments import Segment, Segments
-from experiments.runtime.task import PlaysGames, ReplayFrames, Task
+from experiments.runtime.task import PlaysGames, ReplayFrames, RunsUsersCode, Task
 from experiments.runtime.versions import FORMAT_VERSION
 
 __all__ = ["Checkpoints", "Part", "Progress", "diverged"]
@@ -118,7 +125,6 @@ class Checkpoints:
         hosts.once(lambda: self._clear(damaged, progress.saved))
         if not progress.has_checksums:
             hosts.once(self._upgrade)
-            progress.format_version = FORMAT_VERSION
         return progress
 
     def check_processes(self) -> None:
@@ -146,6 +152,11 @@ class Checkpoints:
             )
         return step, params
 
+    def check_outputs(self, step: int, now: Named, member: int) -> None:
+        """Refuses code under which one member's policy gives other outputs than it did."""
+        given = {name: x[None] for name, x in now.items()}
+        recorded_outputs.check(self._folder(step), given, slice(member, member + 1))
+
     def _try_saving(self) -> None:
         trial = self._run / _TRIAL
         try:
@@ -166,11 +177,13 @@ class Checkpoints:
         if not members.finite(learned, members.count(task)).any():
             raise diverged(task.step)
         policy = arrays.copied(task.policy())
+        outputs = task.outputs() if isinstance(task, RunsUsersCode) else {}
         digest, segments = arrays.sha256(policy), progress.segments
         unwritten: list[tuple[Segment, range]] = []
         if task.frames:
             with _explained(folder):
                 segments, unwritten = self._segments.plan(task.frames, segments)
+        progress.format_version = FORMAT_VERSION
         progress.saved, progress.params_sha256, progress.segments = task.step, digest, segments
         if not hosts.is_primary():
             state = {name: x for name, x in state.items() if not name.startswith("learner.")}
@@ -188,6 +201,7 @@ class Checkpoints:
             if hosts.is_primary():
                 arrays.save(folder / "policy", policy)
                 stored_policy.read(folder, Progress(params_sha256=digest))
+                recorded_outputs.save(folder, outputs)
             arrays.save_flat(folder / f"state{self._suffix}", state)
             arrays.load(folder / f"state{self._suffix}")
 
@@ -216,6 +230,7 @@ class Checkpoints:
             state |= arrays.load(folder / f"state{self._suffix}", progress.has_checksums)
         # An agent may have gained or lost a metric. A new one's running mean starts at 0.
         wanted = task.state()
+        state = earlier_states.upgraded(state, wanted, progress.format_version, step)
         means = {name: state.get(name, x) for name, x in wanted.items() if name.startswith(_MEANS)}
         state = {name: x for name, x in state.items() if not name.startswith(_MEANS)} | means
         # An action log has any length, and format 1 lacks one of its arrays.
@@ -230,6 +245,8 @@ class Checkpoints:
         stored_policy.read(folder, progress)
         task.restore(state)
         stored_policy.check_digest(folder / "state", task.policy(), progress)
+        if isinstance(task, RunsUsersCode):
+            recorded_outputs.check(folder, task.outputs())
         if task.frames:
             self._segments.load(task.frames, progress.segments, progress.has_checksums)
         return progress

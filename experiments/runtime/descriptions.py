@@ -1,47 +1,41 @@
 """`run.json`: what a run folder says of itself, so that reading it needs no code."""
 
-import contextlib
 import functools
-import hashlib
 import json
-import logging
-import subprocess
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from experiments.runtime import sources
 from experiments.runtime.run_folder import RunFolder
 
-# What a sweep knew of the code at its launch. The point that runs that code fills it in.
-launched_with: dict[str, Any] = {}
 
-
-class Source(NamedTuple):
-    """The file that defines an experiment, and its digest when it was loaded."""
-
-    path: Path
-    sha256: str
-
-    @classmethod
-    def of(cls, path: Path) -> "Source":
-        # Git and editors change line endings, which changes no code.
-        text = path.read_bytes().replace(b"\r\n", b"\n")
-        return cls(path.absolute(), hashlib.sha256(text).hexdigest())
-
-
-def describe(folder: RunFolder, source: Source | None, facts: dict[str, Any]) -> dict[str, Any]:
+def describe(
+    folder: RunFolder, snapshot: sources.Snapshot | None, facts: dict[str, Any]
+) -> dict[str, Any]:
     """For a run that starts or resumes. Its first facts stay, and a change of code is noted."""
-    code = {
-        "file": source and source.path.name,
-        "file_sha256": source and source.sha256,
-        "git_commit": git_commit(source.path.parent if source else Path(__file__).parent),
-        **launched_with,
-    }
+    commit = sources.git_commit(Path(__file__).parent)
+    own = snapshot.describe() if snapshot else {}
+    code = {"file": None, "file_sha256": None} | own | {"git_commit": commit}
+    if snapshot and (snapshot.source or snapshot.git_commit):
+        code["git_commit"] = snapshot.git_commit
     if not folder.holds_run():
         return facts | code
-    description: dict[str, Any] = facts | code | read(folder)
+    stored = read(folder)
+    description: dict[str, Any] = facts | {"git_commit": commit} | stored
     if any(_latest_code(description).get(name) != value for name, value in code.items()):
         description["resumed_with"] = [*description.get("resumed_with", []), code]
     return description
+
+
+def edited(folder: RunFolder, snapshot: sources.Snapshot | None) -> list[str]:
+    """The user's files whose code has changed since the run last trained."""
+    if not snapshot:
+        return []
+    then, now = _latest_code(folder.description()), snapshot.describe()
+    syntax = then.get("syntax", {}) | now["syntax"]
+    old = {snapshot.source: then.get("file_sha256"), **then.get("modules", {})}
+    new = snapshot.digests()
+    return [k for k, sha in new.items() if old.get(k) and syntax.get(old[k]) != syntax[sha]]
 
 
 def read(folder: RunFolder) -> dict[str, Any]:
@@ -65,31 +59,8 @@ def read(folder: RunFolder) -> dict[str, Any]:
     return known | description
 
 
-def warn_if_changed(folder: RunFolder, source: Source | None) -> None:
-    if source and _latest_code(folder.description()).get("file_sha256") not in (
-        None,
-        source.sha256,
-    ):
-        logging.getLogger(__name__).warning(
-            f"{source.path.name} has changed since the run in {folder.path} last trained. What is "
-            "stored there came from the earlier code. To start afresh, choose another --workdir."
-        )
-
-
 def _latest_code(description: dict[str, Any]) -> dict[str, Any]:
     return description.get("resumed_with", [description])[-1]
-
-
-def git_commit(folder: Path) -> str | None:
-    """Of the checkout that tracks files in `folder`, with "-dirty" if any have changed."""
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        git: Any = functools.partial(
-            subprocess.run, cwd=folder, capture_output=True, check=True, timeout=10
-        )
-        git(["git", "ls-files", "--error-unmatch", "."])
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return git(command).stdout.decode().strip()
-    return None
 
 
 @functools.cache

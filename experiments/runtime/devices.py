@@ -33,15 +33,20 @@ def limited(count: int) -> Iterator[None]:
         _EACH.reset(token)
 
 
+def have_started() -> bool:
+    """Whether JAX has used a device. It has no public way to ask."""
+    from jax._src.xla_bridge import backends_are_initialized
+
+    return backends_are_initialized()
+
+
 def make_deterministic() -> None:
     """Has XLA use only GPU kernels that repeat their results, chosen without timing them."""
     before = os.environ.get("XLA_FLAGS", "")
     if _DETERMINISTIC in before:
         return
-    # XLA reads the variable once, when JAX first uses a device. JAX has no public way to ask.
-    from jax._src.xla_bridge import backends_are_initialized
-
-    if backends_are_initialized() and jax.default_backend() == "gpu":
+    # XLA reads the variable once, when JAX first uses a device.
+    if have_started() and jax.default_backend() == "gpu":
         raise InputError(
             "--deterministic must be set before JAX first uses the GPU. Start Python again with "
             f"XLA_FLAGS='{_DETERMINISTIC}'."

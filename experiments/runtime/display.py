@@ -61,7 +61,7 @@ class Display:
         self._recent = line
         for name, value in line.get("results", {}).items():
             self.say(f"{name}: {value:.3g}")
-        if "eval_return" in line:
+        if line.get("eval_return") is not None:
             cut_off = line.get("eval_timeouts")
             self.say(
                 f"step {line['step']:,}: evaluation return {line['eval_return']:.4g}"

@@ -11,6 +11,7 @@ from typing import Any
 
 from agents.settings import InputError
 
+PACKAGES = ("agents", "envs", "experiments", "launch")
 # The exit status of a process whose run has lost one of its processes, perhaps this one.
 PEER_LOST = 3
 
@@ -55,13 +56,16 @@ def explain(error: Exception) -> str:
     return f"{subject}{error.strerror or error}."
 
 
+def is_users(path: Path) -> bool:
+    """Whether it belongs neither to qdeck nor to a library."""
+    known = [Path(__file__).parents[2] / package for package in PACKAGES]
+    known += map(Path, (sysconfig.get_path("stdlib"), site.getusersitepackages()))
+    return not any(map(path.is_relative_to, (*known, *map(Path, site.getsitepackages()))))
+
+
 def is_from_users_code(error: Exception) -> bool:
-    """Whether it passed through a file that belongs neither to qdeck nor to a library."""
-    root = Path(__file__).parents[2]
-    known = [root / package for package in ("agents", "envs", "experiments", "launch")]
-    known += [Path(sysconfig.get_path("stdlib")), *map(Path, site.getsitepackages())]
     files = (Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
-    return any(file.is_file() and not any(map(file.is_relative_to, known)) for file in files)
+    return any(file.is_file() and is_users(file) for file in files)
 
 
 def _report_unraisable(event: Any) -> None:

@@ -63,6 +63,18 @@ def parse_into(config: C, argv: Sequence[str], usage: str, rest: list[str] | Non
     return dataclasses.replace(config, **parse(argv, usage, [config], rest))
 
 
+def parse_known(config: C, argv: Sequence[str]) -> C:
+    """`config` with the values that `argv` gives. All other arguments are left for later."""
+    declared = flags.FlagValues()
+    for field in dataclasses.fields(config):
+        declared[field.name] = _flag(field, vars(config)[field.name])
+    try:
+        declared(["", *_normalized(argv, declared, {})], known_only=True)
+    except flags.Error as error:
+        raise InputError(str(error)) from error
+    return dataclasses.replace(config, **{name: declared[name].value for name in declared})
+
+
 def split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     """The arguments before `--`, and those after it."""
     at = list(argv).index("--") if "--" in argv else len(argv)

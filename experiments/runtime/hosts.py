@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from agents.settings import Config, InputError, setting
+from experiments.runtime import devices
 from experiments.runtime.entry import EXPECTED, PEER_LOST, explain
 
 T = TypeVar("T")
@@ -63,7 +65,7 @@ class _Agreed(InputError):
 @contextlib.contextmanager
 def joined(config: ClusterConfig) -> Iterator[None]:
     """Enter it before any device is used. An error that all processes share is told once."""
-    if not (config.cluster or config.coordinator):
+    if jax.distributed.is_initialized() or not (config.cluster or config.coordinator):
         yield
         return
     _connect(config)
@@ -89,6 +91,11 @@ def joined(config: ClusterConfig) -> Iterator[None]:
         sys.stderr.flush()
         # A normal exit would wait for the others, which are waiting for this one.
         os._exit(PEER_LOST)
+
+
+def is_shared(error: Exception) -> bool:
+    """Whether every process has raised it."""
+    return count() == 1 or isinstance(error, _Agreed)
 
 
 def index() -> int:
@@ -128,11 +135,15 @@ def together() -> Iterator[None]:
     if count() == 1:
         yield
         return
-    problem, cause = "", None
+    problem = ""
+    cause: Exception | None = None
     try:
         yield
     except EXPECTED as error:
         problem, cause = explain(error), error
+    except Exception as error:
+        traceback.print_exc()
+        problem, cause = f"Process {index()} raised {error!r}.", error
     if first := next(filter(None, gather(problem)), ""):
         raise _Agreed(first) from cause
 
@@ -181,6 +192,11 @@ def check_shared(folder: Path) -> None:
 
 
 def _connect(config: ClusterConfig) -> None:
+    if devices.have_started():
+        raise InputError(
+            "Your code uses JAX as it is imported, and the processes of a run must find each other "
+            "before that. Start each one as python -m launch.train FILE.py FLAGS."
+        )
     # That service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
     # By default a CPU waits 30 minutes for the others, and an evaluation may take longer.

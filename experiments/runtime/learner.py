@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from agents import copies
 from agents.types import Report, Tree
 from experiments.runtime import devices, kernels
 from experiments.runtime.sharding import DataParallel, one_copy
@@ -33,18 +34,6 @@ def updated(
     means = {name: old + weight * (new[name] - old) for name, old in state.metrics.items()}
     unkept = {name: value for name, value in new.items() if name not in means}
     return LearnerState(agent, means), Report(unkept, report.errors)
-
-
-def with_params(state: Tree, params: Tree) -> Tree:
-    """Replaces an agent's first parameters, and any copy of them, such as a target network."""
-    old = state.params
-
-    def replaced(field: Tree) -> Tree:
-        structures = {jax.tree.structure(field), jax.tree.structure(old)}
-        is_copy = len(structures) == 1 and jax.tree.all(jax.tree.map(jnp.array_equal, field, old))
-        return jax.tree.map(jnp.array, params) if is_copy else field
-
-    return jax.tree.map(replaced, state, is_leaf=lambda x: x is not state)
 
 
 class Learner:
@@ -100,7 +89,9 @@ class Learner:
         def placed(x: Tree) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._batch_place)
 
-        lowered = self._update.lower(self.state, self.key, jax.tree.map(placed, batch), count, 0)
+        lowered = self._update.lower(
+            self.state, self.key, jax.tree.map(placed, batch), count, count
+        )
         if use := lowered.compile().memory_analysis():
             # The next batch is gathered while this one is in use.
             needed = use.temp_size_in_bytes + 2 * devices.size(batch) // self._parallel.size
@@ -109,8 +100,8 @@ class Learner:
     def check_scratch_fits(self, needed: int) -> None:
         devices.check_fits("An update", needed, devices.first(), _REMEDY)
 
-    def update(self, batch: Tree, count: Tree, step: int) -> Report:
-        """Makes the run's update number `count`, from 0. When fused, both have a first axis."""
+    def update(self, batch: Tree, count: Tree, step: Tree) -> Report:
+        """Makes the run's update number `count`, from 0. When fused, all have a first axis."""
         self.state, report = self._update(self.state, self.key, batch, count, step)
         return report
 
@@ -123,7 +114,7 @@ class Learner:
     def restore(self, state: LearnerState) -> None:
         self.state = self._parallel.join(state)
 
-    def adopt(self, params: Tree) -> None:
+    def adopt(self, params: Tree, with_params: Callable = copies.with_params) -> None:
         state = one_copy(self.state)
         self.restore(state._replace(agent=with_params(state.agent, params)))
 
@@ -134,6 +125,6 @@ class Learner:
         self, state: LearnerState, key: Array, batches: Tree, counts: Array, step: Tree
     ) -> tuple[LearnerState, Report]:
         def once(state: LearnerState, both: Tree) -> tuple[LearnerState, Report]:
-            return updated(self._agent_update, state, key, both[0], both[1], step)
+            return updated(self._agent_update, state, key, *both)
 
-        return jax.lax.scan(once, state, (batches, counts))
+        return jax.lax.scan(once, state, (batches, counts, step))

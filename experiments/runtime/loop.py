@@ -17,7 +17,7 @@ from experiments.runtime.background import BackgroundSaves
 from experiments.runtime.checkpoints import Checkpoints, diverged
 from experiments.runtime.config import Recipe
 from experiments.runtime.display import Display, Wait
-from experiments.runtime.entry import EXPECTED
+from experiments.runtime.entry import Diverged
 from experiments.runtime.metrics import Metrics, read_metrics
 from experiments.runtime.requests import Invocation
 from experiments.runtime.run_folder import RunFolder, saved_steps
@@ -56,8 +56,9 @@ class Loop:
         stopwatch: Stopwatch,
         invocation: Invocation,
         began: float,
+        is_edited: bool = False,
     ) -> None:
-        """Restores the folder's newest checkpoint, if it has one."""
+        """Restores the folder's newest checkpoint. With `is_edited`, the user's code is new."""
         self._task, self._config, self._folder = task, recipe.settings.schedule(), folder
         self._stopwatch, self._stop = stopwatch, StopRequest()
         self._trace = Trace(folder.path / "tensorboard" if invocation.trace else None)
@@ -81,11 +82,12 @@ class Loop:
         if task.step:
             hosts.once(lambda: resuming.warn_of_new_length(folder, recipe.settings, task))
         self._note_cores()
+        if task.step:
+            self._start_games(invocation.resume_seconds, is_edited)
         hosts.once(lambda: folder.begin(recipe, recipe.settings.inputs(), description))
         hosts.once(lambda: stopping.clear(folder.path))
         self._metrics = self._display = None
         with self._noting_errors():
-            self._start_games(invocation.resume_seconds)
             task.start()
             if hosts.is_primary():
                 self._metrics = Metrics(folder.path, self._progress.logged)
@@ -119,16 +121,28 @@ class Loop:
             _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
         return self._stop.signal
 
-    def _start_games(self, seconds: float) -> None:
+    def _start_games(self, seconds: float, is_edited: bool) -> None:
         task, progress = self._task, self._progress
         if not isinstance(task, PlaysGames):
             return
-        with hosts.together(), Wait("Restoring the games") as wait:
-            cause = task.training_envs.start(seconds, wait.move_to)
+        with hosts.together(), Wait("Restoring the environments") as wait:
+            cause = task.training_envs.start(seconds, wait.move_to, is_edited)
         # An earlier resume from this very checkpoint has left nothing behind.
         progress.inexact_resumes = [x for x in progress.inexact_resumes if x["step"] < task.step]
         if cause := max(hosts.gather(cause)):
             progress.inexact_resumes.append({"step": task.step, "cause": cause})
+
+    @contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """Keeps what was learned. Several processes can do so only if all have the error."""
+        try:
+            yield
+        except Exception as error:
+            if self._task.step and hosts.is_shared(error):
+                with suppress(Exception):
+                    self._save()
+                    _log.info(f"Saved at step {self._task.step:,}, before this error.")
+            raise
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -185,7 +199,8 @@ class Loop:
         """Advances until something is due."""
         task, config, progress = self._task, self._config, self._progress
         while True:
-            self._timed(task.advance)
+            with self._saving_on_error():
+                self._timed(task.advance)
             self._background.poll()
             self._timed(self._stop.poll)
             if self._display:
@@ -220,14 +235,13 @@ class Loop:
         ):
             line = task.metrics()
             with hosts.together():
-                if not all(math.isfinite(x) for name, x in line.items() if name != "seeds"):
+                if not all(math.isfinite(x) for x in line.values() if isinstance(x, float)):
                     raise diverged(task.step)
             if evaluate:
                 scores = {k: v for k, v in self._evaluate().items() if k != "figure"}
                 line = members.merged(line, scores)
             line = {"step": task.step, "updates": task.updates, **self._clock(), **line}
             self._publish(line)
-            progress.logged = task.step
         new_best = progress.best_step == task.step != progress.saved
         if new_best or self._due(config.checkpoint_every, progress.saved):
             # `_refuse_to_start_over` needs the first checkpoint to be whole before the next line.
@@ -242,10 +256,12 @@ class Loop:
         if self._metrics and self._display:
             self._metrics.write(line)
             self._display.show(line)
+        self._progress.logged = line["step"]
         if self._tracker:
             self._tracker.log(line)
         if self._on_metrics:
-            self._on_metrics(copy.deepcopy(line))
+            with self._saving_on_error():
+                self._on_metrics(copy.deepcopy(line))
 
     def _evaluate(self) -> dict[str, Any]:
         def unless_stopped() -> dict[str, Any] | None:
@@ -256,18 +272,19 @@ class Loop:
         # A save cannot go on during an evaluation, which may be long.
         self._background.wait()
         progress = self._progress
-        try:
+        with self._saving_on_error():
             scores = hosts.once(unless_stopped)
-        except EXPECTED:
-            self._save()
-            raise
         if scores is None:
             self._stop.agree()
             raise Interrupted
+        # Scores under other rules cannot be compared, nor can those of other seeds.
+        is_alike = scores.get("protocol") == progress.evaluation.get("protocol")
+        best = progress.best_eval_return if is_alike else None
         progress.evaluated, progress.evaluation = self._task.step, scores
-        best = -math.inf if progress.best_eval_return is None else progress.best_eval_return
-        if "eval_return" in scores and scores["eval_return"] >= best:
-            progress.best_step, progress.best_eval_return = self._task.step, scores["eval_return"]
+        if "eval_return" in scores:
+            score = scores["eval_return"]
+            if score is None or best is None or score >= best:
+                progress.best_step, progress.best_eval_return = self._task.step, score
         return scores
 
     def _save(self, in_background: bool = False) -> None:
@@ -296,6 +313,7 @@ class Loop:
             **self._clock(),
             "eval_return": None,
             **self._progress.evaluation,
+            **({"diverged_seeds": lost} if (lost := members.diverged(self._task)) else {}),
             "best_eval_return": self._progress.best_eval_return,
             "best_step": self._progress.best_step,
             "params_sha256": self._progress.params_sha256,
@@ -306,3 +324,13 @@ class Loop:
             "processes": hosts.count(),
             **({"profile_seconds": self._stopwatch.seconds} if self._stopwatch.enabled else {}),
         }
+
+
+def refuse_diverged(folder: RunFolder) -> None:
+    """A finished run in which some seeds diverged is no success."""
+    if lost := folder.readable_summary().get("diverged_seeds"):
+        raise Diverged(
+            f"The loss or the parameters of seed_index {', '.join(map(str, lost))} stopped being "
+            f"finite, so the run has no mean score. The other seeds have finished: see "
+            f"seed_returns in {folder.path / 'summary.json'}."
+        )

@@ -18,20 +18,27 @@ def count(task: object) -> int:
     return getattr(task, "members", 1)
 
 
+def diverged(task: object) -> list[int]:
+    """The members whose loss or parameters have stopped being finite."""
+    return np.flatnonzero(getattr(task, "diverged", ())).tolist()
+
+
 def pick(tree: Tree, index: int) -> Tree:
     return jax.tree.map(lambda x: x[index], tree)
 
 
 def means(each: dict[str, np.ndarray], left_out: np.ndarray) -> dict[str, Any]:
-    """Metrics [members] as a line has them: their means, and under `seeds` each member's."""
+    """Metrics [members] as a line has them: their means, and under `seeds` each member's.
+
+    With a member `left_out` there are no means, since the others' would flatter the method.
+    """
     seeds = {
         name: [x if kept and np.isfinite(x) else None for x, kept in _pairs(values, ~left_out)]
         for name, values in each.items()
     }
     known = {name: [x for x in values if x is not None] for name, values in seeds.items()}
-    return {name: float(np.mean(values)) for name, values in known.items() if values} | {
-        "seeds": seeds
-    }
+    whole = {name: float(np.mean(x)) for name, x in known.items() if x and not left_out.any()}
+    return whole | {"seeds": seeds}
 
 
 def merged(line: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:

@@ -21,10 +21,11 @@ from experiments.runtime import (
     flags,
     hosts,
     resuming,
+    sources,
     stored_config,
 )
 from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.loop import Loop, OnMetrics
+from experiments.runtime.loop import Loop, OnMetrics, refuse_diverged
 from experiments.runtime.requests import Evaluation, Invocation, Opening, Request
 from experiments.runtime.run_folder import RunFolder, check_config, local
 from experiments.runtime.stopwatch import Stopwatch
@@ -49,13 +50,15 @@ class Program(abc.ABC):
         name: What its run folders call it.
         presets: Its settings to start from.
         source: The user's file that defines it, if there is one.
+        snapshot: The copy of the user's files that it was loaded from, if a sweep made one.
         own_settings: Those that this file sets. A resumed run must have the same values.
         evaluate_flags: Its own flags for `experiments.evaluate`.
         export_flags: Its own flags for `experiments.export`.
         loader: The function that loads its runs in Python.
     """
 
-    source: descriptions.Source | None = None
+    source: Path | None = None
+    snapshot: sources.Snapshot | None = None
     own_settings: frozenset[str] = frozenset()
     evaluate_flags = export_flags = Config()
     loader = "experiments.runs.load_run"
@@ -81,6 +84,10 @@ class Program(abc.ABC):
         """Further facts for `run.json`."""
         return {}
 
+    def computation(self, settings: Any) -> dict[str, str] | None:
+        """For a user's code: a `digest` of what training computes, and of its `libraries`."""
+        return None
+
     def for_preset(self, preset: str) -> "Program":
         """The program that makes and opens the runs of one of its presets."""
         return self
@@ -89,13 +96,17 @@ class Program(abc.ABC):
         """Starts or resumes the run that `argv` describes: by default, the command line."""
         if argv is None:
             entry.run(self.main)
-        elif signal := self.train(self.understand(argv), psutil.Process().create_time()).signal:
-            sys.exit(128 + signal)
+            return
+        with started(argv):
+            with hosts.together():
+                request = self.understand(argv)
+            if signal := self.train(request, psutil.Process().create_time()).signal:
+                sys.exit(128 + signal)
 
     def understand(self, argv: Sequence[str]) -> Request:
         """Checks every setting, and does no work."""
         presets, flag = self.presets, config.preset_flag(self.presets)
-        command = self.source.path.name if self.source else f"-m experiments.{self.name}"
+        command = self.source.name if self.source else f"-m experiments.{self.name}"
         usage = (
             f"python {command} [flags]\n\nTrains, or resumes if the folder holds the same "
             f"run.\nDefaults depend on the {flag}: each one below is from the first {flag} that "
@@ -150,22 +161,22 @@ class Program(abc.ABC):
         return request._replace(recipe=resuming.as_begun(folder, request.recipe, chosen))
 
     def stored_recipe(self, folder: RunFolder) -> config.Recipe:
-        recipe = resuming.stored_recipe(folder, self.name, self.presets)
-        descriptions.warn_if_changed(folder, self.source)
-        return recipe
+        return resuming.stored_recipe(folder, self.name, self.presets)
 
     def train(self, request: Request, began: float, on_metrics: OnMetrics | None = None) -> Outcome:
         """Trains to the end, or until a signal comes. The run's clock counts from `began`."""
-        with hosts.joined(request.invocation):
-            with hosts.together():
-                count = request.devices_each(jax.local_device_count(), hosts.count())
-            if not hosts.is_primary():
-                logging.getLogger("experiments").setLevel(logging.ERROR)
-            with devices.limited(count):
-                if not request.invocation.show_config:
-                    return self._train(request, began, on_metrics)
+        with hosts.together():
+            count = request.devices_each(jax.local_device_count(), hosts.count())
+        if not hosts.is_primary():
+            logging.getLogger("experiments").setLevel(logging.ERROR)
+        with devices.limited(count):
+            if request.invocation.show_config:
                 _say(f"{request.recipe.to_yaml()}# devices: {', '.join(devices.describe())}")
                 return Outcome(Path())
+            outcome = self._train(request, began, on_metrics)
+        with hosts.together():
+            refuse_diverged(RunFolder(outcome.path))
+        return outcome
 
     def _train(self, request: Request, began: float, on_metrics: OnMetrics | None) -> Outcome:
         invocation = request.invocation
@@ -173,10 +184,17 @@ class Program(abc.ABC):
         with hosts.together():
             folder = RunFolder(invocation.workdir or self.default_path(request))
             request = self.within(folder, request)
-            descriptions.warn_if_changed(folder, self.source)
-        recipe, program = request.recipe, self.for_preset(request.recipe.preset)
+            recipe, program = request.recipe, self.for_preset(request.recipe.preset)
+            module = getattr(recipe.settings.sections().get("env"), "module", "")
+            snapshot = self.snapshot or sources.take(
+                self.name, self.source, self.source, filter(None, [module])
+            )
+            edited = descriptions.edited(folder, snapshot)
+            program._refuse_other_computation(folder)
         total_steps = recipe.settings.schedule().total_steps
         if hosts.once(folder.finished_steps) >= total_steps:
+            if edited and module:
+                raise _edited(folder, f"{edited[0]} has been edited, which may change its scores")
             hint = " A larger --total_steps extends it." if "total_steps" in recipe.flat() else ""
             _say(f"{folder.path} has finished.{hint}")
             return Outcome(folder.path)
@@ -200,11 +218,23 @@ class Program(abc.ABC):
             with hosts.together():
                 # Another process may have begun a run here since the first look.
                 self.within(folder, request._replace(given=recipe.settings.flat()))
-            description = hosts.once(lambda: descriptions.describe(folder, self.source, facts))
+            description = hosts.once(lambda: descriptions.describe(folder, snapshot, facts))
+            description |= {"computation": program.computation(recipe.settings)}
             if tracker := program._tracker(request, folder):
                 claim.callback(tracker.close)
-            loop = Loop(task, recipe, folder, description, stopwatch, invocation, began)
+            loop = Loop(
+                task, recipe, folder, description, stopwatch, invocation, began, bool(edited)
+            )
+            if snapshot:
+                hosts.once(lambda: snapshot.write(folder.path))
             return Outcome(folder.path, loop.run(tracker, on_metrics))
+
+    def _refuse_other_computation(self, folder: RunFolder) -> None:
+        """A run that went on with another loss, say, would be of neither method."""
+        then = folder.description().get("computation") or {}
+        now = then and self.computation(self.stored_recipe(folder).settings)
+        if now and now["libraries"] == then["libraries"] and now != then:
+            raise _edited(folder, "its code now acts or learns differently")
 
     def _tracker(self, request: Request, folder: RunFolder) -> Tracker | None:
         if not (request.invocation.wandb_project and hosts.is_primary()):
@@ -222,6 +252,23 @@ class Program(abc.ABC):
         alone = hosts.count() == 1
         project = request.invocation.wandb_project
         return Tracker(project, folder, recipe.flat(), film if alone else None)
+
+
+def started(argv: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+    """Acts on the flags that must come before JAX first uses a device, as an import may make it."""
+    invocation = flags.parse_known(Invocation(), argv)
+    if invocation.deterministic:
+        devices.make_deterministic()
+    return hosts.joined(invocation)
+
+
+def _edited(folder: RunFolder, change: str) -> InputError:
+    copy = folder.path / sources.FOLDER
+    undo = f"Undo the edit (the run has a copy in {copy})" if copy.exists() else "Undo the edit"
+    return InputError(
+        f"Since the run in {folder.path} trained, {change}. {undo}, or choose another --workdir, "
+        f"where --init_from={folder.path} can start from its policy."
+    )
 
 
 def _say(text: str) -> None:

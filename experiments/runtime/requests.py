@@ -29,9 +29,9 @@ class Invocation(hosts.ClusterConfig):
         False, "Write a JAX profiler trace of two seconds of training to tensorboard/."
     )
     resume_seconds: float = setting(
-        25.0,
-        "Seconds that a resume may spend on restoring the environments; 0 for no limit. If that "
-        "takes longer, new episodes start, and the run differs from an uninterrupted one.",
+        0.0,
+        "Seconds that a resume may spend on restoring the environments; 0 for no limit. Past that "
+        "limit new episodes start, and the run differs from an uninterrupted one.",
         at_least=0,
     )
     num_devices: int = setting(

@@ -63,6 +63,14 @@ class Anneals(Protocol):
         """What it would be now under `settings`, or None if that is unknown."""
 
 
+@runtime_checkable
+class RunsUsersCode(Protocol):
+    """A task whose policy is made by code that may be edited after a checkpoint is saved."""
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        """What the policy gives for fixed inputs, [members, inputs, ...]."""
+
+
 class Task(Protocol):
     """Training, a little at a time. Making one checks its settings and does no long work.
 
@@ -93,7 +101,10 @@ class Task(Protocol):
         """Starts whatever produces data, from the present state."""
 
     def advance(self) -> None:
-        """Does the next piece of work. Its result may still be on the way when this returns."""
+        """Does the next piece of work. Its result may still be on the way when this returns.
+
+        After an error the loop tries to save. `state` must then raise, unless it is that of a step.
+        """
 
     def wait(self) -> None:
         """Returns when the devices have finished."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from agents.settings import InputError
 
 # Of everything in a run folder. A release that raises it must still open the earlier ones.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def refuse_later(path: Path, version: object) -> None:

@@ -12,7 +12,9 @@ from tests.device_worlds import LINE
 CONTINUOUS = ("Pendulum", "MountainCarContinuous", "PointRobot", "Reacher", "Swimmer")
 # MNISTBandit downloads its data.
 PLAYABLE = [
-    id for id in gymnax.registered_envs if not id.startswith((*CONTINUOUS, "MNIST", "Line"))
+    id
+    for id in gymnax.registered_envs
+    if not id.startswith((*CONTINUOUS, "MNIST", "Line", "Noisy"))
 ]
 
 
@@ -109,3 +111,14 @@ def test_arguments_reach_the_constructor_and_the_parameters():
 def test_a_mistake_is_refused_with_its_remedy(values, message):
     with pytest.raises(InputError, match=message):
         GymnaxConfig(**values).spec()
+
+
+@pytest.mark.parametrize(
+    ("name", "discount"),
+    [("DiscountingChain", 0), ("BernoulliBandit", 0), ("GaussianBandit", 0), ("MountainCar-v0", 1)],
+)
+def test_a_task_that_shows_the_time_really_ends_when_that_is_up(name, discount):
+    pool = GymnaxConfig(env=f"gymnax:{name}", max_episode_steps=3).make([0])
+    pool.reset()
+    last = [pool.step(np.zeros(1, int)) for _ in range(3)][-1]
+    assert (last.discount, last.time_limit, last.game_over) == (discount, discount, not discount)

@@ -17,6 +17,8 @@ ACTIONS = np.random.default_rng(0).integers(4, size=(420, 3))
 # Random play loses its five lives after 130 to 300 steps, so some games reach this limit.
 BREAKOUT, PERIOD = AtariConfig(sticky_actions=0.25, max_episode_steps=180), 20
 
+FORMAT_1 = {"scores": np.zeros(32, np.float32), "actions_played": -1}
+
 
 def make(seed=0):
     return TrainingEnvs(BREAKOUT, seed, 3, period=PERIOD)
@@ -84,7 +86,7 @@ def test_a_state_of_format_1_is_restored(unbroken, caplog):
     log[:15] = ACTIONS[:15]
     counters = np.array([0, 15, zlib.crc32(steps[14].observation[:, -1].tobytes()), 0])
     games = make()
-    games.restore({"actions": log, "scores": np.zeros(32, np.float32), "counters": counters})
+    games.restore(FORMAT_1 | {"actions": log, "counters": counters})
     np.testing.assert_equal(play(games, ACTIONS[15:30]), steps[15:30])
     assert not caplog.text
 
@@ -141,12 +143,13 @@ def test_an_environment_that_ignores_its_seed_is_noticed(registered, caplog):
 def test_a_saved_action_that_is_illegal_in_the_new_game_does_not_stop_a_resume(registered, caplog):
     class Strict(Dice):
         def step(self, action):
-            assert action != 1
-            return super().step(action)
+            self.steps = getattr(self, "steps", 0) + 1
+            assert action != 1 or self.steps < 3
+            return 0, self.np_random.random(), False, False, {}
 
     before = TrainingEnvs(registered(Dice), 0, 2)
     play(before, np.ones((5, 2), int))
-    after = TrainingEnvs(registered(Strict), 0, 2)
+    after = TrainingEnvs(registered(Strict, env_args="seeded=false"), 0, 2)
     after.restore(before.state())
     assert play(after, np.zeros((2, 2), int))[0].new_game.all()
     assert "not deterministic" in caplog.text
@@ -216,7 +219,7 @@ def test_a_few_emulators_show_that_many_would_take_too_long(clock, monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 1)
     games = TrainingEnvs(BREAKOUT, 0, 16)
     log, counters = np.zeros((101, 16), np.uint8), np.array([0, 101, 0, 0])
-    games.restore({"actions": log, "scores": np.zeros(32, np.float32), "counters": counters})
+    games.restore(FORMAT_1 | {"actions": log, "counters": counters})
     # 5.5 s for the trial, 16 s to make the games, and 1,600 steps.
     assert "about 222 s" in games.start(25)
     assert made == [4, 16]

@@ -18,6 +18,7 @@ from tests.programs import (
     TINY_SEQUENCE,
     launch,
     outcome,
+    python,
     summary,
     wait_for,
 )
@@ -103,10 +104,21 @@ def test_two_processes_share_a_sequence_policys_recording_and_resume_exactly(pon
     )
 
 
-@pytest.mark.slow
 def test_two_processes_train_an_experiments_file_that_has_no_main(tmp_path):
     text = (ROOT / "examples/penalised.py").read_text().partition("if __name__")[0]
-    (file := tmp_path / f"{AWKWARD}.py").write_text(text)
-    status, said = finish(start(tmp_path / "run", file, *TINY, module="python"))
+    (file := tmp_path / f"{AWKWARD}.py").write_text(
+        f"{text}\nimport jax\nSTARTS = jax.numpy.ones(1)"
+    )
+    status, said = finish(start(tmp_path / "run", file, *TINY, "--env=Acrobot-v1", module="python"))
     assert status == 0, said
     assert summary(tmp_path / "run")["processes"] == 2
+
+
+def test_making_an_experiment_and_choosing_its_preset_start_no_backend():
+    code = """
+from experiments.recipes import catalog
+from experiments.runtime import devices
+catalog.find("examples/penalised.py").understand(["--env=Acrobot-v1"])
+print(devices.have_started())
+"""
+    assert python(code).split() == ["False"]

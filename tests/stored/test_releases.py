@@ -15,9 +15,9 @@ from experiments import dqn_atari, dqn_cartpole, option_keyboard, sequence_polic
 from experiments.keyboards import load_keyboard
 from experiments.policies import load_policy
 from experiments.recipes.sequence.policy import Actor
-from experiments.runs import load_run
+from experiments.runs import load_run, train
 from launch import sweep
-from tests.programs import contents, launch, metrics, summary
+from tests.programs import ROOT, contents, launch, metrics, summary
 
 PROGRAMS = {"format1_dqn_cartpole": dqn_cartpole, "format1_pqn_pong": dqn_atari}
 
@@ -110,3 +110,42 @@ def test_a_stored_rlds_run_keeps_its_keys_its_bounds_and_its_datas_order(tmp_pat
     assert load_policy("run").interface == policy.interface
     losses = [line["loss"] for line in metrics(tmp_path / "run")]
     np.testing.assert_allclose(losses, expected["losses"], rtol=1e-4)
+
+
+FORMAT_2 = {
+    "dqn_cartpole": "dqn_cartpole",
+    "r2d2": "dqn",
+    "gymnax_seeds": "dqn",
+    "gymnax_pqn": "dqn",
+    "own_ppo": ROOT / "examples/ppo.py",
+    "keyboard_atari": "option_keyboard",
+}
+
+
+@pytest.mark.parametrize(("name", "experiment"), FORMAT_2.items())
+def test_a_run_of_format_2_acts_as_it_did_and_goes_on(name, experiment, tmp_path, caplog):
+    """`extended` has the parameters that the release reached 40 steps later."""
+    expected = unpack(f"format2_{name}", tmp_path)
+    run, lines = load_run(tmp_path, "latest", experiment=experiment), metrics(tmp_path)
+    for output, function in (("actions", run.policy), ("q_values", run.q_values)):
+        if output in expected:
+            got = function(run.params, expected["observations"])
+            np.testing.assert_allclose(got, expected[output], atol=1e-4)
+
+    train(experiment, config=tmp_path / "config.yaml", workdir=tmp_path, total_steps=280)
+    assert "damaged" not in caplog.text
+    assert metrics(tmp_path)[: len(lines)] == lines
+    assert "actions" not in metrics(tmp_path)[-1]
+    assert (summary(tmp_path)["steps"], summary(tmp_path)["inexact_resumes"]) == (280, [])
+    later = jax.tree.leaves(load_run(tmp_path, "latest", experiment=experiment).params)
+    if "extended" in expected:
+        got = np.concatenate([np.ravel(x) for x in later])
+        np.testing.assert_allclose(got, expected["extended"], atol=1e-4)
+
+
+def test_an_interrupted_run_of_format_2_keeps_the_algorithm_that_its_length_chose(tmp_path):
+    expected, run = unpack("format2_fast_pong", tmp_path), load_run(tmp_path, "latest")
+    q_values = run.q_values(run.params, expected["observations"])
+    np.testing.assert_allclose(q_values, expected["q_values"], atol=1e-4)
+    run = train("dqn_atari", config=tmp_path / "config.yaml", workdir=tmp_path, total_steps=280)
+    assert (run.step, run.config["munchausen"], run.summary["inexact_resumes"]) == (280, 0.9, [])

@@ -4,17 +4,21 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from agents import usage
+from agents.networks.compute import Compute
 from agents.replay import Memory
 from agents.settings import InputError
 from agents.types import Tree
 from envs.evaluation import Scores
 from experiments.recipes.online import player, shapes
 from experiments.recipes.online.backend import Backend
+from experiments.recipes.online.probes import Probe
 from experiments.recipes.online.settings import MakeAgent, OnlineSettings, build
-from experiments.runtime import figures, hosts
+from experiments.runtime import arrays, figures, hosts, members
 from experiments.runtime.stopwatch import Stopwatch
 
 # The most updates between two changes of priorities, and the most batches in memory at once.
@@ -43,6 +47,7 @@ class AgentTask:
         self._blank = settings.env.blank_step(self._env.num_envs // hosts.count())
         self._shapes = shapes.trace(self._agent, self._share, self._env, self._blank)
         self.unused = usage.unread(config) + usage.unread(backend.compute)
+        self._probes: dict[Any, Probe] = {}
         # A late step's, so that the run's length does not change it.
         due = [self._updates_due(2**31 // self._env.num_envs + row) for row in range(10_001)]
         self._group = int(np.clip(np.diff(due).max(), 1, _GROUP))
@@ -72,6 +77,28 @@ class AgentTask:
 
     def protocol(self) -> dict[str, Any]:
         return player.protocol(self._settings, self._agent)
+
+    def policy(self) -> Tree:
+        raise NotImplementedError
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        """Of each member's agent as a loader makes it, which computes in the same way anywhere."""
+        listed, policy, each = self._settings.members(), self.policy(), []
+        for index, own in enumerate(listed):
+            varied = tuple(item for item in own.items() if item[0] != "seed")
+            if varied not in self._probes:
+                config = self._settings.replace(**dict(varied)).agent_config()
+                agent = build(self._make_agent, config, self._env, Compute())
+                self._probes[varied] = Probe(agent, self._env)
+            named = arrays.flatten(members.pick(policy, index) if listed[1:] else policy)
+            each.append(self._probes[varied](arrays.unflatten(self._shapes.state.params, named)))
+        return jax.tree.map(lambda *parts: np.stack(parts), *each)
+
+    def _with_params(self, state: Tree, params: Tree) -> Tree:
+        """Each array is a new one, since the same buffer cannot be donated twice."""
+        new = self._agent.with_params(state, params)
+        shapes.check_same("with_params", "state", state, new)
+        return jax.tree.map(jnp.array, new)
 
     def _updates_due(self, rows: int) -> int:
         return self._memory.updates_due(rows, self._env.num_envs)

@@ -11,7 +11,7 @@ from agents.agent import BaseAgent
 from agents.observations import EnvSpec
 from agents.replay.memory import RingMemory
 from agents.types import TimeStep, Tree
-from envs.device import DeviceEnv, Game
+from envs.device import DeviceEnv, Game, fault
 from experiments.recipes.online import steps
 from experiments.recipes.online.shapes import Shapes
 from experiments.runtime.learner import LearnerState
@@ -28,6 +28,8 @@ class Games(NamedTuple):
         scores: Of the latest games that have finished, in a ring.
         finished: How many have.
         actions: The lowest and the highest that the agent has chosen.
+        actions_played: The time steps seen so far that were no reset steps.
+        fault: The `envs.device.fault` of all the time steps so far.
     """
 
     now: Game
@@ -35,6 +37,8 @@ class Games(NamedTuple):
     scores: Array
     finished: Array
     actions: Array
+    actions_played: Array
+    fault: Array
 
 
 class RunState(NamedTuple):
@@ -77,6 +81,8 @@ class DeviceLoop:
             scores=jnp.zeros(RECENT_GAMES),
             finished=jnp.int32(0),
             actions=jnp.zeros(2, jnp.int32),
+            actions_played=jnp.int32(0),
+            fault=jnp.int32(0),
         )
         return RunState(
             LearnerState(agent.init(init_key, self.spec.blank()), means),
@@ -133,7 +139,11 @@ class DeviceLoop:
             reward = steps.own_reward(agent, step.observation, action, now.step)
         seen = jnp.concatenate([games.actions, action])
         extremes = jnp.stack([seen.min(), seen.max()])
-        games = Games(now, reward.astype(jnp.float32), *_scored(games, step), extremes)
+        noted = (
+            games.actions_played + (~step.first).sum(),
+            jnp.maximum(games.fault, fault(step).max()),
+        )
+        games = Games(now, reward.astype(jnp.float32), *_scored(games, step), extremes, *noted)
         return memory.record(stored, decision, carry), games, past
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from agents import observations
 from agents.agent import RecurrentAgent
 from agents.types import Tree
-from envs.device import Game
+from envs.device import Game, check_fault, fault
 from envs.evaluation import Scores
 from envs.seeds import evaluation_seeds
 from experiments.recipes.online import shapes, steps
@@ -21,15 +21,20 @@ from experiments.runtime import kernels
 
 
 class Result(NamedTuple):
-    """Each field is [games]. `wrong` is an action that was out of range, or else 0."""
+    """Each field is [games]. `wrong` is an action that was out of range, or else 0.
+
+    `fault` is as `envs.device.fault` gives it.
+    """
 
     score: Array
     length: Array
     timed_out: Array
     wrong: Array
+    fault: Array
 
-    def scores(self, num_actions: int) -> Scores:
-        check_range(np.asarray(self.wrong), num_actions)
+    def scores(self, env: observations.EnvSpec) -> Scores:
+        check_fault(self.fault, env.name)
+        check_range(np.asarray(self.wrong), env.num_actions)
         return Scores(*(np.asarray(field).tolist() for field in self[:3]))
 
 
@@ -48,7 +53,7 @@ class DevicePlayer:
     def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
         self._agent, self._epsilon = agent, settings.play.eval_epsilon
         self._env, self._limit = settings.env.functions(), settings.env.time_limit()
-        self._num_actions = settings.spec().num_actions
+        self._spec, self._num_actions = settings.spec(), settings.spec().num_actions
 
     def play(
         self,
@@ -66,7 +71,7 @@ class DevicePlayer:
             while now.playing[0] and now.count < self._limit:
                 on_screen(self._env.draw(np.asarray(now.games.step.observation)[0]))
                 now = step(params, task, now)
-        return jit(self.results)(params, seeds, task).scores(self._num_actions)
+        return jit(self.results)(params, seeds, task).scores(self._spec)
 
     def results(self, params: Tree, seeds: Array, task: dict[str, Tree]) -> Result:
         """A pure function that plays a whole game for each of `seeds`."""
@@ -81,7 +86,7 @@ class DevicePlayer:
         zeros, past = jnp.zeros(len(seeds), jnp.int32), None
         if isinstance(self._agent, RecurrentAgent):
             past = steps.Past(self._agent.initial_carry(len(seeds)), zeros)
-        result = Result(zeros.astype(jnp.float32), zeros, zeros > 0, zeros)
+        result = Result(zeros.astype(jnp.float32), zeros, zeros > 0, zeros, zeros)
         return _Playing(jnp.int32(0), *self._env.begin(seeds), past, zeros == 0, result)
 
     def _step(self, params: Tree, task: dict[str, Tree], now: _Playing) -> _Playing:
@@ -104,7 +109,8 @@ class DevicePlayer:
         if shapes.has_task_reward(self._agent):
             inputs = shapes.batched_task(self._agent, before, task)
             score = now.result.score + self._agent.task_reward(before, action, step, **inputs)
-        new = Result(score, now.result.length + 1, step.time_limit, wrong)
+        faults = jnp.stack([now.result.fault, fault(now.games.step), fault(step)]).max(axis=0)
+        new = Result(score, now.result.length + 1, step.time_limit, wrong, faults)
         return _Playing(
             now.count + 1,
             now.keys,

@@ -11,6 +11,7 @@ import numpy as np
 from agents.networks.convolution import convolves
 from agents.settings import InputError
 from agents.types import Tree
+from envs import device
 from envs.seeds import evaluation_seeds
 from experiments.recipes.online import seeds
 from experiments.recipes.online.base import AgentTask
@@ -19,7 +20,7 @@ from experiments.recipes.online.device_player import DevicePlayer, Result
 from experiments.recipes.online.player import check_range
 from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings, build
 from experiments.recipes.online.steps import Updates
-from experiments.runtime import arrays, devices, hosts, learner, members
+from experiments.runtime import arrays, devices, hosts, members
 from experiments.runtime.checkpoints import diverged
 from experiments.runtime.stopwatch import Stopwatch
 
@@ -60,7 +61,7 @@ class DeviceTask(AgentTask):
         self._advance = groups.lift(self._advanced, shared=1, donate=True)
         self._schedules = groups.lift(self._agent_metrics, shared=1)
         self._play = groups.lift(self._results, shared=1)
-        self._diverged = np.zeros(self.members, bool)
+        self.diverged = np.zeros(self.members, bool)
 
     @property
     def rows(self) -> int:
@@ -77,7 +78,7 @@ class DeviceTask(AgentTask):
             old = members.pick(group.learner.agent, 0)
             new = arrays.unflatten(old.params, arrays.flatten(policy))
             each = (members.pick(group.learner.agent, i) for i in range(len(group.games.finished)))
-            agents = [learner.with_params(one, new) for one in each]
+            agents = [self._with_params(one, new) for one in each]
             agent = jax.tree.map(lambda *parts: jnp.stack(parts), *agents)
             return group._replace(learner=group.learner._replace(agent=agent))
 
@@ -92,8 +93,7 @@ class DeviceTask(AgentTask):
         self._rows += rows
         fitting = int(rows * _SECONDS / (time.perf_counter() - start))
         self._stride = max(1, min(fitting, 8 * self._stride))
-        actions = self._seeds.join([state.games.actions for state in self._states])
-        check_range(actions[~self._diverged], self._env.num_actions)
+        self._check_play()
 
     def wait(self) -> None:
         """`advance` has waited."""
@@ -111,9 +111,11 @@ class DeviceTask(AgentTask):
         if finished.any():
             counted = np.where(finished, np.minimum(finished, RECENT_GAMES), np.nan)
             each["train_return"] = scores.sum(axis=1) / counted
+        counts = {"games": finished, "actions": join([s.games.actions_played for s in states])}
+        counts = {name: count for name, count in counts.items() if count.min() >= 0}
         if self.members == 1:
-            return {name: float(x[0]) for name, x in each.items()} | {"games": int(finished[0])}
-        return members.means(each | {"games": finished}, self._diverged)
+            return {name: x[0].item() for name, x in (each | counts).items()}
+        return members.means(each | counts, self.diverged)
 
     def learning_rate(self, settings: OnlineSettings) -> float | None:
         first = members.pick(self._states[0].learner.agent, 0)
@@ -130,9 +132,7 @@ class DeviceTask(AgentTask):
             for name, task in (self._agent.tasks() or {"": {}}).items()
         }
         pooled = {
-            name: Result(*(x[~self._diverged].ravel() for x in result)).scores(
-                self._env.num_actions
-            )
+            name: Result(*(x[~self.diverged].ravel() for x in result)).scores(self._env)
             for name, result in results.items()
         }
         counted = self._counted(results)
@@ -140,15 +140,19 @@ class DeviceTask(AgentTask):
             "eval_return": np.mean([result.score for result in counted], (0, 2), float),
             "eval_timeouts": np.sum([result.timed_out for result in counted], (0, 2)),
         }
-        seeds = members.means(each, self._diverged)["seeds"]
+        seeds = members.means(each, self.diverged)["seeds"]
         several = {"seeds": seeds} if self.members > 1 else {}
-        return self._evaluation(pooled) | {"seed_returns": seeds["eval_return"]} | several
+        scores = self._evaluation(pooled)
+        if self.diverged.any():
+            scores = {"eval_return": None, "protocol": scores["protocol"]}
+        return scores | {"seed_returns": seeds["eval_return"]} | several
 
     def policy(self) -> Tree:
         params = self._seeds.join([state.learner.agent.params for state in self._states])
         return arrays.nested(params if self.members > 1 else members.pick(params, 0))
 
     def state(self) -> dict[str, np.ndarray]:
+        self._check_play()
         groups = [arrays.flatten(state) for state in self._states]
         joined = {
             name: np.concatenate([each.pop(name) for each in groups]) for name in [*groups[0]]
@@ -161,6 +165,14 @@ class DeviceTask(AgentTask):
         # A device that holds the replays once may have no room for them twice.
         del self._states
         self._states = self._seeds.split(whole)
+        learned = [x for name, x in state.items() if name.startswith("learner.")]
+        self.diverged = ~members.finite(learned, self.members)
+
+    def _check_play(self) -> None:
+        noted = [(state.games.actions, state.games.fault) for state in self._states]
+        actions, fault = self._seeds.join(noted)
+        check_range(actions[~self.diverged], self._env.num_actions)
+        device.check_fault(fault, self._env.name)
 
     def _plan(self) -> Plan:
         run, envs = self._settings.run, self._env.num_envs
@@ -220,12 +232,12 @@ class DeviceTask(AgentTask):
         finite = members.finite([*metrics.values(), *jax.tree.leaves(self.policy())], self.members)
         if not finite.any():
             raise diverged(self.step)
-        if new := np.flatnonzero(~finite & ~self._diverged).tolist():
+        if new := np.flatnonzero(~finite & ~self.diverged).tolist():
             logging.getLogger(__name__).warning(
                 f"By step {self.step:,}, the loss or the parameters of seed_index "
                 f"{', '.join(map(str, new))} are not finite. The other seeds go on."
             )
-        self._diverged = ~finite
+        self.diverged = ~finite
 
     def _check_fits(self) -> None:
         place = devices.by_seed(self.members)

@@ -11,7 +11,7 @@ import numpy as np
 from agents.settings import Config, InputError, matrix, setting
 from agents.types import Tree
 from experiments.formats.model import Model
-from experiments.recipes.online import exported, protocols, stored
+from experiments.recipes.online import computation, exported, protocols, stored
 from experiments.recipes.online.device_task import DeviceTask
 from experiments.recipes.online.player import protocol
 from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings
@@ -52,6 +52,7 @@ class OnlineProgram(Program):
 
     evaluate_flags: Config = ProtocolFlags()
     export_flags: Config = SeedFlags()
+    is_users = False
     # The settings that the experiment's file gives a value, which must take effect as a flag must.
     chosen_settings: frozenset[str] = frozenset()
 
@@ -95,6 +96,12 @@ class OnlineProgram(Program):
         listed = settings.members()
         is_plain = listed == [{"seed": settings.run.seed}]
         return stored.describe(settings.spec()) | ({} if is_plain else {"members": listed})
+
+    def computation(self, settings: OnlineSettings) -> dict[str, str] | None:
+        if not (self.is_users or (settings.env.module and settings.env.on_device)):
+            return None
+        digest = computation.digest(settings, self.make_agent)
+        return {"digest": digest, "libraries": computation.libraries()}
 
     def load(
         self,

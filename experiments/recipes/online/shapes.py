@@ -15,7 +15,7 @@ from agents.types import Context, Report, TimeStep, Tree
 from experiments.recipes.online.settings import AnyAgent
 
 _LOGGED_BY_THE_RUN = {
-    *("step", "updates", "wall_seconds", "steps_per_second", "games", "train_return"),
+    *("step", "updates", "wall_seconds", "steps_per_second", "games", "actions", "train_return"),
     *("eval_return", "eval_returns", "eval_timeouts", "protocol", "results", "figure", "checksum"),
     *("seeds", "seed_returns"),
 }
@@ -111,7 +111,7 @@ def trace(agent: AnyAgent, memory: Memory, env: EnvSpec, blank: TimeStep) -> Sha
     if not hasattr(decision, "action"):
         raise InputError("The agent's act must return a NamedTuple with the field action.")
     _check_actions("act", decision.action, env.num_envs)
-    _check_same("act", "carry", first_carry, carry)
+    check_same("act", "carry", first_carry, carry)
     if any(x.shape[:1] != (env.num_envs,) for x in jax.tree.leaves((decision, carry))):
         raise InputError("Every array that the agent's act returns must have the batch axis first.")
     own = len(blank.first)
@@ -130,7 +130,7 @@ def trace(agent: AnyAgent, memory: Memory, env: EnvSpec, blank: TimeStep) -> Sha
     result = jax.eval_shape(agent.update, state, key, batch, 0)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Report)):
         raise InputError("The agent's update must return (state, Report(metrics)).")
-    _check_same("update", "state", state, result[0])
+    check_same("update", "state", state, result[0])
     metrics, errors = result[1]
     if index is not None and (errors is None or errors.shape != index.shape):
         raise InputError("A prioritised replay needs Report.errors, with a value for each example.")
@@ -161,7 +161,7 @@ def _check_task_reward(agent: AnyAgent, action: Tree, blank: TimeStep) -> None:
         raise InputError(f"The agent's task_reward must be [envs], not {list(shape)}.")
 
 
-def _check_same(method: str, name: str, before: Tree, after: Tree) -> None:
+def check_same(method: str, name: str, before: Tree, after: Tree) -> None:
     old, new = (
         {jax.tree_util.keystr(path): x.str_short() for path, x in _types(tree)}
         for tree in (before, after)

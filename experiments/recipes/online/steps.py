@@ -75,7 +75,8 @@ class Updates:
         def update(count: Array, both: Tree) -> Tree:
             learner, noted = both
             batch, index = memory.batch(prepared, memory.batch_key(batch_key, count), count, step)
-            learner, report = updated(self.agent.update, learner, update_key, batch, count, step)
+            due = memory.update_step(count, step)
+            learner, report = updated(self.agent.update, learner, update_key, batch, count, due)
             if index is None:
                 return learner, None
             # Rows that no update reaches repeat the last one's, which changes no priority.

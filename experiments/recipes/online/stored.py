@@ -15,6 +15,7 @@ from experiments.recipes.online import shapes
 from experiments.recipes.online.backend import Backend
 from experiments.recipes.online.device_player import DevicePlayer
 from experiments.recipes.online.player import Player
+from experiments.recipes.online.probes import Probe
 from experiments.recipes.online.settings import AnyAgent, MakeAgent, OnlineSettings, build
 from experiments.runtime import arrays, members
 from experiments.runtime.checkpoints import Checkpoints
@@ -98,4 +99,5 @@ def load(
                 "Choose another with --seed_index."
             )
     params = arrays.unflatten(like, arrays.flatten(params))
+    Checkpoints(folder.path).check_outputs(step, Probe(agent, env)(params), seed_index or 0)
     return Stored(recipe, step, params, agent, env, make_agent)

@@ -18,6 +18,7 @@ from experiments.recipes.online.settings import MakeAgent, OnlineSettings
 from experiments.recipes.online.shapes import learning_on_cpu
 from experiments.recipes.online.steps import Updates
 from experiments.runtime import arrays, hosts, sharding
+from experiments.runtime.entry import RunError
 from experiments.runtime.learner import Learner
 from experiments.runtime.stopwatch import Stopwatch
 
@@ -34,7 +35,7 @@ class OnlineTask(AgentTask):
         self.frames = RingBuffer(share, agent, traced, backend) if is_ring else None
         self.buffer = self.frames or Buffer(share, agent, traced, backend)
         self._actor = Actor(agent, traced.carry, len(self._blank.first), backend)
-        self._fused = None
+        self._fused, self._is_whole = None, True
         # An agent's own reward reads the frames before they are written, and XLA would copy them.
         if not (self.buffer.is_apart or self.buffer.has_own_reward or stopwatch.enabled):
             updates = Updates(agent, share, traced.indices, self._group)
@@ -72,7 +73,8 @@ class OnlineTask(AgentTask):
         self.buffer.allocate()
 
     def adopt(self, policy: Tree) -> None:
-        self._learner.adopt(arrays.unflatten(self._learner.params(), arrays.flatten(policy)))
+        params = arrays.unflatten(self._learner.params(), arrays.flatten(policy))
+        self._learner.adopt(params, self._with_params)
 
     def start(self) -> None:
         super().start()
@@ -86,14 +88,16 @@ class OnlineTask(AgentTask):
         """
         updates = range(self.updates, self._updates_due(self.rows + 1))
         step = self._stopwatch.time("emulation", self._games.receive)
-        if not self._fused:
+        self._is_whole = False
+        if self._fused:
+            groups = list(self._groups(updates))
+            action = self._fused.act(self._act_key, step, groups[0] if groups else updates)
+            self._games.send(check_range(np.asarray(action), self._env.num_actions))
+            for index, group in enumerate(groups):
+                self._fused.learn(self._sample_key, group if index else None)
+        else:
             self._advance_in_parts(step, updates)
-            return
-        groups = list(self._groups(updates))
-        action = self._fused.act(self._act_key, step, groups[0] if groups else updates)
-        self._games.send(check_range(np.asarray(action), self._env.num_actions))
-        for index, group in enumerate(groups):
-            self._fused.learn(self._sample_key, group if index else None)
+        self._is_whole = True
 
     def wait(self) -> None:
         jax.block_until_ready(self._learner.state)
@@ -106,11 +110,12 @@ class OnlineTask(AgentTask):
         metrics = {name: float(x) for name, x in self._schedules(state, self.step).items()}
         if self.updates:
             metrics |= self._learner.means()
-        own = self._games.recent_scores().tolist(), self._games.finished
-        scores, finished = zip(*hosts.gather(own), strict=True)
+        own = self._games.recent_scores().tolist(), self._games.finished, self._games.actions
+        scores, finished, actions = zip(*hosts.gather(own), strict=True)
         if any(finished):
             metrics["train_return"] = float(np.concatenate(scores).astype(np.float32).mean())
-        return metrics | {"games": sum(finished)}
+        counts = {"games": sum(finished), "actions": sum(actions)}
+        return metrics | {name: count for name, count in counts.items() if count >= 0}
 
     def learning_rate(self, settings: OnlineSettings) -> float | None:
         return self._rate(settings, sharding.one_copy(self._learner.state.agent))
@@ -129,6 +134,8 @@ class OnlineTask(AgentTask):
         return arrays.nested(self._learner.params())
 
     def state(self) -> dict[str, np.ndarray]:
+        if not self._is_whole:
+            raise RunError("An error has left a step half done.")
         return arrays.flatten(self._tree())
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
@@ -166,7 +173,8 @@ class OnlineTask(AgentTask):
         time, step, indices, errors = self._stopwatch.time, self.step, [], []
         for count in [np.array(group, np.int32)] if self._backend.stacked else group:
             batch, index = time("sampling", self.buffer.sample, self._sample_key, count, step)
-            report = time("learning", self._learner.update, batch, count, step)
+            due = np.broadcast_to(self._memory.update_step(count, step), np.shape(count))
+            report = time("learning", self._learner.update, batch, count, due)
             if index is not None:
                 indices.append(index)
                 errors.append(self._backend.parallel.own(report.errors, np.ndim(count)))

@@ -3,6 +3,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
@@ -83,6 +84,26 @@ def test_the_target_network_is_copied_once_in_each_period_of_steps():
         state, _ = update(state, KEY, MOVE)
         copied += [step] * np.array_equal(state.params, state.target_params)
     assert copied == [12, 20, 32, 40]
+
+
+@pytest.mark.parametrize(("stride", "expected"), [(1, [20, 40]), (16, [32, 48])])
+def test_that_period_is_in_steps_however_often_a_loop_updates(stride, expected):
+    agent, state = tabular(DQNConfig(update_period=4, target_period=20), [[0, 2], [4, 8]])
+    update, copied = jax.jit(agent.update), []
+    for step in range(0, 50, stride):
+        state, _ = update(state, KEY, MOVE, step)
+        copied += [step] * np.array_equal(state.params, state.target_params)
+    assert copied == expected
+
+
+def test_an_optimiser_moves_no_statistics():
+    def apply(variables, state):
+        return variables["params"]["table"][state] - variables["batch_stats"]["mean"]
+
+    variables = {"params": {"table": jnp.ones((2, 2))}, "batch_stats": {"mean": jnp.ones(())}}
+    agent = DQN(DQNConfig(), (lambda *_: variables, apply), optimizer=optax.adamw(0.1))
+    params = agent.update(agent.init(KEY, None), KEY, MOVE)[0].params
+    assert params["batch_stats"]["mean"] == 1 != params["params"]["table"][0, 1]
 
 
 @pytest.mark.parametrize(("kind", "config"), [(DQN, DQNConfig), (PQN, PQNConfig)])

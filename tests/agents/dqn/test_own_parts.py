@@ -215,3 +215,20 @@ def test_the_built_in_network_sees_a_picture_the_same_way_round_in_either_layout
     np.testing.assert_allclose(*values, atol=1e-6)
     with pytest.raises(InputError, match=r"36 pixels a side or more, and these are 5 × 7"):
         make_network(dataclasses.replace(config, network="nature"), env).init(KEY, seen)
+
+
+@pytest.mark.parametrize(
+    "action", [np.float32([0.7]), np.float32([[0.7, -1.6]]), np.int32([[1, 2]])]
+)
+def test_a_replay_gives_back_any_action_as_it_was_or_refuses_it(action):
+    one, no = np.ones(1, np.float32), np.zeros(1, bool)
+    step, replay = (
+        TimeStep(one, one, one, no, no, no, no, no, one),
+        Replay(capacity=8, batch_size=1, discount=1),
+    )
+    state = replay.init(step, Decision(action))
+    for _ in range(2):
+        state = replay.record(replay.add(state, step), Decision(action))
+    np.testing.assert_array_equal(replay.sample(state, KEY)[0].action, action)
+    with pytest.raises(InputError, match=r"made for int32 \[1\], and cannot store"):
+        replay.record(replay.init(step), Decision(action))

@@ -204,7 +204,7 @@ def test_an_interrupt_saves_and_is_raised_again(run, tmp_path, monkeypatch):
     assert outcome(train(OWN, workdir=tmp_path).path) == outcome(run.path)
 
 
-def test_a_file_is_loaded_only_when_named_and_its_changes_are_noticed(tmp_path, caplog, capsys):
+def test_a_file_is_loaded_only_when_named_and_its_changes_are_noticed(tmp_path, capsys):
     file, folder = tmp_path / "my idea.py", tmp_path / "run"
     file.write_text(FILE)
     git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
@@ -223,11 +223,11 @@ def test_a_file_is_loaded_only_when_named_and_its_changes_are_noticed(tmp_path, 
         load_run(folder, experiment=OWN)
     evaluate.main([f"--run={folder}", f"--experiment={file}", "--episodes=1"])
     assert json.loads(capsys.readouterr().out)["step"] == 200
-    assert "has changed" not in caplog.text
 
     file.write_text(FILE + "# An edit.")
     train(file, workdir=folder, **TINY | {"total_steps": 240})
-    assert "my idea.py has changed since the run" in caplog.text
+    (later,) = json.loads((folder / "run.json").read_text())["resumed_with"]
+    assert (folder / later["code"] / file.name).read_text() == file.read_text()
     file.write_text(FILE.replace("1.0", "2.0"))
     with pytest.raises(InputError, match=r"note is 1\.0 there and 2\.0 here"):
         train(file, workdir=folder, **TINY | {"total_steps": 280})

@@ -56,8 +56,8 @@ def test_the_files_are_plain_json_and_yaml(run):
     assert list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines())) == LINES
     assert read_metrics(run) == LINES
     assert json.loads((run / "inputs.json").read_text())["phi"] == "abc"
-    assert RunFolder(run).description() == {"format_version": 2, "commit": "123"}
-    assert RunFolder(run).summary() == {"format_version": 2, "steps": 30, "best_step": 10}
+    assert RunFolder(run).description() == {"format_version": 3, "commit": "123"}
+    assert RunFolder(run).summary() == {"format_version": 3, "steps": 30, "best_step": 10}
     copy = shutil.copy(run / "config.yaml", run.parent)
     edit(Path(copy), "seed: 0", "seed: 4")
     run_folder.check_config(Path(copy))

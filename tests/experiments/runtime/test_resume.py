@@ -12,6 +12,7 @@ import pytest
 from agents.settings import InputError
 from envs import deadline
 from experiments import dqn_atari, dqn_cartpole
+from experiments.reporting import read_table
 from experiments.runs import load_run
 from experiments.runtime.checked_files import read_json
 from experiments.runtime.entry import RunError
@@ -32,7 +33,7 @@ BREAKOUT = (
     "--env=Breakout --sticky_actions --total_steps=2400 --num_envs=4 --network=compact "
     "--hidden_size=16 --batch_size=8 --replay_capacity=300 --learning_starts=100 --n_step=3 "
     "--prioritized --target_period=100 --epsilon_steps=1000 --max_episode_steps=150 "
-    "--log_every=40 --checkpoint_every=400 --eval_every=800 --eval_episodes=1 --resume_seconds=0"
+    "--log_every=40 --checkpoint_every=400 --eval_every=800 --eval_episodes=1"
 ).split()
 
 
@@ -90,7 +91,7 @@ def test_a_signal_saves_and_the_same_command_goes_on(cartpole_run, tmp_path, sto
     assert f"Saved at step {load_run(tmp_path, 'latest').step:,}." in said
     assert not (tmp_path / "summary.json").exists()
     assert read_json(tmp_path / "stopped.json") == {
-        "format_version": 2,
+        "format_version": 3,
         "step": load_run(tmp_path, "latest").step,
         "cause": "interrupted",
         "message": f"Stopped by {stop.name}.",
@@ -108,15 +109,16 @@ def test_a_resume_that_begins_new_games_is_recorded_and_can_be_taken_back(
     run = unfinished(cartpole_run, tmp_path)
     shutil.rmtree(run / "checkpoints/1200")
     flags = [*TINY_CARTPOLE, f"--workdir={run}"]
-    dqn_cartpole.main(flags)
+    dqn_cartpole.main([*flags, "--resume_seconds=25"])
     (record,) = summary(run)["inexact_resumes"]
     assert record["step"] == 800
     assert "--resume_seconds=25" in record["cause"]
     assert outcome(run) != outcome(cartpole_run)
+    assert "resumed with new episodes at step 800" in read_table(run)[0]["note"]
 
     shutil.rmtree(run / "checkpoints/1200")
     (run / "summary.json").unlink()
-    dqn_cartpole.main([*flags, "--resume_seconds=0"])
+    dqn_cartpole.main(flags)
     assert summary(run)["inexact_resumes"] == []
     assert outcome(run) == outcome(cartpole_run)
 

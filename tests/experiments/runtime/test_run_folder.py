@@ -18,7 +18,7 @@ def test_a_run_logs_at_its_period_and_sums_itself_up(cartpole_run):
     assert summed["eval_return"] == scores[1200]
     assert summed["best_eval_return"] == scores[summed["best_step"]] == max(scores.values())
     assert summed["protocol"] == {"env": "CartPole", "max_episode_steps": 500, "epsilon": 0}
-    assert summed["format_version"] == 2
+    assert summed["format_version"] == 3
     assert summed["steps_per_second"] > summed["steps"] / summed["wall_seconds"]
     assert {"jax", "envpool"} <= summed["versions"].keys()
 

@@ -27,7 +27,7 @@ def failing(error):
 def test_a_run_says_why_it_stopped_until_it_goes_on(tmp_path, error, cause, message):
     with pytest.raises(type(error)):
         loop(tmp_path, failing(error))
-    expected = {"format_version": 2, "step": 7, "cause": cause, "message": message}
+    expected = {"format_version": 3, "step": 7, "cause": cause, "message": message}
     assert read_json(tmp_path / "stopped.json") == expected
     seen = []
     loop(

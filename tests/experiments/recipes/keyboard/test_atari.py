@@ -54,7 +54,7 @@ def test_own_cumulants_give_the_successor_features_worked_out_by_hand(own_run):
     # Policy i pulls lever i for ever after the first, which adds γ / (1 − γ) = 1 to cumulant i.
     expected = np.eye(3)[None, :, :2] + np.eye(2)[:, None]
     np.testing.assert_allclose(keyboard.features(seen)[0, :, :3], expected, atol=0.1)
-    assert own_run.summary["results"] == {"1,0": 0, "0,1": 10}
+    assert own_run.summary["results"] == {"1,0": 10, "0,1": 10}
     for w, action in (([1, -1], 0), ([-1, 1], 1), ([-1, -1], 2)):
         assert keyboard.act(seen, w)[0] == own_run.policy(own_run.params, seen, w=w)[0] == action
     assert keyboard.act(seen | {"action_mask": np.int8([[0, 1, 0, 0]])}, [1, -1])[0] == 1
@@ -66,8 +66,9 @@ def test_a_users_experiment_is_evaluated_on_any_w_and_exports_its_weights(
     import onnx
 
     flags = [f"--run={own_run.path}", f"--experiment={levers.__file__}", f"--env={LEVERS}"]
-    evaluate.main([*flags, "--episodes=1", "--w=-1,-1"])
-    assert json.loads(capsys.readouterr().out)["mean_return"] == 20
+    evaluate.main([*flags, "--episodes=1", "--w=3,-1"])
+    # The environment pays 0 for that lever.
+    assert json.loads(capsys.readouterr().out)["mean_return"] == 30
     export.main([*flags, f"--output={tmp_path}/a.onnx"])
     metadata = json.loads(onnx.load(tmp_path / "a.onnx").metadata_props[0].value)
     assert metadata["policy_weights"] == [[1, 0], [0, 1]]

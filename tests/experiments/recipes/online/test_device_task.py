@@ -14,6 +14,7 @@ from experiments import formats
 from experiments.recipes.online.device_task import DeviceTask
 from experiments.recipes.online.seeds import Lifted, SeedGroups
 from experiments.runs import Experiment, load_run, train
+from experiments.runtime.entry import RunError
 from experiments.runtime.requests import Evaluation, Opening
 from experiments.runtime.stopwatch import Stopwatch
 from tests.device_worlds import LINE
@@ -130,9 +131,15 @@ def test_a_seed_that_diverges_leaves_the_others_as_they_would_be_alone(tmp_path,
     alone = train(PQN, seed=3, workdir=tmp_path / "alone")
     np.testing.assert_allclose(alone.params[:3, :2], optimal(0.5), atol=0.01)
     assert "seeds" not in alone.metrics[-1]
-    both = train(PQN, seed=3, vary="learning_rate=1,1e30", workdir=tmp_path / "both")
+    # The same command fails again once the others have finished.
+    for _ in range(2):
+        with pytest.raises(RunError, match="seed_index 1 stopped being finite"):
+            train(PQN, seed=3, vary="learning_rate=1,1e30", workdir=tmp_path / "both")
+    both = load_run(tmp_path / "both", experiment=PQN)
     np.testing.assert_allclose(both.params, alone.params, atol=1e-6)
-    assert (both.summary["seed_returns"], both.summary["eval_return"]) == ([1, None], 1)
+    assert (both.summary["seed_returns"], both.summary["eval_return"]) == ([1, None], None)
+    assert (both.summary["diverged_seeds"], both.summary["best_eval_return"]) == ([1], None)
+    assert "train_return" not in both.metrics[-1]
     assert "seed_index 1 are not finite" in caplog.text
     with pytest.raises(InputError, match="had diverged"):
         load_run(both.path, experiment=PQN, seed_index=1)
