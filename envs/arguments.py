@@ -7,9 +7,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from agents.settings import InputError, suggest
+from envs import secret_names
 
 HELP = "The environment's own arguments, as size=5,slippery=false or as JSON."
 
+_HIDDEN = "hidden"
 _MAX_DEPTH = 16
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _BARE_KEY = r"""[^][(){}<>,=:'"]+"""
@@ -40,7 +42,37 @@ def canonical(text: str) -> str:
     >>> canonical('{"slippery": false, "map": "4x4", "level": "7"}')
     'level="7",map=4x4,slippery=false'
     """
-    return ",".join(f"{name}={_spell(value)}" for name, value in sorted(parse(text).items()))
+    return spelled(parse(text))
+
+
+def spelled(arguments: Mapping[str, Any]) -> str:
+    return ",".join(f"{name}={_spell(value)}" for name, value in sorted(arguments.items()))
+
+
+def has_secret(value: Any) -> bool:
+    return any(secret_names.find(str(value)))
+
+
+def hidden(value: Any, name: object = "") -> Any:
+    """Settings, or the value of the one called `name`, with a word in place of each secret.
+
+    >>> hidden({"env_args": "db={password:x,port:1}", "url": "ftp://me:x@host", "seed": 1})
+    {'env_args': 'db={password:hidden,port:1}', 'url': 'hidden', 'seed': 1}
+    """
+    if not has_secret({name: value}):
+        return value
+    if name == "env_args":
+        return spelled(hidden(parse(value)))
+    if isinstance(value, Mapping) and not secret_names.is_secret(str(name)):
+        return {key: hidden(each, key) for key, each in value.items()}
+    return _HIDDEN
+
+
+def hidden_in(message: str, env_args: str) -> str:
+    """A message without the secrets that it names, or that are among `env_args`."""
+    for _, value in secret_names.find(f"{env_args} {message}"):
+        message = message.replace(value, _HIDDEN) if value else message
+    return message
 
 
 def refuse_flags(arguments: Collection[str], flags: Mapping[str, str]) -> None:
@@ -121,6 +153,8 @@ class _Reader:
             raise self._error() from error
 
     def _error(self) -> InputError:
+        # The message would show it.
+        secret_names.refuse(self._text)
         rest = self._text[self._at :].strip()
         where = f"at {rest[:30]!r}" if rest else "to its end"
         return InputError(

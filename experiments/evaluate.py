@@ -8,6 +8,7 @@ import json
 from collections.abc import Sequence
 
 from agents.settings import InputError
+from envs import arguments
 from experiments.recipes import catalog
 from experiments.runtime import entry, flags
 from experiments.runtime.requests import Evaluation
@@ -21,7 +22,8 @@ def main(argv: Sequence[str]) -> None:
         raise InputError("Say which run to evaluate: --run=DIR.")
     program = catalog.for_run(evaluation.run, evaluation.experiment)
     given = catalog.own_flags(program, evaluation, program.evaluate_flags, given, known)
-    print(json.dumps(program.score(evaluation, given) | {"seed": evaluation.seed}))
+    scores = program.score(evaluation, given) | {"seed": evaluation.seed}
+    print(json.dumps(arguments.hidden(scores)))
 
 
 if __name__ == "__main__":
