@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 from agents.settings import InputError, setting
 from experiments.reporting import drawing, overview
-from experiments.runtime import entry, flags, run_folder
-from experiments.runtime.outputs import drafted
+from experiments.runtime import entry, flags, ownership, run_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,10 +23,11 @@ def main(argv: Sequence[str]) -> None:
     output = run_folder.local(options.output)
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--output must end in .png, .svg or .pdf, and {output} does not.")
+    ownership.check(output)
 
     with drawing.style():
         figure = overview.draw(paths, options)
-        with drafted(output) as draft:
+        with ownership.written(output) as draft:
             figure.savefig(draft, dpi=150)
 
 

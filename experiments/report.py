@@ -6,14 +6,22 @@ numbers as CSV files.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from pathlib import Path
 
 from agents.settings import Config, InputError, setting
-from experiments.reporting import latex, methods, page, rankings, results, tables, workers
+from experiments.reporting import (
+    destination,
+    latex,
+    methods,
+    page,
+    rankings,
+    results,
+    tables,
+    workers,
+)
 from experiments.reporting.figure_files import FigureFolder
 from experiments.runtime import entry, flags, run_folder
-from experiments.runtime.outputs import drafted
 
 _BESIDE = {
     ".tex": "the rankings and scores as LaTeX tables",
@@ -37,16 +45,14 @@ def main(argv: Sequence[str], in_parallel: bool = False) -> None:
     output = run_folder.local(flags.parse_into(_Options(), argv, __doc__, paths).output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output must end in .html, and {output} does not.")
+    folders = results.find(paths)
 
-    def beside(ending: str) -> Path:
-        return output.with_name(f"{output.stem}{ending}")
-
-    folders, figures = results.find(paths), FigureFolder(beside("-figures"))
-    files = {beside(ending): content for ending, content in _BESIDE.items()}
-    if taken := [path for path in (output, *files) if path.is_dir()]:
-        raise InputError(f"{taken[0]} is a folder. Choose another --output.")
-
-    with workers.mapper(len(folders), in_parallel) as mapped:
+    with (
+        destination.drafted(output, _BESIDE) as draft,
+        workers.mapper(len(folders), in_parallel) as mapped,
+    ):
+        beside = functools.partial(destination.beside, draft)
+        figures = FigureFolder(beside(destination.FIGURES))
         runs = tables.read_and_write_curves(folders, beside("-curves.csv"), mapped)
         sections = methods.organise(runs)
         # Other processes draw the games while this one ranks.
@@ -56,9 +62,9 @@ def main(argv: Sequence[str], in_parallel: bool = False) -> None:
         tables.write(beside("-scores.csv"), tables.scores(sections))
         tables.write(beside("-ranking.csv"), tables.ranking(ranked))
         tables.write(beside("-iqm.csv"), tables.iqms(ranked))
-        with drafted(beside(".tex")) as draft:
-            draft.write_text(latex.document(sections, ranked, output.stem), encoding="ascii")
-        page.write(output, runs, sections, ranked, figures.finish(ranked, games), files)
+        beside(".tex").write_text(latex.document(sections, ranked, output.stem), encoding="ascii")
+        files = {beside(ending): content for ending, content in _BESIDE.items()}
+        page.write(draft, runs, sections, ranked, figures.finish(ranked, games), files)
     counted = sum(run.state == "finished" for run in runs)
     print(f"Wrote {output}, with its figures and tables. {counted} of {len(runs)} runs count.")
 

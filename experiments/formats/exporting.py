@@ -3,6 +3,8 @@
 import dataclasses
 import importlib
 import os
+import re
+import zipfile
 from pathlib import Path
 
 import jax
@@ -10,10 +12,10 @@ import numpy as np
 
 from agents.observations import ILLEGAL
 from agents.settings import InputError, choose
+from envs import arguments
 from experiments.formats import argmax
 from experiments.formats.model import AgentsPolicy, Model, Runner
-from experiments.runtime import extras, run_folder
-from experiments.runtime.outputs import drafted
+from experiments.runtime import extras, ownership, run_folder
 
 # Each format's module, which has `write` and `load`, and the extra that it imports.
 FORMATS = {
@@ -24,6 +26,10 @@ FORMATS = {
 
 # A choice between nearly equal values may go either way, so a few choices may differ.
 _DIFFERENT_CHOICES = 0.1
+_IN_SAVED_MODEL = re.compile(
+    r"(saved_model|fingerprint)\.pb|policy_specs\.pbtxt|assets|assets\.extra(/metadata\.json)?"
+    r"|variables(/variables\.(index|data-\d+-of-\d+))?"
+)
 
 
 def export(
@@ -44,7 +50,7 @@ def export(
         model: What to write.
         format: "saved_model", "onnx" or "tflite".
         path: A file, or a folder for a SavedModel.
-        overwrite: Replace an earlier export at `path`.
+        overwrite: Replace an earlier export at `path`. Any other file there is refused.
         tolerance: The largest difference allowed, relative to an output's size where that is
             above 1.
         opset: For ONNX: 11, which is the default, or later.
@@ -53,8 +59,11 @@ def export(
     check_request(format, path, overwrite, opset)
     name = "agents_policy" if isinstance(model, AgentsPolicy) else FORMATS[format][0]
     module = importlib.import_module(f"experiments.formats.{name}")
+    if arguments.has_secret(model.metadata.get("config")):
+        model = dataclasses.replace(model, metadata=arguments.hidden(model.metadata))
+    output = ownership.written(path, _is_export, folder=format == "saved_model")
     # An accelerator's matrix products are less precise than the tolerance.
-    with jax.default_device(jax.local_devices(backend="cpu")[0]), drafted(path, True) as draft:
+    with jax.default_device(jax.local_devices(backend="cpu")[0]), output as draft:
         plain = dataclasses.replace(model, function=argmax.spelled_out(model.function))
         module.write(
             plain if format == "tflite" else model, draft, **({"opset": opset} if opset else {})
@@ -82,8 +91,24 @@ def check_request(format: str, path: Path, overwrite: bool, opset: int | None) -
         return
     if path.exists() and format == "saved_model" and not (path / "saved_model.pb").is_file():
         raise InputError(f"{path} exists and is no SavedModel. Choose another --output.")
+    ownership.check(path, _is_export, folder=True)
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Add --overwrite, or choose another --output.")
+
+
+def _is_export(path: Path) -> bool:
+    """Each format bears qdeck's mark, which stays when an export is moved."""
+    if path.is_dir():
+        names = [each.relative_to(path).as_posix() for each in path.rglob("*")]
+        return "assets.extra/metadata.json" in names and all(map(_IN_SAVED_MODEL.fullmatch, names))
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(9)
+    if head[4:8] == b"TFL3" and zipfile.is_zipfile(path):
+        return zipfile.Path(path, "metadata.json").exists()
+    # The second field of an ONNX file is its producer's name.
+    return head[2:] == b"\x12\x05qdeck"
 
 
 def _compare(model: Model, runner: Runner, tolerance: float) -> float:

@@ -1,8 +1,6 @@
 """The report's folder of figures, each as SVG and as PDF."""
 
 import collections
-import io
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,18 +8,15 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
-from agents.settings import InputError
 from experiments.reporting import curve_charts, drawing, ranking_charts, wording
 from experiments.reporting.methods import Section
 from experiments.reporting.rankings import Ranking
 from experiments.reporting.workers import Map
-from experiments.runtime.checked_files import draft_of
 
 # Without a date, the same runs give the same files.
 _FORMATS: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 # STIX matches a paper's Times, and takes a third of the time to embed.
 _FONTS = {"svg": ["DejaVu Sans", "Helvetica", "Arial"], "pdf": ["STIXGeneral"]}
-_OURS = re.compile(r"protocol\d+-[\w-]+\.(svg|pdf)")
 
 
 class Saved(NamedTuple):
@@ -39,8 +34,6 @@ Games = Iterator[tuple[tuple[Section, str], Saved | None]]
 
 class FigureFolder:
     def __init__(self, path: Path) -> None:
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file, where the figures go. Choose another --output.")
         self._path = path
 
     def start_games(self, sections: Sequence[Section], mapped: Map) -> Games:
@@ -50,7 +43,6 @@ class FigureFolder:
         return zip(games, mapped(_save_game, subjects, paths), strict=True)
 
     def finish(self, ranked: Sequence[Ranking], games: Games) -> Figures:
-        """Also removes the figures of an earlier report that this one does not have."""
         figures: Figures = collections.defaultdict(dict)
         with drawing.style():
             for each in ranked:
@@ -61,10 +53,6 @@ class FigureFolder:
         for (section, game), saved in games:
             if saved:
                 figures[section][game] = saved
-        stems = {saved.path.stem for each in figures.values() for saved in each.values()}
-        for path in list(self._path.glob("*")):
-            if _OURS.fullmatch(path.name) and path.stem not in stems:
-                path.unlink()
         return figures
 
     def _file(self, section: Section, name: str) -> Path:
@@ -81,9 +69,6 @@ def _save(figure: Figure, path: Path) -> Saved:
     path.parent.mkdir(parents=True, exist_ok=True)
     for suffix, metadata in _FORMATS.items():
         with matplotlib.rc_context({"font.sans-serif": _FONTS[suffix]}):
-            figure.savefig(content := io.BytesIO(), format=suffix, metadata=metadata)
-        file = path.with_suffix(f".{suffix}")
-        draft_of(file).write_bytes(content.getvalue())
-        draft_of(file).replace(file)
+            figure.savefig(path.with_suffix(f".{suffix}"), metadata=metadata)
     width, height = (round(96 * inches) for inches in figure.get_size_inches())
     return Saved(path, width, height)

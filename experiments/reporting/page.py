@@ -18,7 +18,6 @@ from experiments.reporting.figure_files import Figures
 from experiments.reporting.methods import Section
 from experiments.reporting.rankings import Ranking
 from experiments.reporting.results import Result
-from experiments.runtime.outputs import drafted
 
 # The gravest first.
 _STATES = ("diverged", "failed", "killed", "damaged", "unfinished", "left out", "finished")
@@ -65,7 +64,7 @@ def write(
         figures=figures,
         files=files,
     )
-    with drafted(path) as draft, draft.open("w", encoding="utf-8") as file:
+    with path.open("w", encoding="utf-8") as file:
         file.writelines(text)
 
 

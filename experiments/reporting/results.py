@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
+from envs import arguments
 from experiments.reporting import curves, endings
 from experiments.reporting.curves import Curve
 from experiments.reporting.wording import printable, spell
@@ -94,10 +95,23 @@ def read(
     results = []
     for folder in folders:
         for result in _read(folder):
+            _hide_secrets(result, folder)
             on_whole(result)
             result.curves = {kind: x.thinned(_KEPT_POINTS) for kind, x in result.curves.items()}
             results.append(result)
     return results
+
+
+def _hide_secrets(result: Result, folder: Path) -> None:
+    """A run may have stored one among its environment's arguments."""
+    name, env_args = sweeps.public_name(folder), str(result.values.get("env_args", ""))
+    if name == folder.name and not arguments.has_secret([env_args, result.note]):
+        return
+    for field in ("name", "folder", "note"):
+        setattr(result, field, getattr(result, field).replace(folder.name, name))
+    result.note = arguments.hidden_in(result.note, env_args)
+    for values in (result.values, result.changes, result.protocol):
+        values.update(arguments.hidden({k: v for k, v in values.items() if k == "env_args"}))
 
 
 def _below(path: Path) -> Iterator[Path]:

@@ -18,7 +18,6 @@ from experiments.reporting.results import Result
 from experiments.reporting.statistics import Estimate
 from experiments.reporting.wording import spell
 from experiments.reporting.workers import Map
-from experiments.runtime.outputs import drafted
 
 # The first holds the names of the columns.
 Rows = Iterator[Sequence[Any]]
@@ -129,17 +128,16 @@ def iqms(ranked: Sequence[Ranking]) -> Rows:
 
 
 def write(path: Path, rows: Rows) -> None:
-    with drafted(path) as draft:
-        draft.write_text("".join(map(_line, rows)), encoding="utf-8", newline="")
+    path.write_text("".join(map(_line, rows)), encoding="utf-8", newline="")
 
 
 def read_and_write_curves(folders: Sequence[Path], path: Path, mapped: Map) -> list[Result]:
     """Reads the runs. Their curves go to `path` meanwhile, since only thinned ones are kept."""
     starts, found = range(0, len(folders), _RUNS_AT_ONCE), []
-    with drafted(path) as draft, draft.open("wb") as file:
+    with path.open("wb") as file:
         file.write(_line(_CURVE_COLUMNS).encode())
         shares = [folders[start : start + _RUNS_AT_ONCE] for start in starts]
-        parts = [draft.with_name(f"part-{start}") for start in starts]
+        parts = [path.with_name(f"part-{start}") for start in starts]
         for part, read in zip(parts, mapped(_read_share, shares, parts), strict=True):
             found += read
             with part.open("rb") as rows:

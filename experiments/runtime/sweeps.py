@@ -1,11 +1,13 @@
 """A sweep's folder: `sweep.json`, and a run folder with a `log.txt` for each point."""
 
+import functools
 import re
 import signal
 from pathlib import Path
 from typing import NamedTuple
 
 from agents.settings import InputError
+from envs import arguments
 from experiments.runtime.checked_files import Damaged, read_json, to_json, write_atomically
 from experiments.runtime.run_folder import RunFolder, saved_steps
 
@@ -57,6 +59,34 @@ def read(root: Path) -> Sweep:
         raise Damaged(root / FILE, damage.problem, remedy) from None
     except (KeyError, TypeError) as error:
         raise Damaged(root / FILE, "does not list the sweep's points", remedy) from error
+
+
+def check_own(root: Path, points: list[Point]) -> None:
+    """Refuses a folder in which a sweep of `points` would write to another program's file."""
+    try:
+        read(root)
+    except InputError:
+        # A sweep whose list is damaged or lost still has its runs.
+        if any((root / point.name / "config.yaml").exists() for point in points):
+            return
+        for path in (root / FILE, *(root / point.name / LOG for point in points)):
+            if path.exists():
+                raise InputError(
+                    f"{path} is not from a sweep. Move it away, or choose another --workdir."
+                ) from None
+
+
+def public_name(run: Path) -> str:
+    """Its folder's name. Only the closing hash of it, if it may spell out a secret."""
+    file = run.parent / FILE
+    if "env_args=" in run.name and file.exists() and _has_secret(file, file.stat().st_mtime_ns):
+        return run.name[-8:]
+    return run.name
+
+
+@functools.cache
+def _has_secret(file: Path, changed: int) -> bool:
+    return arguments.has_secret(_text(file))
 
 
 def status(root: Path, point: Point) -> Status:

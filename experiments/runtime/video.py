@@ -10,7 +10,7 @@ import imageio.v2 as imageio
 import numpy as np
 
 from agents.settings import InputError
-from experiments.runtime.outputs import drafted
+from experiments.runtime.ownership import written
 
 
 @contextlib.contextmanager
@@ -27,7 +27,7 @@ def film(
     }
     if path.suffix.lower() not in options:
         raise InputError(f"--video must end in {' or '.join(options)}, and {path} does not.")
-    with drafted(path) as draft, imageio.get_writer(draft, **options[path.suffix.lower()]) as out:
+    with written(path) as draft, imageio.get_writer(draft, **options[path.suffix.lower()]) as out:
         screens = 0
 
         def add(screen: np.ndarray) -> None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import zipfile
 
 import onnx
@@ -6,6 +7,7 @@ import pytest
 
 from agents.settings import InputError
 from experiments import export
+from experiments.formats import exporting
 from tests.programs import ROOT, contents, python, summary
 from tests.runtimes import FORMATS
 
@@ -94,3 +96,13 @@ def test_mistakes_are_named_and_touch_nothing(cartpole_run, tmp_path, flags, mes
     with pytest.raises(InputError, match=message):
         export.main([f"--run={cartpole_run}", *flags.format(tmp_path).split()])
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_overwrite_takes_a_moved_export_and_nothing_of_the_users(exports, tmp_path, format):
+    path, is_folder = tmp_path / "moved", format == "saved_model"
+    (shutil.copytree if is_folder else shutil.copy)(exports[format], path)
+    exporting.check_request(format, path, overwrite=True, opset=None)
+    (path / "assets.extra/notes.md" if is_folder else path).write_text("mine")
+    with pytest.raises(InputError, match="not known to be qdeck's own"):
+        exporting.check_request(format, path, overwrite=True, opset=None)

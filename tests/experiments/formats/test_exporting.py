@@ -11,6 +11,7 @@ import pytest
 
 from agents.settings import InputError
 from experiments.formats import Model, export, onnx_rules
+from tests.programs import contents
 from tests.runtimes import FORMATS
 
 RNG = np.random.default_rng(0)
@@ -141,11 +142,12 @@ def test_an_export_through_a_link_goes_where_it_points(tmp_path):
 
 
 def test_a_wrong_translation_is_caught_and_the_earlier_file_stays(tmp_path, monkeypatch):
+    export(plain(jnp.cos), "onnx", tmp_path / "a.onnx")
+    before = contents(tmp_path)
     monkeypatch.setitem(onnx_rules.RULES, "sin", onnx_rules.RULES["tanh"])
-    (tmp_path / "a.onnx").write_text("earlier")
     with pytest.raises(InputError, match=r"differs from JAX's by .* Nothing was written"):
         export(plain(jnp.sin), "onnx", tmp_path / "a.onnx", overwrite=True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(("format", "extra"), [("onnx", "onnx"), ("tflite", "tensorflow")])

@@ -12,6 +12,7 @@ import pytest
 from agents.settings import InputError
 from experiments import report
 from experiments.reporting import curve_charts, drawing, latex, methods, read_table, results
+from experiments.runtime import ownership
 from experiments.runtime.sweeps import Point, Sweep
 from tests.experiments.reporting.folders import made_up, rows_of, stopped, text_of
 from tests.programs import AWKWARD, contents, start
@@ -30,8 +31,9 @@ def out(tmp_path_factory):
             made_up(f"=s/double{seed}", 14.6 + 3.53 * (1 + seed), *flags, "--double")
         stopped(made_up("=s/<script>", 0, "--env=Pong", "--seed=9"), "diverged", TEXT)
         Path("out/r #1-figures").mkdir(parents=True)
-        for name in ("protocol7-Alien.pdf", "mine.pdf"):
-            Path("out/r #1-figures", name).touch()
+        Path("out/r #1-figures/mine.pdf").touch()
+        with ownership.written(Path("out/r #1-figures/protocol7-Alien.pdf")) as earlier:
+            earlier.write_text("from an earlier report")
         report.main(["=s", "--output=out/r #1.html"])
     return root / "out"
 
@@ -72,7 +74,7 @@ def test_every_link_leads_somewhere_and_nothing_is_fetched(out):
     assert len(ids) == len(set(ids))
     assert {link[1:] for link in links if link.startswith("#")} <= set(ids)
     files = {out / urllib.parse.unquote(link) for link in links if link.startswith("./")}
-    assert files == set(out.rglob("*")) - {out / "r #1.html", out / "r #1-figures/mine.pdf"}
+    assert files == set(out.rglob("[!.]*")) - {out / "r #1.html", out / "r #1-figures/mine.pdf"}
     assert all(link.startswith(("#", "./", "data:")) for link in links)
     assert {source[:5] for source in re.findall(r'src="(.*?)"', page)} == {"data:"}
     assert "<script" not in page
@@ -194,3 +196,44 @@ def test_the_commands_processes_write_what_one_process_does(tmp_path):
     with start("report", tmp_path / "s", f"--output={tmp_path}/several/r.html") as process:
         assert "30 of 30 runs count" in process.communicate()[0]
     assert contents(Path("several")) == contents(Path("one"))
+
+
+@pytest.mark.parametrize("name", ["p.html", "p.tex", "p-iqm.csv", "p-figures/protocol1-Pong.pdf"])
+def test_a_users_file_is_refused_before_any_run_is_read(name, monkeypatch):
+    made_up("run", 1)
+    Path("p-figures").mkdir()
+    Path(name).write_text("mine")
+    before = contents(Path())
+    monkeypatch.delattr(results, "read")
+    with pytest.raises(InputError, match=f"{name} exists"):
+        report.main(["run", "--output=p.html"])
+    assert contents(Path()) == before
+
+
+@pytest.mark.parametrize("ignored", [(), (ownership.LIST,)], ids=["listed", "unlisted"])
+def test_a_report_replaces_its_own_files_unless_they_were_edited(out, ignored):
+    Path("s").mkdir()
+    Sweep("dqn", [Point("later", [], 1)]).write(Path("s"))
+    for copy in ("same", "edited"):
+        shutil.copytree(out, copy, ignore=shutil.ignore_patterns(*ignored))
+    report.main(["s", "--output=same/r #1.html"])
+    assert [row["run"] for row in rows_of("same/r #1.csv")] == ["s/later"]
+    assert [path.name for path in Path("same/r #1-figures").glob("[!.]*")] == ["mine.pdf"]
+
+    with Path("edited/r #1.tex").open("a") as file:
+        file.write("% mine")
+    with pytest.raises(InputError, match=r"r #1\.tex .* Move it away"):
+        report.main(["s", "--output=edited/r #1.html"])
+
+
+def test_a_stored_secret_is_in_none_of_the_files():
+    name = "env_args=api_key-hunter2_0123abcd"
+    given = {"env_args": "api_key=hunter2,mode=1"}
+    made_up(f"s/{name}", 1, stored=given, protocol={"env": "Pong"} | given)
+    stopped(Path("s", name), "error", "The server refuses hunter2.")
+    flags = [f"--env_args={given['env_args']}"]
+    Sweep("dqn", [Point(name, flags, 1), Point(f"{name}9", flags, 1)]).write(Path("s"))
+    report.main(["s", "--output=out/r.html"])
+    assert not any(b"hunter2" in data for data in contents(Path("out")).values())
+    row, _ = rows_of("out/r.csv")
+    assert (row["run"], row["protocol"]) == ("s/0123abcd", "env_args=api_key=hidden,mode=1")
