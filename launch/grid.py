@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agents.settings import InputError, check_commas, suggest
+from envs import secret_names
 from envs.atari_sets import SETS
 from experiments.runtime import yaml_tree
 from experiments.runtime.yaml_files import as_typed, by_flag, flag_name
@@ -122,6 +123,7 @@ def _spelled(value: Any) -> str:
     if isinstance(value, dict):
         text = json.dumps(value)
         if repr(json.loads(text)) != repr(value):
+            secret_names.refuse(text)
             raise InputError(f"A sweep passes {value} on as JSON, whose keys are text. Quote them.")
         return text
     return f"[{','.join(map(_spelled, value))}]" if isinstance(value, list) else value

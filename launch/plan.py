@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 from agents.settings import InputError
+from envs import secret_names
 from experiments.recipes import catalog
 from experiments.recipes.online.program import OnlineProgram
 from experiments.runtime import devices, sweeps
@@ -51,6 +52,7 @@ class Plan(NamedTuple):
         """Refuses a sweep that would meet another run in one of its folders, or lack an input."""
         if (root / "config.yaml").exists():
             raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
+        sweeps.check_own(root, self.points)
         for point in self.points:
             request, folder = self.program.understand(point.flags), RunFolder(root / point.name)
             if not saved_steps(folder.path):
@@ -109,6 +111,9 @@ def make(
     if name := min((named(fixed) | axes.keys()) & set(_RESERVED), default=""):
         hint = "Give it before the --." if name == "workdir" else "Leave it out."
         raise InputError(f"--{name} is no flag for a sweep's points. {hint}")
+    # Before any message quotes a point's flags.
+    for text in axes.get("env_args", []):
+        secret_names.refuse(text)
     _use_cpu()
     program, points, modules = catalog.find(experiment), {}, set()
     for values in grid.combinations(axes):

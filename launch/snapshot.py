@@ -5,6 +5,7 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -29,6 +30,7 @@ class Snapshot(NamedTuple):
         experiment: The name of the experiment's file, or that of a built-in command.
         source: The name of the file that calls `Experiment`, if it is among these.
         origins: The path that each file was copied from.
+        modes: The permissions of each file, which its copy has too.
     """
 
     experiment: str
@@ -36,6 +38,7 @@ class Snapshot(NamedTuple):
     git_commit: str | None
     origins: dict[str, str]
     texts: dict[str, bytes]
+    modes: dict[str, int]
 
     def digests(self) -> dict[str, str]:
         return {name: hashlib.sha256(text).hexdigest() for name, text in self.texts.items()}
@@ -49,7 +52,12 @@ class Snapshot(NamedTuple):
             path = root / self.folder() / name
             if not path.is_file() or path.read_bytes() != text:
                 path.parent.mkdir(parents=True, exist_ok=True)
+                path.unlink(missing_ok=True)
+                # A private file must not be readable even for a moment.
+                path.touch(0o600 if name in self.modes else 0o666)
                 path.write_bytes(text)
+            if name in self.modes and _mode(path) != self.modes[name]:
+                path.chmod(self.modes[name])
 
     def changed(self, root: Path) -> list[str]:
         """The files that an earlier launch in `root` had in another version."""
@@ -59,7 +67,9 @@ class Snapshot(NamedTuple):
         )
 
     def _index(self) -> bytes:
-        return to_json(self._asdict() | {"texts": self.digests()}).encode()
+        # Other permissions make no other code.
+        index = {name: value for name, value in self._asdict().items() if name != "modes"}
+        return to_json(index | {"texts": self.digests()}).encode()
 
 
 def take(program: Program, file: Path | None, modules: Iterable[str]) -> Snapshot | None:
@@ -98,12 +108,14 @@ def take(program: Program, file: Path | None, modules: Iterable[str]) -> Snapsho
         descriptions.git_commit(next(iter(origins.values())).parent),
         {name: str(path) for name, path in origins.items()},
         texts,
+        {name: _mode(path) for name, path in origins.items()},
     )
 
 
 def read(folder: Path) -> Snapshot:
     index = read_json(folder / _INDEX)
     index["texts"] = {name: (folder / name).read_bytes() for name in index["texts"]}
+    index["modes"] = {name: _mode(folder / name) for name in index["texts"]}
     return Snapshot(*(index[field] for field in Snapshot._fields))
 
 
@@ -149,6 +161,10 @@ class _Loader(importlib.machinery.SourceFileLoader):
     def get_code(self, module: str) -> Any:
         """With no cached bytecode, which would not have been compared with the user's file."""
         return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def _mode(path: Path) -> int:
+    return stat.S_IMODE(path.stat().st_mode)
 
 
 def _files(module: str, roots: Iterable[Path]) -> list[tuple[str, Path]]:

@@ -156,7 +156,7 @@ class Tpu:
         """Steps in their order. The commands of one step may run side by side."""
         name, home, root = self._config.tpu_name, self._home, shlex.quote(self._root)
         old = " ".join(archive.FOLDERS)
-        unpack = f"rm -rf {old} && tar -xzf ~/{self._archive} && rm ~/{self._archive}"
+        unpack = f"rm -rf {old} && tar -xpzf ~/{self._archive} && rm ~/{self._archive}"
         setup = [f"mkdir -p ~/{home} && cd ~/{home}", unpack]
         if self._bucket:
             bucket, mount = shlex.quote(self._bucket), shlex.quote(f"../buckets/{self._bucket}")
