@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from envs import arguments
 from experiments.runtime import checked_files, sweeps
 from experiments.runtime.metrics import read_metrics
 from experiments.runtime.run_folder import RunFolder
@@ -18,6 +20,22 @@ FILE = "wandb.json"
 _SECONDS_BETWEEN_VIDEOS = 600
 # What the end of a run may wait for a login and for uploads.
 _LOGIN_SECONDS, _FINISH_SECONDS = 30, 60
+# By default the client describes the machine, the command, the code and the installed packages.
+_NOTHING_ELSE: dict[str, Any] = {
+    "host": "",
+    "docker": "",
+    "console": "off",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "disable_job_creation": True,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+# Those of an absolute path, which may follow a prefix such as "gymnasium:".
+_FOLDERS = re.compile(r"(^|[:=,;\s])(?!//[^/])(~[^/]*)?/(.*/(?=.))?")
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +50,17 @@ def numbers(line: dict[str, Any]) -> dict[str, float]:
     for name, values in line.get("seeds", {}).items():
         flat |= {f"{name}/seed_{index}": x for index, x in enumerate(values)}
     return {name: x for name, x in flat.items() if isinstance(x, int | float)}
+
+
+def _without_folders(value: Any, name: object = "") -> Any:
+    """Settings with each absolute path cut to its last part."""
+    if name == "env_args":
+        return arguments.spelled(_without_folders(arguments.parse(value)))
+    if isinstance(value, dict):
+        return {key: _without_folders(each, key) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_without_folders, value))
+    return _FOLDERS.sub(r"\1", value) if isinstance(value, str) else value
 
 
 class Tracker:
@@ -118,17 +147,18 @@ class Tracker:
             id=self._record["id"],
             resume="allow",
             reinit="create_new",
-            name=path.name,
+            name=sweeps.public_name(path),
             group=path.parent.name if (path.parent / sweeps.FILE).exists() else None,
             dir=path,
             settings=self._wandb.Settings(
-                console="off",
+                **_NOTHING_ELSE,
                 quiet=True,
                 login_timeout=_LOGIN_SECONDS,
                 finish_timeout=_FINISH_SECONDS,
             ),
         )
-        self._run.config.update(self._settings, allow_val_change=True)
+        settings = _without_folders(arguments.hidden(self._settings))
+        self._run.config.update(settings, allow_val_change=True)
         # Its own step cannot go back, as that of the best policy's video does.
         self._run.define_metric("*", step_metric="step")
 

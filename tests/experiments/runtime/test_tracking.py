@@ -3,7 +3,9 @@
 import importlib.util
 import json
 import shutil
+import socket
 import struct
+import sys
 
 import imageio.v2 as imageio
 import pytest
@@ -25,14 +27,11 @@ def wandb(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
-        for name in ("STATS", "META", "MACHINE_INFO"):
-            patch.setenv(f"WANDB_X_DISABLE_{name}", "true")
         for name in ("CONFIG", "CACHE", "DATA"):
             patch.setenv(f"WANDB_{name}_DIR", str(tmp_path_factory.mktemp("wandb")))
         import wandb
 
-        settings = wandb.setup().settings
-        assert (settings.mode, settings.x_disable_stats) == ("offline", True)
+        assert wandb.setup().settings.mode == "offline"
         yield wandb
         wandb.teardown()
 
@@ -106,6 +105,30 @@ def test_a_run_logs_its_settings_metrics_and_video_and_calls_back(tmp_path):
     assert video["video.size"] == (tmp_path / "videos/60.mp4").stat().st_size
     # The maze has 5 x 5 cells of 32 pixels.
     assert imageio.mimread(tmp_path / "videos/60.mp4")[0].shape == (160, 160, 3)
+
+
+def test_nothing_describes_the_machine_and_no_secret_is_sent(tmp_path):
+    settings = {
+        "env": f"gymnasium:{tmp_path}/my envs/maze.py:Maze-v0",
+        "env_args": f"api_key=hunter2,maps=[{tmp_path}/a.txt,{tmp_path}/b.txt],size=3",
+        "init_from": "~/runs/a/",
+        "data": "data/lift",
+    }
+    tracker = tracking.Tracker("toys", RunFolder(run := tmp_path / "run"), settings, None)
+    loop(run, Stepper(), tracker, total_steps=5)
+    tracker.close()
+    assert not list(run.glob("wandb/offline-run-*/files/*"))
+    records = take_records(run)
+    assert records.keys() <= {*"header run telemetry config metric history summary exit".split()}
+    for private in ("hunter2", socket.gethostname(), str(tmp_path), sys.prefix, str(ROOT)):
+        assert private not in str(records)
+    assert not records["run"][0].git.ListFields()
+    assert updates(records["config"]) == {
+        "env": "gymnasium:maze.py:Maze-v0",
+        "env_args": "api_key=hidden,maps=[a.txt,b.txt],size=3",
+        "init_from": "a/",
+        "data": "data/lift",
+    }
 
 
 def test_a_resumed_run_continues_its_record_and_sends_each_line_once(tmp_path):
