@@ -5,7 +5,7 @@ The flags from --env on give the protocol that it will be evaluated under.
 """
 
 import dataclasses
-import logging
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,8 +15,6 @@ from experiments.recipes.dqn import presets, trial
 from experiments.runs import load_run
 from experiments.runtime import config, entry, extras, flags, imports, run_folder
 
-# By name, since __name__ is "__main__" in a program.
-_log = logging.getLogger("experiments.import_torch")
 _USUAL_RANGES = ((0, 1), (0, 255), (-1, 1))
 
 
@@ -76,14 +74,17 @@ def main(argv: Sequence[str]) -> None:
     recipe = dataclasses.replace(recipe, settings=settings)
 
     origin = {"file": source.name, "layout": layout, "input_range": f"{low:g},{high:g}"}
+    if options.trial_steps:
+        with tempfile.TemporaryDirectory() as scratch:
+            imports.write(Path(scratch, "run"), recipe, network.params, origin)
+            _try(Path(scratch, "run"), env, options.trial_steps, raw_pixels=high == 255)
+    imports.check_empty(workdir, "Choose another --workdir.")
     imports.write(workdir, recipe, network.params, origin)
     print(
         f"Made {workdir} for {env.name}: a {'dueling' if network.dueling else 'plain'} Nature DQN "
         f"from {tensors[0].name} to {tensors[-1].name}, with inputs of {low:g} to {high:g}.",
         flush=True,
     )
-    if options.trial_steps:
-        _try(workdir, env, options.trial_steps, raw_pixels=high == 255)
 
 
 def _input_range(flag: str, stated: tuple[float, float] | None) -> tuple[float, float]:
@@ -91,12 +92,11 @@ def _input_range(flag: str, stated: tuple[float, float] | None) -> tuple[float, 
         low, high = matrix(flag)[0].tolist()
         return low, high
     if stated and stated not in _USUAL_RANGES:
-        _log.warning(
+        raise InputError(
             f"The file has normalize_images=False and observations of {stated[0]:g} to "
-            f"{stated[1]:g}, which does not say how pixels were scaled. If it was not to 0 to 1, "
-            "give --input_range."
+            f"{stated[1]:g}, which does not say how pixels were scaled. Give --input_range, "
+            "such as 0,1."
         )
-        return 0, 1
     return stated or (0, 1)
 
 
@@ -126,13 +126,10 @@ def _try(workdir: Path, env: AtariConfig, steps: int, raw_pixels: bool) -> None:
         return
     scale = "0,1 if pixels were divided by 255" if raw_pixels else "0,255 if it saw raw pixels"
     fault = "always takes one action, and " if result.one_action else ""
-    _log.warning(
-        f"The policy {fault}does no better than chance. Likely causes:\n"
-        f"  - Its input had another scale. Import it again with --input_range={scale}.\n"
-        "  - It was trained on another --env, or knows only other starts: see --noop_max, "
-        "--nofire_reset and --sticky_actions.\n"
-        "  - Its frames were cropped or ordered otherwise, or its activations are not ReLU.\n"
-        "  - It was saved before it had learned, or its first reward takes more --trial_steps."
+    raise InputError(
+        f"The policy {fault}does no better than chance, so it was not imported. Try "
+        f"--input_range={scale}, and check --env and its protocol's flags.\n"
+        "If its first reward comes late, raise --trial_steps. --trial_steps=0 imports it untried."
     )
 
 

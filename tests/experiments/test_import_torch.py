@@ -249,10 +249,10 @@ def test_stable_baselines_says_what_its_network_saw(tmp_path, seen, high, dtype)
     assert_same_values(imported(tmp_path), lambda pixels: network(pixels / 255 * high), seen)
 
 
-def test_bounds_that_do_not_give_the_scale_are_warned_of(tmp_path, caplog):
+def test_bounds_that_do_not_give_the_scale_are_refused(tmp_path):
     stable_baselines(tmp_path / "file", np.inf, np.float32, normalize_images=False)
-    imported(tmp_path)
-    assert "observations of 0 to inf" in caplog.text
+    with pytest.raises(InputError, match=r"observations of 0 to inf.* Give --input_range"):
+        imported(tmp_path)
 
 
 @pytest.mark.parametrize("typed", ["255", "1,0", "0,1,2"])
@@ -267,11 +267,11 @@ def test_frames_that_the_network_cannot_take_are_refused(tmp_path, flag):
         imported(tmp_path, flag)
 
 
-def test_an_untrained_policy_is_imported_with_a_warning(tmp_path, caplog):
+def test_a_policy_that_plays_no_better_than_chance_is_not_imported(tmp_path):
     clean_rl(tmp_path / "file")
-    imported(tmp_path, "--trial_steps=20")
-    assert "no better than chance" in caplog.text
-    assert "--input_range=0,255" in caplog.text
+    with pytest.raises(InputError, match=r"no better than chance.* --input_range=0,255"):
+        imported(tmp_path, "--trial_steps=20")
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
 def test_beating_chance_takes_more_than_luck_or_one_key():
@@ -281,9 +281,9 @@ def test_beating_chance_takes_more_than_luck_or_one_key():
 
 
 @pytest.mark.skipif(not PONG.is_file(), reason="../shared/data is absent")
-def test_a_public_policy_beats_chance(tmp_path, caplog):
+def test_a_public_policy_beats_chance(tmp_path, capsys):
     imported(tmp_path, f"--checkpoint={PONG}", "--trial_steps=200")
-    assert "no better than chance" not in caplog.text
+    assert "In 4 episodes of up to 200 steps it scores" in capsys.readouterr().out
 
 
 def test_a_file_saved_on_a_gpu_opens_on_a_cpu(tmp_path, monkeypatch):
