@@ -13,6 +13,7 @@ import jax
 import psutil
 
 from agents.settings import Config, InputError, choose, setting
+from envs import secret_names
 from experiments.runtime import (
     config,
     descriptions,
@@ -27,7 +28,7 @@ from experiments.runtime import (
 from experiments.runtime.checkpoints import Checkpoints
 from experiments.runtime.loop import Loop, OnMetrics, refuse_diverged
 from experiments.runtime.requests import Evaluation, Invocation, Opening, Request
-from experiments.runtime.run_folder import RunFolder, check_config, local
+from experiments.runtime.run_folder import RunFolder, check_config, local, saved_steps
 from experiments.runtime.stopwatch import Stopwatch
 from experiments.runtime.task import Task
 from experiments.runtime.tracking import Tracker
@@ -136,6 +137,8 @@ class Program(abc.ABC):
             given["preset"] = choose(flag, given.pop(flag), self.presets)
         if invocation.config:
             given = _with_file(invocation.config, given, flag)
+        # Before the environment is made with it.
+        _refuse_secret(given, invocation)
         if "preset" not in given:
             given["preset"] = self.default_preset(given)
         recipe = config.resolve(self.name, self.presets, given)
@@ -148,6 +151,7 @@ class Program(abc.ABC):
             given = {k: v for k, v in later.items() if v != preset.flat()[k]} | given
             recipe = config.resolve(self.name, self.presets, given)
         given = {k: v for k, v in preset.renamed(given).items() if k in preset.flat()}
+        _refuse_secret(recipe.flat(), invocation)
         return Request(recipe, invocation, given, preset)
 
     def default_path(self, request: Request) -> Path:
@@ -158,7 +162,9 @@ class Program(abc.ABC):
     def within(self, folder: RunFolder, request: Request) -> Request:
         """The request as it would run in `folder`. It is refused if that holds another run."""
         chosen = request.given.keys() | self.own_settings
-        return request._replace(recipe=resuming.as_begun(folder, request.recipe, chosen))
+        recipe = resuming.as_begun(folder, request.recipe, chosen)
+        folder.check_own()
+        return request._replace(recipe=recipe)
 
     def stored_recipe(self, folder: RunFolder) -> config.Recipe:
         return resuming.stored_recipe(folder, self.name, self.presets)
@@ -274,6 +280,12 @@ def _edited(folder: RunFolder, change: str) -> InputError:
 def _say(text: str) -> None:
     if hosts.is_primary():
         print(text)
+
+
+def _refuse_secret(values: Mapping[str, Any], invocation: Invocation) -> None:
+    """A run that has stored one may go on. No resume can change its arguments."""
+    if not (invocation.workdir and saved_steps(local(invocation.workdir))):
+        secret_names.refuse(str(values.get("env_args", "")))
 
 
 def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
+from envs.arguments import hidden
 from experiments.runtime import config, descriptions
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.task import Anneals, Task
@@ -145,7 +146,7 @@ def _differences(folder: RunFolder, settings: config.Settings, stored: dict) -> 
     # A schedule that has followed the run's length may be given one of its own.
     free |= {name for name in settings.declared("whole_run") if not stored[name]}
     return {
-        name: f"{name} is {stored[name]} there and {value} here"
+        name: f"{name} is {hidden(stored[name], name)} there and {hidden(value, name)} here"
         for name, value in wanted.items()
         if name not in free and stored[name] != value
     }

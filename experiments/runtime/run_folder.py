@@ -16,6 +16,11 @@ from experiments.runtime.versions import FORMAT_VERSION, refuse_later
 from experiments.runtime.yaml_files import read_yaml
 
 _ENTRIES = ("checkpoints", "metrics.jsonl", "summary.json", "tensorboard")
+# A run writes these too, or removes them.
+_OTHERS = (
+    *("run.json", "inputs.json", "interface.json", "stopped.json", "wandb.json", "figure.png"),
+    *("metrics.checksums", "metrics.jsonl.damaged"),
+)
 _CURRENT = f'{{\n  "format_version": {FORMAT_VERSION},'.encode()
 
 _log = logging.getLogger(__name__)
@@ -97,6 +102,18 @@ class RunFolder:
                 + stored_config.remedy(self._config)
             )
         return False
+
+    def check_own(self) -> None:
+        """Refuses a folder in which a new run would replace a file that no run wrote."""
+        if any((self.path / name).exists() for name in (".config.yaml", *_ENTRIES)):
+            return
+        for path in (self._config, *(self.path / name for name in _OTHERS)):
+            if not path.exists() or checked_files.spare_of(path).exists():
+                continue
+            if path != self._config or not path.read_bytes().startswith(b"# checksum"):
+                raise InputError(
+                    f"{path} is not from a run. Move it away, or choose another --workdir."
+                )
 
     def inputs(self) -> dict[str, str]:
         """The digests that `begin` was given."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from agents.settings import Config, InputError, matrix, setting
 from agents.types import Tree
+from envs import secret_names
 from experiments.formats.model import Model
 from experiments.recipes.online import computation, exported, protocols, stored
 from experiments.recipes.online.device_task import DeviceTask
@@ -113,6 +114,7 @@ class OnlineProgram(Program):
         return stored.load(recipe, self.make_agent, path, checkpoint, seed_index)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
+        secret_names.refuse(str(given.get("env_args", "")))
         w = ProtocolFlags(w=given.pop("w", "")).w
         policy = self.load(evaluation.run, evaluation.checkpoint, _seed_index(given))
         policy = policy.playable(evaluation.env, **given)

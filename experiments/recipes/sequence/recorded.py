@@ -17,7 +17,7 @@ from experiments.recipes.sequence.demonstrations import Demonstrations
 from experiments.recipes.sequence.episode_filter import EpisodeFilter
 from experiments.recipes.sequence.interface import FIRST_ACTIONS
 from experiments.recipes.sequence.policy import Policy
-from experiments.runtime.outputs import drafted
+from experiments.runtime import ownership
 from experiments.runtime.requests import Evaluation
 from experiments.runtime.run_folder import local
 
@@ -33,6 +33,8 @@ def score(
     """Over every step of `evaluation.episodes` episodes, which its seed draws."""
     if plot and Path(plot).suffix.lower() not in _PLOTS:
         raise InputError(f"--plot must end in {', '.join(_PLOTS)}, and {plot} does not.")
+    if plot:
+        ownership.check(local(plot))
     episodes, split = open_episodes(policy, data, split, sentence_encoder)
     compared = []
     for episode in itertools.islice(_shuffled(episodes, evaluation.seed), evaluation.episodes):
@@ -153,5 +155,5 @@ def _draw(episode: accuracy.Comparison, names: list[str], title: str, path: Path
     canvas.axes[0].legend(fontsize="small")
     canvas.suptitle(Path(title).name, parse_math=False)
     canvas.supxlabel("Step")
-    with drafted(path) as draft:
+    with ownership.written(path) as draft:
         canvas.savefig(draft, dpi=110)
