@@ -11,11 +11,10 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.runtime import sweeps
-from launch import snapshot
+from experiments.runtime import entry, sources, sweeps
 from launch.plan import Plan
 
-FOLDERS = (*snapshot.PACKAGES, snapshot.FOLDER)
+FOLDERS = (*entry.PACKAGES, sources.FOLDER)
 
 _ROOT = Path(__file__).parent.parent
 _PROJECT = ("pyproject.toml", "constraints.txt", "README.md")
@@ -38,8 +37,8 @@ def pack(sweep: Plan, path: Path) -> str:
             files = [*_modules(), *_installed_data()]
             (top / "pyproject.toml").write_text(_installed_project())
             (top / "constraints.txt").touch()
-        for entry in top.iterdir():
-            archive.add(entry, entry.name)
+        for path in top.iterdir():
+            archive.add(path, path.name)
         for name in sorted({each for file in files for each in (file, *file.parents[:-1])}):
             archive.add(_ROOT / name, name, recursive=False)
     return str(path)
@@ -47,7 +46,7 @@ def pack(sweep: Plan, path: Path) -> str:
 
 def _modules() -> Iterator[Path]:
     """The files of the packages that can be imported."""
-    for package in snapshot.PACKAGES:
+    for package in entry.PACKAGES:
         for top, below, names in os.walk(_ROOT / package):
             if "__init__.py" not in names and _NO_SOURCE.intersection(names):
                 below.clear()
@@ -69,7 +68,7 @@ def _declared_data() -> Iterator[Path]:
 
 def _installed_data() -> list[Path]:
     files = map(Path, importlib.metadata.files("qdeck") or [])
-    return [x for x in files if x.parts[0] in snapshot.PACKAGES and x.suffix not in (".py", ".pyc")]
+    return [x for x in files if x.parts[0] in entry.PACKAGES and x.suffix not in (".py", ".pyc")]
 
 
 def _installed_project() -> str:
@@ -87,6 +86,6 @@ def _installed_project() -> str:
             "[project.optional-dependencies]",
             *(f"{extra} = {json.dumps(each)}" for extra, each in needs.items()),
             "[tool.setuptools.packages.find]",
-            f"include = {json.dumps([f'{name}*' for name in snapshot.PACKAGES])}\n",
+            f"include = {json.dumps([f'{name}*' for name in entry.PACKAGES])}\n",
         ]
     )

@@ -13,7 +13,7 @@ from agents.settings import InputError
 from envs import secret_names
 from experiments.recipes import catalog
 from experiments.recipes.online.program import OnlineProgram
-from experiments.runtime import devices, sweeps
+from experiments.runtime import devices, sources, sweeps
 from experiments.runtime.program import Program
 from experiments.runtime.requests import Invocation, UnusedSetting
 from experiments.runtime.run_folder import RunFolder, saved_steps
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
 
     program: Program
     points: list[Point]
-    code: snapshot.Snapshot | None
+    code: sources.Snapshot | None
 
     def arguments(self, point: Point, root: object) -> list[str]:
         """What follows `python` to run a point."""
@@ -69,8 +69,9 @@ class Plan(NamedTuple):
         if self.code and (names := self.code.changed(root)):
             print(
                 f"{', '.join(names)} {'have' if names[1:] else 'has'} {EDITED}. The points that "
-                "start or resume now run the edited code. Those that have finished, run or are "
-                f"queued keep the earlier code, which is in the sweep's {snapshot.FOLDER}/. To run "
+                "start now run the edited code, and those that resume refuse it if it learns "
+                "differently. Those that have finished, run or are "
+                f"queued keep the earlier code, which is in the sweep's {sources.FOLDER}/. To run "
                 "the same code in every point, choose another --workdir.",
                 file=sys.stderr,
             )
@@ -137,7 +138,7 @@ def make(
         if remote and module.endswith(".py"):
             chosen["env"] = _as_module(env.env, module)
         points[name] = Point(name, _flags(chosen), recipe.settings.schedule().total_steps)
-    code = snapshot.take(program, catalog.own_file(experiment), modules)
+    code = sources.take(program.name, catalog.own_file(experiment), program.source, modules)
     return Plan(program, list(points.values()), code)
 
 
@@ -145,8 +146,8 @@ def shipped(folder: Path) -> Plan:
     """The plan that a launcher wrote to `folder` for this machine. It runs the code there."""
     _use_cpu()
     sweep = sweeps.read(folder)
-    if copy := next(folder.glob(f"{snapshot.FOLDER}/*"), None):
-        return Plan(snapshot.load(copy), sweep.points, snapshot.read(copy))
+    if copy := next(folder.glob(f"{sources.FOLDER}/*"), None):
+        return Plan(snapshot.load(copy), sweep.points, sources.read(copy))
     return Plan(catalog.find(sweep.experiment), sweep.points, None)
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from agents.settings import InputError
 from experiments.recipes import catalog
-from experiments.runtime import entry
+from experiments.runtime import entry, hosts
+from experiments.runtime.program import started
 from launch import snapshot
 
 
@@ -17,8 +18,10 @@ def main(argv: Sequence[str]) -> None:
     if not argv or argv[0] in ("-h", "--help"):
         raise InputError(f"Say what to train: {__doc__.splitlines()[0]}")
     code, *flags = argv
-    program = catalog.find(code) if code.endswith(".py") else snapshot.load(Path(code))
-    program.main(flags)
+    with started(flags):
+        with hosts.together():
+            program = catalog.find(code) if code.endswith(".py") else snapshot.load(Path(code))
+        program.main(flags)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ def write(
     text = templates.get_template("page.html").generate(
         states=collections.Counter(run.state for run in by_state),
         uncounted=list(_uncounted(by_state)),
+        inexact=[run for run in results if run.state == "finished" and run.note],
         sections=sections,
         settings={name: row for name, row in settings.items() if name not in partial},
         partial_settings=partial,

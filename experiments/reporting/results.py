@@ -37,6 +37,8 @@ class Result:
         changes: The settings that differ from its preset's. `organise` adds any others that tell
             it from another method.
         values: Its settings, and the digests of the user's files. Incidental ones are left out.
+        code: For each of those files, the digest of each version that it has trained with.
+        syntax: For such a digest, one that ignores comments and layout. Format 2 has none.
         defaults: The declared default of each setting, which a run from before it existed had.
         protocol: What its scores depend on, besides the game and the policy.
         steps: Those of its last line of metrics, as are `seconds`.
@@ -55,6 +57,8 @@ class Result:
     seed: int | None = None
     changes: dict[str, Any] = dataclasses.field(default_factory=dict)
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    code: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    syntax: dict[str, str] = dataclasses.field(default_factory=dict)
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
     steps: int | None = None
@@ -99,6 +103,7 @@ def read(
             on_whole(result)
             result.curves = {kind: x.thinned(_KEPT_POINTS) for kind, x in result.curves.items()}
             results.append(result)
+    _name_versions(results)
     return results
 
 
@@ -164,7 +169,8 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
         own_name = f"{name} [{spell(member)}]" if len(members) > 1 else name
         result = Result(own_name, state, note, experiment, preset, game, (stored | member)["seed"])
         result.changes, result.protocol, result.curves = changes, protocol, own_curves
-        result.values = values | {"processes": count} | _digests(description)
+        result.values = values | {"processes": count}
+        result.code, result.syntax = _code(description)
         result.folder = name if len(members) > 1 else ""
         result.defaults = description.get("default_values", {})
         result.steps, result.seconds = last.get("step"), last.get("wall_seconds")
@@ -189,7 +195,8 @@ def _state(run: Path, summary: dict[str, Any], logged: int) -> tuple[str, str]:
         return state, printable(note)
     if logged != summary["steps"]:
         raise InputError(f"metrics.jsonl does not end at the summary's step, {summary['steps']}.")
-    return "finished", ""
+    steps = ", ".join(f"{each['step']:,}" for each in summary.get("inexact_resumes", []))
+    return "finished", steps and f"It resumed with new episodes at step {steps}, so not exactly."
 
 
 def _renamed(values: dict[str, Any]) -> dict[str, Any]:
@@ -198,13 +205,24 @@ def _renamed(values: dict[str, Any]) -> dict[str, Any]:
     return {"optimize_for" if is_old and k == "path" else k: v for k, v in values.items()}
 
 
-def _digests(description: dict[str, Any]) -> dict[str, str]:
-    """For each of the user's files, the versions that the run has trained with."""
-    versions: dict[str, dict[str, None]] = {}
+def _code(description: dict[str, Any]) -> tuple[dict[str, list[str]], dict[str, str]]:
+    versions: dict[str, list[str]] = {}
+    syntax: dict[str, str] = {}
     for code in (description, *description.get("resumed_with", [])):
+        syntax |= code.get("syntax", {})
         for name, digest in {CODE: code.get("file_sha256"), **code.get("modules", {})}.items():
-            versions.setdefault(name, {})[(digest or NO_FILE)[:8]] = None
-    return {name: "+".join(each) for name, each in versions.items()}
+            versions.setdefault(name, []).append(digest or NO_FILE)
+    return versions, syntax
+
+
+def _name_versions(results: Sequence[Result]) -> None:
+    """Versions of a file that differ only in comments and layout share one digest in `values`."""
+    syntax = {digest: same for result in results for digest, same in result.syntax.items()}
+    first = {same: digest for digest, same in reversed(syntax.items())}
+    for result in results:
+        for name, digests in result.code.items():
+            named = {first.get(syntax.get(each, ""), each)[:8]: None for each in digests}
+            result.values[name] = "+".join(named)
 
 
 def _is_number(value: Any) -> bool:

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from agents.settings import InputError
-from launch import archive, plan, snapshot, sweep
+from experiments.runtime import sources
+from launch import archive, plan, sweep
 from tests.programs import ROOT, contents
 
 
@@ -40,7 +41,7 @@ def test_a_copy_of_the_users_code_keeps_its_modes(own):
     made = plan.make(str(folder / "mine.py"), {}, [])
     made.write(Path("s"))
     # A TPU's worker copies the copy.
-    snapshot.read(Path("s", made.code.folder())).write(Path("again"))
+    sources.read(Path("s", made.code.folder())).write(Path("again"))
     copy = Path("again", made.code.folder())
     modes = {str(name): (copy / name).stat().st_mode & 0o777 for name in contents(copy)}
     del modes["index.json"]
