@@ -14,12 +14,12 @@ import h5py
 import numpy as np
 
 from agents.settings import InputError
-from envs.datasets import columns, reader
+from envs.datasets import cameras, reader
 from envs.datasets.reader import Episode, Field
 
 _INSTRUCTION = "language_instruction"
-# How a JPEG and a PNG begin.
-_MAGIC = (b"\xff\xd8\xff", b"\x89PN")
+# ALOHA hands OpenCV its RGB frames, which that encodes as if they were BGR.
+_ALOHA_CAMERAS = "/observations/images/"
 # Longer attributes, such as a simulator's whole model, are no metadata to filter by.
 _LONGEST_ATTRIBUTE = 1000
 
@@ -29,8 +29,9 @@ class Hdf5Reader(reader.ListedReader):
 
     title = "HDF5"
 
-    def __init__(self, path: Path, files: Sequence[Path]) -> None:
-        self.path = path
+    def __init__(self, path: Path, files: Sequence[Path], colors: str = "auto") -> None:
+        """`colors` is the order of channels in encoded frames: rgb, bgr, or auto by the layout."""
+        self.path, self._colors = path, colors
         self._episodes: list[tuple[Path, str]] = []
         splits: dict[str, list[int]] = {}
         for file in files:
@@ -71,35 +72,44 @@ class Hdf5Reader(reader.ListedReader):
             length = len(group[known[0]])
             for key in keys:
                 if key in present:
-                    found[key] = self._column(group[key], key, file, which, f"{key} of {name}")
+                    found[key] = self._column(group[key], key, number)
                 elif key == _INSTRUCTION and (said := _instruction(opened)):
                     found[key] = np.full(length, said, object)
                 else:
                     raise reader.no_key(name, key, present)
         return Episode(name, found, np.ones(length, bool))
 
-    def _column(self, values: h5py.Dataset, key: str, file: Path, which: str, origin: str) -> Any:
-        if (kind := self.fields[key].kind) != "image":
-            return reader.texts(values[()]) if kind == "text" else values[()]
-        shape = values.shape[1:] if values.ndim == 4 else self.fields[key].shape
-        rows = functools.partial(_frames, file, values.name, which, origin)
-        return columns.frames(len(values), shape, rows, origin)
+    def _contents(self, number: int, keys: Sequence[str]) -> list[Path | str]:
+        file, place, which, _ = self._locate(number)
+        with _opened(file, which) as opened:
+            group = opened[place]
+            files = [each for key in keys if key in group for each in _stored_in(group[key])]
+        return [file, place, *files]
+
+    def _column(self, values: h5py.Dataset, key: str, number: int) -> Any:
+        if (field := self.fields[key]).kind != "image":
+            return reader.texts(values[()]) if field.kind == "text" else values[()]
+        file, place, which, name = self._locate(number)
+        place = f"{place.rstrip('/')}/{key}"
+        bgr = place.startswith(_ALOHA_CAMERAS) if self._colors == "auto" else self._colors == "bgr"
+        rows = functools.partial(_rows, file, place, which)
+        return cameras.frames(values.shape, field, rows, f"{key} of {name}", bgr)
 
 
-def _frames(
-    file: Path, place: str, which: str, origin: str, start: int, stop: int
-) -> Iterator[np.ndarray]:
+def _rows(file: Path, place: str, which: str, start: int, stop: int) -> Iterator[Any]:
     with _opened(file, which) as opened:
         values = opened[place]
         # A compressed block is unpacked whole, however few of its frames are asked for.
         step = min(values.chunks[0], 32) if values.chunks else 1
         for at in range(start, stop, step):
-            for row in values[at : min(at + step, stop)]:
-                if row.ndim == 3:
-                    yield row
-                else:
-                    # ALOHA encodes and decodes with OpenCV, which takes the channels in reverse.
-                    yield columns.decode_image(row.tobytes(), 3, origin)[..., ::-1]
+            yield from values[at : min(at + step, stop)]
+
+
+def _stored_in(values: h5py.Dataset) -> list[Path]:
+    """A link or a virtual array leads to other files."""
+    own = Path(values.file.filename)
+    sources = values.virtual_sources() if values.is_virtual else ()
+    return [own, *filter(Path.is_file, (own.parent / each.file_name for each in sources))]
 
 
 def _groups(file: Path, opened: h5py.File) -> list[str]:
@@ -132,20 +142,17 @@ def _keys(group: h5py.Group, prefix: str = "") -> list[str]:
 
 
 def _field(values: h5py.Dataset, origin: str) -> Field:
-    if h5py.check_string_dtype(values.dtype):
-        return Field("text", values.shape[1:])
-    padded = values.dtype == np.uint8 and values.ndim == 2
-    encoded = len(values) and (padded or h5py.check_vlen_dtype(values.dtype) == np.uint8)
-    if encoded and (first := values[0].tobytes()).startswith(_MAGIC):
-        return Field("image", columns.decode_image(first, 3, origin).shape)
-    return reader.array_field(values.dtype, values.shape[1:])
+    shape = values.shape[1:]
+    field = cameras.describe(values.dtype, shape, lambda: next(iter(values), b""), origin)
+    is_text = h5py.check_string_dtype(values.dtype) and not field.is_image
+    return Field("text", shape) if is_text else field
 
 
 def _instruction(opened: h5py.File) -> str:
     """LIBERO has one for each file."""
     if "data" not in opened or "problem_info" not in opened["data"].attrs:
         return ""
-    said = json.loads(opened["data"].attrs["problem_info"]).get(_INSTRUCTION, "")
+    said = json.loads(opened["data"].attrs["problem_info"]).get(_INSTRUCTION) or ""
     return "".join(said).strip('"')
 
 

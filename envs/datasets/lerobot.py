@@ -1,5 +1,7 @@
 """LeRobot data sets, v2.1 and v3.0. It needs the extra `lerobot`, and not LeRobot itself."""
 
+import bisect
+import collections
 import contextlib
 import functools
 import logging
@@ -9,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from agents.settings import InputError
-from envs.datasets import columns, parquet, reader, video
+from envs.datasets import columns, contents, parquet, reader, video
 from envs.datasets.lerobot_meta import Listed, Meta
 from envs.datasets.reader import Chunk, Episode, Field, Keep
 
@@ -25,30 +28,39 @@ _REMEDY = "Download it again, or leave the episode out with --episode_filter."
 class LeRobotReader(reader.ListedReader):
     """It reads the episodes that have been downloaded. Each step's instruction is `task`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, trust_meta: bool = False) -> None:
+        """`trust_meta` takes meta/'s tables, splits and tasks literally, as early runs did."""
         self.path, self._meta, self._tables = folder, Meta(folder), parquet.Tables()
         meta, listed = self._meta, self._meta.episodes()
-        self._tasks, self._outcomes = meta.tasks(), parquet.Tables()
-        self._starts = {
-            (clip.file, round(clip.start * meta.fps))
-            for episode in listed
-            for clip in episode.clips.values()
-            if clip.end is not None
-        }
+        self._tasks = {k: (str if trust_meta else reader.text)(x) for k, x in meta.tasks().items()}
+        self._outcomes, self._rows = parquet.Tables(), _find_rows(folder, listed, trust_meta)
+        self._starts = collections.defaultdict[Path, list[float]](list)
+        for clip in (clip for episode in listed for clip in episode.clips.values()):
+            bisect.insort(self._starts[clip.file], clip.start)
         self.fields = meta.fields | {_TASK: Field("text", ())}
+        listed = [x._replace(table=next(iter(self._rows[x.number]), x.table)) for x in listed]
         here = self._downloaded(listed)
         if not here:
             cause = reader.damaged(listed[0].table, "") if listed else "It lists none."
             raise InputError(f"{folder} has no episode. {cause}")
         reader.warn_of_pointers(dict.fromkeys(episode.table for episode in listed))
         self._episodes = {episode.number: episode for episode in here}
+        for key, clip in here[0].clips.items():
+            # Tools that resize the videos leave meta/ as it was. Reading names a damaged one.
+            with contextlib.suppress(InputError):
+                if self.fields[key].is_image:
+                    self.fields[key] = Field("image", video.header(clip.file, "").shape)
         self.title = reader.title(f"LeRobot {meta.version}", len(here), len(listed))
         splits = {
             name: [number for number in self._episodes if number in members]
             for name, members in meta.splits.items()
         }
-        # Tools that add episodes often leave the one split as it was.
-        splits = splits if len(splits) > 1 else {"train": list(self._episodes)}
+        if len(splits) < 2:
+            splits = {"train": list(self._episodes)}
+        elif not trust_meta:
+            # Tools that add episodes leave the splits as they were.
+            added = set(self._episodes).difference(*splits.values())
+            splits["train"] = sorted(added.union(splits.get("train", ())))
         self._list(splits, [(episode.number, episode.length) for episode in here])
 
     def check_files(self, chunks: Sequence[Chunk], keys: Sequence[str], keep: Keep) -> None:
@@ -66,6 +78,12 @@ class LeRobotReader(reader.ListedReader):
                 f"{first} Episodes that lack a video: {len(numbers):,} of {len(chunks):,}. To "
                 f"train without them, {way}."
             )
+        for chunk in chunks:
+            if self._is_kept(chunk.start, keep):
+                listed = self._episodes[chunk.start]
+                self._check_length(listed)
+                for key in sorted(listed.clips.keys() & keys):
+                    self._check_frames(listed, key, listed.length)
 
     def _downloaded(self, listed: list[Listed]) -> list[Listed]:
         """Also marks the cameras of which no video is here, if there are others."""
@@ -99,22 +117,40 @@ class LeRobotReader(reader.ListedReader):
         return listed.name, outcome | listed.metadata
 
     def _outcome(self, listed: Listed) -> dict[str, str]:
-        if not (rows := self._outcomes.find(listed.table, "episode_index", listed.number, "")):
+        if not self._rows[listed.number]:
             return {}
-        table = self._outcomes.rows(listed.table, rows[-1:], [_SUCCESS], "")
+        *_, (file, rows) = self._rows[listed.number].items()
+        table = self._outcomes.rows(file, rows[-1:], [_SUCCESS], "")
         return {_SUCCESS: str(parquet.numbers(table[_SUCCESS], "")[0, 0])}
+
+    def _contents(self, number: int, keys: Sequence[str]) -> Iterator[Path | str]:
+        yield from self._rows[number]
+        yield f"{number} {self._meta.fps} {self._tasks_sha256 if _TASK in keys else ''}"
+        for key, clip in sorted(self._episodes[number].clips.items()):
+            if key in keys:
+                yield from (clip.file, str(clip.start))
+
+    @functools.cached_property
+    def _tasks_sha256(self) -> str:
+        return contents.sha256(map(str, sorted(self._tasks.items())))
+
+    def _check_length(self, listed: Listed) -> None:
+        count = sum(map(len, self._rows[listed.number].values()))
+        if not count:
+            parquet.episodes(listed.table, f"episode {listed.number}")  # It may be damaged.
+        if count != listed.length or not count:
+            raise InputError(
+                f"{listed.name} has {count} rows, and meta/ says {listed.length}. {_REMEDY}"
+            )
 
     def _episode(self, number: int, keys: Sequence[str]) -> Episode:
         listed, which = self._episodes[number], f"episode {number}"
-        name = listed.name
-        rows = self._tables.find(listed.table, "episode_index", number, which)
-        if len(rows) != listed.length or not rows:
-            raise InputError(
-                f"{name} has {len(rows)} rows, and meta/ says {listed.length}. {_REMEDY}"
-            )
+        name, parts = listed.name, self._rows[number]
+        self._check_length(listed)
         plain = [key for key in keys if key != _TASK and self.fields[key].kind != "image"]
-        wanted = dict.fromkeys([*plain, "timestamp", "task_index"])
-        table = self._tables.rows(listed.table, rows, list(wanted), which)
+        wanted = list(dict.fromkeys([*plain, "timestamp", "task_index"]))
+        tables = [self._tables.rows(file, rows, wanted, which) for file, rows in parts.items()]
+        table = pa.concat_tables(tables, promote_options="permissive")
         found: dict[str, Any] = {}
         for key in keys:
             field, origin = self.fields[key], f"{key} of {name}"
@@ -122,8 +158,8 @@ class LeRobotReader(reader.ListedReader):
                 times = parquet.numbers(table["timestamp"], f"timestamp of {name}")[:, 0]
                 found[key] = self._video(listed, key, times.astype(np.float64))
             elif field.kind == "image":
-                images = functools.partial(self._images, listed.table, rows, key, which)
-                found[key] = columns.frames(len(rows), field.shape, images, origin)
+                images = functools.partial(self._images, parts, key, which)
+                found[key] = columns.frames(len(table), field.shape, images, origin)
             elif key == _TASK:
                 found[key] = self._instructions(table["task_index"].to_pylist(), name)
             elif field.kind == "text":
@@ -132,7 +168,7 @@ class LeRobotReader(reader.ListedReader):
                 values = parquet.numbers(table[key], origin)
                 fits = values.shape[1] == math.prod(field.shape)
                 found[key] = values.reshape(-1, *field.shape) if fits else values
-        return Episode(name, found, np.ones(len(rows), bool))
+        return Episode(name, found, np.ones(len(table), bool))
 
     def _instructions(self, indices: list[int], name: str) -> np.ndarray:
         if unknown := set(indices) - self._tasks.keys():
@@ -141,41 +177,58 @@ class LeRobotReader(reader.ListedReader):
 
     def _video(self, listed: Listed, key: str, times: np.ndarray) -> columns.Lazy:
         clip, fps, which = listed.clips[key], self._meta.fps, f"episode {listed.number}"
-        # Otherwise a row would get another row's frame, or one of the next episode.
-        due = np.arange(len(times)) / fps + (times[0] if clip.end is None else 0)
-        if (wrong := ~(np.abs(times - due) < 0.5 / fps)).any():
+        steps = np.rint(times * fps)
+        if (wrong := ~(np.diff(steps, prepend=-1) > 0)).any():
             step = wrong.argmax()
             raise InputError(
-                f"{listed.name} has the timestamp {times[step]:.3f} s at step {step}, where "
-                f"{fps:g} fps gives {due[step]:.3f} s. Mend the timestamps or meta/info.json, or "
-                "leave the episode out with --episode_filter."
+                f"{listed.name} has the timestamp {times[step]:.3f} s at step {step}, which at "
+                f"{fps:g} fps is no new frame. Mend the timestamps or meta/info.json, or leave the "
+                "episode out with --episode_filter."
             )
-        count = video.frame_count(clip.file, which)
-        if clip.end is not None:
-            # Some data sets give the time of the last frame as the end, and most the time after.
-            span = round((clip.end - clip.start) * fps)
-            # If another episode begins at that time, this one has lost a frame.
-            taken = span > 0 and (clip.file, round(clip.end * fps)) in self._starts
-            span += span == listed.length - 1 and not taken
-            count = max(0, min(span, count - round(clip.start * fps)))
-        if count != listed.length:
-            raise InputError(
-                f"{clip.file} ({which}) has {count} frames, and the table has {listed.length} "
-                f"rows. {_REMEDY}"
-            )
+        self._check_frames(listed, key, int(steps[-1]) + 1)
 
         def rows(start: int, stop: int) -> Iterator[np.ndarray]:
             return video.frames_at(clip.file, clip.start + times[start:stop], fps, which)
 
         return columns.frames(len(times), self.fields[key].shape, rows, f"{clip.file} ({which})")
 
+    def _check_frames(self, listed: Listed, key: str, needed: int) -> None:
+        """An episode's frames end with its file, or where another's begin. Spare ones are fine."""
+        clip, fps, which = listed.clips[key], self._meta.fps, f"episode {listed.number}"
+        header, starts = video.header(clip.file, which), self._starts[clip.file]
+        following = starts[(at := bisect.bisect(starts, clip.start)) : at + 1]
+        end = min([header.start + header.frames / fps, *following])
+        if (count := max(0, round((end - clip.start) * fps))) < needed:
+            raise InputError(
+                f"{clip.file} ({which}) has {count} frames, and its rows need {needed}. {_REMEDY}"
+            )
+
     def _images(
-        self, file: Path, rows: range, key: str, which: str, start: int, stop: int
+        self, parts: dict[Path, range], key: str, which: str, start: int, stop: int
     ) -> Iterator[np.ndarray]:
         """Those of a camera that has no video are files within the table."""
-        channels, origin = self.fields[key].shape[2], f"{key} of {file} ({which})"
-        for cell in parquet.cells(file, rows[start:stop], key, which):
-            yield columns.decode_image((cell or {}).get("bytes") or b"", channels, origin)
+        for file, rows in parts.items():
+            channels, origin = self.fields[key].shape[2], f"{key} of {file} ({which})"
+            own, start, stop = rows[start:stop], max(0, start - len(rows)), max(0, stop - len(rows))
+            for cell in parquet.cells(file, own, key, which) if own else ():
+                yield columns.decode_image((cell or {}).get("bytes") or b"", channels, origin)
+
+
+def _find_rows(
+    folder: Path, listed: list[Listed], trust_meta: bool
+) -> dict[int, dict[Path, range]]:
+    """Each episode's rows, by table. Like LeRobot, it goes by the tables' own `episode_index`."""
+    found = collections.defaultdict[int, dict[Path, range]](dict)
+    for file in sorted({*folder.glob("data/*/[!.]*.parquet"), *(each.table for each in listed)}):
+        with contextlib.suppress(InputError):  # It is named if an episode needs it.
+            for number, rows in parquet.episodes(file).items():
+                found[number][file] = rows
+    for episode in listed:
+        # Other tables may hold copies of an episode that is whole where meta/ says.
+        named = found[episode.number].get(episode.table, range(0))
+        if trust_meta or len(named) == episode.length:
+            found[episode.number] = {episode.table: named} if named else {}
+    return found
 
 
 def _ranges(numbers: list[int]) -> str:

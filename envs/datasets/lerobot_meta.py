@@ -15,14 +15,15 @@ _VERSIONS = ("v2.0", "v2.1", "v3.0")
 
 
 class Clip(NamedTuple):
-    """An episode's part of a video, in seconds. `end` is None if it has the whole file."""
+    """Where an episode begins in a video, in seconds."""
 
     file: Path
     start: float = 0.0
-    end: float | None = None
 
 
 class Listed(NamedTuple):
+    """`table` is the file that meta/ names, which need not be the one that has the rows."""
+
     number: int
     length: int
     table: Path
@@ -54,14 +55,15 @@ class Meta:
             self.splits = {name: range(*map(int, text.split(":"))) for name, text in splits}
             self._paths = info["data_path"], info["video_path"] if self.videos else ""
 
-    def tasks(self) -> dict[int, str]:
+    def tasks(self) -> dict[int, Any]:
+        """Each is a text, or null."""
         file = (
             self._folder / "meta" / ("tasks.parquet" if self.version == "v3.0" else "tasks.jsonl")
         )
         with _reading(file):
             # pandas stores the text as its index, which has a name only in later data sets.
             return {
-                row["task_index"]: str(row["task" if "task" in row else "__index_level_0__"])
+                row["task_index"]: row["task" if "task" in row else "__index_level_0__"]
                 for row in _rows(file)
             }
 
@@ -91,14 +93,14 @@ class Meta:
 
     def _in_shared_files(self, row: dict[str, Any]) -> tuple[Path, dict[str, Clip]]:
         def path(pattern: str, part: str, **key: str) -> Path:
-            place = {name: row[f"{part}/{name}"] for name in ("chunk_index", "file_index")}
+            place = {name: int(row[f"{part}/{name}"]) for name in ("chunk_index", "file_index")}
             return self._folder / pattern.format(**place, **key)
 
         table, video = self._paths
         return path(table, "data"), {
             key: Clip(
                 path(video, f"videos/{key}", video_key=key),
-                *(float(row[f"videos/{key}/{end}_timestamp"]) for end in ("from", "to")),
+                float(row[f"videos/{key}/from_timestamp"]),
             )
             for key in self.videos
         }
@@ -128,7 +130,7 @@ def _rows(file: Path) -> list[dict[str, Any]]:
 
 
 def _words(value: Any) -> str:
-    return "; ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return "; ".join(map(reader.text, value)) if isinstance(value, list) else str(value)
 
 
 @contextlib.contextmanager

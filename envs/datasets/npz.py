@@ -16,8 +16,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from agents.settings import InputError
-from envs.datasets import columns, reader
-from envs.datasets.reader import Episode
+from envs.datasets import cameras, reader
+from envs.datasets.reader import Episode, Field
 
 # An array is read in blocks of about this size, since a compressed one has no index.
 _BLOCK_BYTES = 32 * 2**20
@@ -49,7 +49,7 @@ class NpzReader(reader.ListedReader):
                 splits["val" if held_out else "train"].append(len(self._episodes))
                 self._episodes.append((file, number, steps))
         self.fields = {
-            key: reader.array_field(header.dtype, header.shape[1:])
+            key: _field(files[0], key, header)
             for key, header in _per_step(self._headers[files[0]]).items()
             if key != "mask"
         }
@@ -58,6 +58,10 @@ class NpzReader(reader.ListedReader):
     def _about(self, number: int) -> tuple[str, dict[str, str]]:
         file, own, _ = self._episodes[number]
         return f"{file} (episode {own})", {"file": file.name, "record": f"{file.name}:{own}"}
+
+    def _contents(self, number: int, keys: Sequence[str]) -> list[Path | str]:
+        file, own, _ = self._episodes[number]
+        return [file, str(own)]
 
     def _episode(self, number: int, keys: Sequence[str]) -> Episode:
         file, _, steps = self._episodes[number]
@@ -75,14 +79,21 @@ class NpzReader(reader.ListedReader):
         for key in keys:
             if key not in headers:
                 raise reader.no_key(name, key, list(_per_step(headers)))
-            if (kind := self.fields[key].kind) == "image":
-                shape, origin = headers[key].shape[1:], f"{key} of {name}"
-                found[key] = columns.frames(len(steps), shape, functools.partial(rows, key), origin)
+            if (field := self.fields[key]).kind == "image":
+                shape, own = (len(steps), *headers[key].shape[1:]), functools.partial(rows, key)
+                found[key] = cameras.frames(shape, field, own, f"{key} of {name}")
             else:
                 values = np.concatenate(list(parts(key)))
-                found[key] = reader.texts(values) if kind == "text" else values
+                found[key] = reader.texts(values) if field.kind == "text" else values
         mask = np.concatenate(list(parts("mask"))) if "mask" in headers else np.ones(len(steps))
         return Episode(name, found, mask.astype(bool))
+
+
+def _field(file: Path, key: str, header: _Header) -> Field:
+    def first() -> Any:
+        return _block(file, key, 0)[0] if header.shape[0] else b""
+
+    return cameras.describe(header.dtype, header.shape[1:], first, f"{key} of {file}")
 
 
 def _per_step(headers: dict[str, _Header]) -> dict[str, _Header]:

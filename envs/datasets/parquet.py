@@ -21,18 +21,21 @@ def whole(file: Path, without: str = "stats/") -> list[dict[str, Any]]:
         return opened.read(names).to_pylist()
 
 
+def episodes(file: Path, episode: str = "") -> dict[int, range]:
+    """The rows of each episode that a table has, from its first to its last."""
+    with _opened(file, ["episode_index"], episode) as opened:
+        stored = opened.read(["episode_index"], use_threads=False)[0]
+    column = numbers(stored, str(file))[:, 0] if len(stored) else np.zeros(0, int)
+    found, firsts = np.unique(column, return_index=True)
+    stops = len(column) - np.unique(column[::-1], return_index=True)[1]
+    return dict(zip(found.tolist(), map(range, firsts.tolist(), stops.tolist()), strict=True))
+
+
 class Tables:
     """Keeps the last row groups that it read, since one may hold hundreds of episodes."""
 
     def __init__(self) -> None:
         self._read = functools.lru_cache(2)(_read)
-
-    def find(self, file: Path, key: str, value: int, episode: str) -> range:
-        """From the first row with that value to the last."""
-        with _opened(file, [key], episode) as opened:
-            groups = tuple(range(opened.num_row_groups))
-            found = np.flatnonzero(self._read(file, groups, (key,))[key].to_numpy() == value)
-        return range(found[0], found[-1] + 1) if len(found) else range(0)
 
     def rows(self, file: Path, rows: range, keys: Sequence[str], episode: str) -> pa.Table:
         with _opened(file, keys, episode) as opened:

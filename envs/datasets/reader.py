@@ -77,7 +77,7 @@ class Reader(abc.ABC):
     Attributes:
         title: Its format, and how much of it is here.
         fields: A step, by keys such as `observation/image`.
-        digest: Changes if episodes come or go.
+        digest: Changes if episodes come or go. Runs that stored no `contents` are checked by it.
     """
 
     path: Path
@@ -93,6 +93,10 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def read(self, chunk: Chunk, keys: Sequence[str], keep: Keep = keep_all) -> Iterator[Episode]:
         """No other key is decoded, and a fault in an episode that is not kept does no harm."""
+
+    @abc.abstractmethod
+    def contents(self, chunk: Chunk, keys: Sequence[str], keep: Keep) -> Iterable[Path | str]:
+        """All that `read` depends on: files, and facts as texts. Nothing depends on a path."""
 
     def position(self, split: str, episode: int) -> int:
         """What a part of `split` calls the downloaded episode with this number."""
@@ -125,6 +129,15 @@ class ListedReader(Reader):
     @abc.abstractmethod
     def _episode(self, number: int, keys: Sequence[str]) -> Episode: ...
 
+    @abc.abstractmethod
+    def _contents(self, number: int, keys: Sequence[str]) -> Iterable[Path | str]: ...
+
+    def contents(self, chunk: Chunk, keys: Sequence[str], keep: Keep) -> Iterable[Path | str]:
+        return self._contents(chunk.start, keys) if self._is_kept(chunk.start, keep) else ()
+
+    def _is_kept(self, number: int, keep: Keep) -> bool:
+        return keep is keep_all or keep(*self._about(number))
+
     def chunks(self, split: str) -> list[Chunk]:
         """Parts are written as in TensorFlow Datasets, and may be joined by +."""
         numbers: list[int] = []
@@ -141,7 +154,7 @@ class ListedReader(Reader):
 
     def read(self, chunk: Chunk, keys: Sequence[str], keep: Keep = keep_all) -> Iterator[Episode]:
         for number in range(chunk.start, chunk.stop):
-            if not keep(*self._about(number)):
+            if not self._is_kept(number, keep):
                 continue
             episode = self._episode(number, keys)
             for key, values in episode.columns.items():
@@ -165,14 +178,10 @@ def _place(text: str | None, count: int) -> int | None:
     return int(text) if text else None
 
 
-def array_field(dtype: np.dtype, shape: Sequence[int]) -> Field:
-    """For formats that say no more of a step than its type and its shape."""
-    if dtype == np.uint8 and len(shape) == 3:
-        return Field("image" if shape[2] <= shape[0] else "image with channels first", tuple(shape))
-    return Field("text" if dtype.kind in "SU" else dtype.name, tuple(shape))
-
-
 def text(value: Any) -> str:
+    """A missing value, which pandas writes as null or as NaN, is empty."""
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from agents.settings import InputError
-from envs.datasets import columns, reader
+from envs.datasets import cameras, columns, reader
 from envs.datasets.reader import Chunk, Episode, Field, Keep, keep_all
 
 # Reading a chunk skips the records before it in its file, so a chunk must not be too small.
@@ -79,6 +79,9 @@ class RldsReader(reader.Reader):
             if reader.is_downloaded(each.filename)
             for start in range(each.skip, each.skip + each.take, _CHUNK_EPISODES)
         ]
+
+    def contents(self, chunk: Chunk, keys: Sequence[str], keep: Keep) -> list[Path | str]:
+        return [Path(chunk.file), f"{chunk.start}:{chunk.stop}"]
 
     def position(self, split: str, episode: int) -> int:
         passed = 0
@@ -158,16 +161,18 @@ class RldsReader(reader.Reader):
             return reader.texts(bytes(x[x > 0].astype(np.uint8)) if padded else x for x in values)
         if field.kind != "image":
             return values
+        origin = f"{key} of {file} (episode {number})"
+        if key not in self._decoders:
+            return cameras.frames(values.shape, field, lambda *time: values[slice(*time)], origin)
 
         def rows(start: int, stop: int) -> Iterator[np.ndarray]:
-            decode = self._decoders.get(key)
             try:
                 for row in values[start:stop]:
-                    yield decode(row).numpy() if decode else row
+                    yield self._decoders[key](row).numpy()
             except self._tf.errors.OpError as error:
                 raise _damaged(file, number, error) from error
 
-        return columns.frames(len(values), field.shape, rows, f"{key} of {file} (episode {number})")
+        return columns.frames(len(values), field.shape, rows, origin)
 
     def _leaves(self, feature: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(feature, self._tfds.features.FeaturesDict):
@@ -182,9 +187,13 @@ class RldsReader(reader.Reader):
         dtype = np.dtype(feature.np_dtype)
         if key.endswith("instruction") and dtype.kind in "iu" and len(feature.shape) == 1:
             return Field("text", ())  # UTF-8 that is padded with zeros.
-        if dtype == np.uint8 and len(feature.shape) == 3:
-            return Field("image", tuple(feature.shape))
-        return Field("text" if dtype.kind in "OSU" else dtype.name, tuple(feature.shape))
+        shape = tuple(feature.shape)
+        if isinstance(feature, self._tfds.features.Image) or None in shape:
+            if dtype == np.uint8 and len(shape) == 3:
+                return Field("image", shape)
+        elif len(shape) == 3:
+            return cameras.describe(dtype, shape, bytes, key)
+        return Field("text" if dtype.kind in "OSU" else dtype.name, shape)
 
 
 def _damaged(file: str, number: int, error: Any) -> InputError:

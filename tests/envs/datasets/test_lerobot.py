@@ -113,7 +113,7 @@ def cut(file):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (shorten, r"mp4 \(episode 3\) has [14] frames, and the table has 6 rows"),
+        (shorten, r"mp4 \(episode 3\) has [14] frames, and its rows need 6"),
         (lambda x: cut(last(x, "videos/**/*.mp4")), r"mp4 \(episode [23]\) is cut off"),
         (lambda x: cut(last(x, "data/*/*")), r"parquet \(episode [03]\) is cut off"),
         (lambda x: cut(x / "meta/info.json"), "info.json is cut off"),
@@ -147,7 +147,7 @@ def test_a_fault_is_named_before_any_frame_is_decoded(folder, damage, message):
 def test_a_row_whose_time_has_no_frame_is_named(originals, tmp_path):
     folder = shutil.copytree(originals["v2.1"], tmp_path / "toy")
     edit_table(folder, lambda rows: [r | {"timestamp": r["timestamp"] + 9} for r in rows])
-    with pytest.raises(InputError, match=r"mp4 \(episode 3\) has no frame at 9\.\d+ s"):
+    with pytest.raises(InputError, match=r"mp4 \(episode 3\) has 6 frames, and its rows need 96"):
         read(folder)[3].columns[TOP][:]
 
 
@@ -161,7 +161,7 @@ def test_rows_that_would_share_a_frame_are_refused(folder, scale):
 def test_late_timestamps_do_not_reach_into_the_next_episodes_frames(originals, tmp_path):
     folder = shutil.copytree(originals["v3.0"], tmp_path / "toy")
     edit_table(folder, lambda rows: [r | {"timestamp": r["timestamp"] + 0.1} for r in rows])
-    with pytest.raises(InputError, match=r"\(episode 0\) has the timestamp 0.100 s at step 0"):
+    with pytest.raises(InputError, match=r"\(episode 0\) has 5 frames, and its rows need 6"):
         read(folder, "train[:1]")
 
 
@@ -174,5 +174,83 @@ def test_a_dropped_frame_is_not_made_up_from_the_next_episode(originals, tmp_pat
     rows[1][f"videos/{TOP}/to_timestamp"] = 1.3
     recorded.write_table(file, rows)
     assert stamps(read(folder, "train[1:2]")[0].columns[TOP][:1]) == [[1, 0]]
-    with pytest.raises(InputError, match=r"\(episode 0\) has 4 frames, and the table has 5"):
+    with pytest.raises(InputError, match=r"\(episode 0\) has 4 frames, and its rows need 5"):
         read(folder)
+
+
+def edit_episodes(folder, change):
+    rows = pq.read_table(file := last(folder, "meta/episodes/*/*")).to_pylist()
+    recorded.write_table(file, [row | change(row["episode_index"]) for row in rows])
+
+
+def assert_whole(folder):
+    episodes = read(folder)
+    assert [len(episode.mask) for episode in episodes] == [5, 9, 3, 6]
+    for number, (_, found, mask) in enumerate(episodes):
+        np.testing.assert_allclose(found["action"], recorded.actions(number, len(mask)))
+        for key in (TOP, STILL):
+            assert stamps(found[key][1:]) == [[number, t] for t in range(1, len(mask))]
+
+
+@pytest.fixture
+def v3(originals, tmp_path):
+    return shutil.copytree(originals["v3.0"], tmp_path / "toy")
+
+
+@pytest.mark.parametrize("cut", [14, 8], ids=["between episodes", "within one"])
+@pytest.mark.parametrize("named", [0, 7], ids=["another table", "no table"])
+def test_rows_are_found_whichever_table_meta_names(v3, cut, named):
+    rows = pq.read_table(file := last(v3, "data/*/*")).to_pylist()
+    recorded.write_table(file, rows[:cut])
+    recorded.write_table(file.with_name("file-001.parquet"), rows[cut:])
+    edit_episodes(v3, lambda number: {"data/file_index": named * (number > 1)})
+    assert_whole(v3)
+
+
+def test_a_stray_copy_of_a_table_does_not_double_its_episodes(folder):
+    shutil.copy(file := last(folder, "data/*/*"), file.with_name("copy.parquet"))
+    assert_whole(folder)
+
+
+def test_spare_frames_after_an_episode_are_passed_over(folder):
+    spare = recorded.frames(5, 3)
+    if (folder / "meta/tasks.jsonl").exists():
+        images = np.concatenate([recorded.frames(3, 6), spare])
+    else:
+        images = np.concatenate([recorded.frames(2, 3), spare, recorded.frames(3, 6), spare])
+        times = {2: (0.0, 0.6), 3: (0.6, 1.5)}
+        keys = [f"videos/{TOP}/{end}_timestamp" for end in ("from", "to")]
+        edit_episodes(folder, lambda n: dict(zip(keys, times.get(n, ()), strict=False)))
+    recorded.write_video(last(folder, f"videos/**/{TOP}/**/*.mp4"), images)
+    assert_whole(folder)
+
+
+def test_rows_that_were_thinned_out_keep_their_own_frames(v3):
+    edit_table(v3, lambda rows: [*rows[:-6], *rows[-5::2]])
+    edit_episodes(v3, lambda number: {"length": 3} if number == 3 else {})
+    assert stamps(read(v3)[3].columns[TOP][:]) == [[3, 1], [3, 3], [3, 5]]
+
+
+def test_a_video_has_its_own_size_whatever_meta_says(folder):
+    features = json.loads((folder / "meta/info.json").read_text())["features"]
+    edit_info(folder, features=features | {TOP: {"dtype": "video", "shape": [480, 640, 3]}})
+    assert_whole(folder)
+
+
+def test_episodes_that_no_split_lists_are_trained_on(folder):
+    edit_info(folder, splits={"train": "0:1", "val": "1:2"})
+    assert [len(episode.mask) for episode in read(folder)] == [5, 3, 6]
+
+
+def test_a_null_task_is_no_instruction(v3):
+    tasks = [{"task_index": 0, "task": None}, {"task_index": 1, "task": "odd"}]
+    recorded.write_table(v3 / "meta/tasks.parquet", tasks)
+    assert [episode.columns["task"][0] for episode in read(v3)] == ["", "odd", "", "odd"]
+
+
+@pytest.mark.parametrize("damage", [shorten, lambda x: edit_table(x, lambda rows: rows[:-1])])
+def test_a_fault_in_an_episode_that_is_not_scanned_is_found_before_training(folder, damage):
+    damage(folder)
+    reader = LeRobotReader(folder)
+    with pytest.raises(InputError, match=r"\(episode 3\) has"):
+        reader.check_files(reader.chunks("train"), [TOP], lambda *_: True)
