@@ -44,8 +44,9 @@ class SequenceNetwork(NamedTuple):
 def make_network(
     config: SequenceConfig, action_spec: ActionSpec, cpu_kernels: bool = True
 ) -> SequenceNetwork:
-    """It reads an observation's `image`, and any `image2`, `image3` and so on, `state` and
+    """It reads any of an observation's `image`, `image2` and so on, `state` and
     `natural_language_embedding`. Cameras share the encoder, and the state is one more token.
+    Without a camera, the instruction is part of that token.
 
     `cpu_kernels` changes the speed alone. Turn it off on a GPU or a TPU.
     """
@@ -80,6 +81,11 @@ class _RT1(nn.Module):
 
     def encode(self, observation: Tree, train: bool) -> Array:
         images = [observation[name] for name in cameras(observation)]
+        if not images:
+            if STATE not in observation:
+                raise InputError(f"An observation needs an image or a {STATE}.")
+            fields = [observation[name] for name in (STATE, INSTRUCTION) if name in observation]
+            return self.state_encoder(jnp.concatenate(fields, axis=1))
         image, instruction = (
             _one_batch(images, self.config.image_size),
             observation.get(INSTRUCTION),

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,21 +13,14 @@ from agents import specs
 from agents.sequence import SequenceConfig
 from agents.settings import InputError
 from envs import sentences
-from envs.datasets.reader import Episode, ListedReader
+from envs.datasets.reader import Episode
 from envs.datasets.windows import Episodes
-from experiments.recipes.sequence import episode_filter, keys, readers, scan
+from experiments.recipes.sequence import episode_filter, identity, keys, readers, scan
 from experiments.recipes.sequence.demonstrations import Demonstrations
-from experiments.recipes.sequence.interface import (
-    FIRST_ACTIONS,
-    Interface,
-    describe_encoder,
-    load_encoder,
-)
+from experiments.recipes.sequence.interface import Interface, describe_encoder, load_encoder
 from experiments.recipes.sequence.policy import Policy
 from experiments.recipes.sequence.settings import DatasetConfig
 
-# Episodes that are looked at for black cameras and empty instructions.
-_SAMPLE = 16
 # An instruction of so many episodes is a task, and not one episode's own wording.
 _TASK_EPISODES = 5
 
@@ -40,10 +32,14 @@ class DatasetSource:
         self, config: DatasetConfig, agent: SequenceConfig, begun: Interface | None = None
     ) -> None:
         """A run that has `begun` keeps its keys, splits and bounds, however they were inferred."""
-        self._config, self._bins = config, agent.bins
-        self._keep = episode_filter.EpisodeFilter(config.episode_filter)
-        self._reader = reader = readers.open_reader(config.data, only_rlds=config.task == "rlds")
-        if begun and begun.origin["info_sha256"] != reader.digest:
+        self._config, self._agent = config, agent
+        self._keep = episode_filter.parse(config.episode_filter)
+        early = bool(begun and identity.is_early(begun.origin))
+        reader = readers.open_reader(
+            config.data, config.task == "rlds", config.encoded_colors, early
+        )
+        self._reader = reader
+        if begun and not identity.may_match(reader, begun.origin):
             raise self._changed(begun)
         self._splits = (
             begun.origin["splits"]
@@ -71,22 +67,20 @@ class DatasetSource:
             encoder = load_encoder(config.sentence_encoder or sentences.DEFAULT)
         size = agent.image_size if config.resize_on_load else 0
         self.training = Demonstrations(reader, self._chunks[0], used, self._keep, encoder, size)
-        others = [key for key in used.images if key not in cameras]
-        reader.check_files(self._chunks[0] + self._chunks[1], others, self._keep)
-        self._scan = scan.Scan(self.training, config.scan_episodes)
-        self.interface = self._describe(begun)
-        origin = self.interface.origin
-        if begun and any(origin.get(k) != begun.origin.get(k) for k in ("episodes", FIRST_ACTIONS)):
+        if others := [key for key in used.images if key not in cameras]:
+            reader.check_files(self._chunks[0] + self._chunks[1], others, self._keep)
+        self._held_out = dataclasses.replace(self.training, chunks=self._chunks[1])
+        if begun and not identity.matches(reader, begun.origin, used, self._keep):
             raise self._changed(begun)
+        self._scan = scan.Scan(self.training, config.scan_episodes)
+        if not begun:
+            episode_filter.check_successful(self._scan.tally.kept, config.episode_filter)
+            self._check_held_out(self._held_out)
+        self.interface = self._describe(begun)
 
     def open(self, run: Path) -> tuple[Episodes, Episodes]:
-        held_out = dataclasses.replace(self.training, chunks=self._chunks[1])
         _log.info("\n".join(self._summary()))
-        if advice := episode_filter.advice(self._scan.tally.kept):
-            _log.warning(advice)
-        if held_out.chunks:
-            self._check_held_out(held_out)
-        return self.training, held_out
+        return self.training, self._held_out
 
     def play(self, policy: Policy, run: Path) -> dict[str, Any]:
         return {}
@@ -110,7 +104,7 @@ class DatasetSource:
             for episode in data.read(chunk):
                 prints.add(scan.fingerprint(data.convert(episode)))
                 unseen.update(sorted(data.texts(episode) - self._scan.instructions))
-        if not prints and self._config.episode_filter:
+        if data.chunks and not prints and self._config.episode_filter:
             _log.warning(f"--episode_filter keeps no episode of {held_out}, so none is held out.")
         if prints and prints <= self._scan.fingerprints:
             _log.warning(
@@ -119,11 +113,11 @@ class DatasetSource:
             )
         # The last episodes of a set that is sorted by task, as LIBERO is, may be whole tasks.
         tasks = [text for text, episodes in unseen.items() if episodes >= _TASK_EPISODES]
-        if tasks and not self._config.held_out_split:
-            _log.warning(
-                f"The held-out {held_out} has instructions that no scanned episode of {training} "
-                f"has: {tasks[0]!r}, {len(tasks)} in all. To learn them too, give "
-                "--held_out_split=none."
+        if tasks and not self._config.held_out_split and held_out not in self._reader.splits:
+            raise InputError(
+                f"Holding out {held_out} would leave tasks that no scanned episode of {training} "
+                f"has: {tasks[0]!r}, {len(tasks)} in all. Give --held_out_split=none to learn "
+                f"them, or --train_split='{training}' --held_out_split='{held_out}' to test them."
             )
 
     def _sample(self, wanted: Sequence[str]) -> Iterator[Episode]:
@@ -132,7 +126,7 @@ class DatasetSource:
             scan.spread(chunks, self._config.scan_episodes)
         )
         read = (each for at in order for each in self._reader.read(chunks[at], wanted, tally))
-        yield from itertools.islice((each for each in read if len(each.mask)), _SAMPLE)
+        yield from (each for each in read if len(each.mask))
         tally.check_any_kept()
 
     def _describe(self, begun: Interface | None) -> Interface:
@@ -147,16 +141,12 @@ class DatasetSource:
         if used.instruction:
             shape = encoder([""]).shape[1:] if encoder else fields[used.instruction].shape
             observation[specs.INSTRUCTION] = specs.Array(shape)
-        origin = {
-            "keys": used.stored(fields),
-            "splits": self._splits,
-            "info_sha256": self._reader.digest,
-        }
-        if not begun or "episodes" in begun.origin:
-            origin["episodes"] = [readers.count(chunks) for chunks in self._chunks]
-        if FIRST_ACTIONS in begun.origin if begun else isinstance(self._reader, ListedReader):
-            origin[FIRST_ACTIONS] = self.training.first_actions_sha256()
-        action = begun.action if begun else self._scan.action_spec(self._config)
+        if begun:
+            action, origin = begun.action, begun.origin
+        else:
+            action = self._scan.action_spec(self._config, self._agent)
+            origin = {"keys": used.stored(fields), "splits": self._splits}
+            origin |= identity.record(self._reader, self._splits, used, self._keep)
         return Interface(
             observation, action, origin, describe_encoder(encoder) if encoder else None
         )
@@ -175,6 +165,7 @@ class DatasetSource:
         if self._config.episode_filter:
             kept, left = len(found.tally.kept), len(found.tally.left)
             lines.append(f"  The filter keeps {kept:,} of the {kept + left:,} episodes scanned.")
-        if counts := scan.bins_in_use(found.actions, self.interface.action, self._bins):
-            lines.append(f"  Bins in use, of {self._bins}: {', '.join(map(str, counts))}")
+        bins = self._agent.bins
+        if counts := scan.bins_in_use(found.actions, self.interface.action, bins):
+            lines.append(f"  Bins in use, of {bins}: {', '.join(map(str, counts))}")
         return lines

@@ -1,7 +1,6 @@
 """A data set's episodes under the names and in the types that a policy takes."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,15 +58,6 @@ class Demonstrations:
     def texts(self, episode: Episode) -> set[str]:
         """Its instructions, if they are texts."""
         return set(episode.columns[self.keys.instruction]) if self.encoder else set()
-
-    def first_actions_sha256(self) -> str:
-        """Of the first episode. It tells apart data sets whose episodes have the same lengths."""
-        keys, digest = self.keys.actions, hashlib.sha256()
-        read = (each for chunk in self.chunks for each in self.reader.read(chunk, keys, self.keep))
-        if episode := next(read, None):
-            for key in keys:
-                digest.update(episode.columns[key].tobytes())
-        return digest.hexdigest()
 
     def _instruction(self, episode: Episode) -> np.ndarray | columns.Lazy:
         key, encoder = self.keys.instruction, self.encoder

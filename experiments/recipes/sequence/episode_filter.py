@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from agents.settings import InputError
-from envs.datasets.reader import Keep
+from envs.datasets.reader import Keep, keep_all
 
 # Some formats store a truth as a number.
 _TRUTH = {"1": "true", "1.0": "true", "0": "false", "0.0": "false"}
@@ -41,6 +41,11 @@ class EpisodeFilter:
         )
 
 
+def parse(text: str) -> Keep:
+    """Without conditions it is `keep_all`, for which no metadata need be read."""
+    return EpisodeFilter(text) if text.strip() else keep_all
+
+
 class Tally:
     """A filter that remembers the metadata of the episodes that it kept, and of the others."""
 
@@ -62,8 +67,8 @@ class Tally:
             )
 
 
-def advice(metadata: Sequence[Mapping[str, str]]) -> str:
-    """A warning if some of these episodes seem to be failures, or else nothing."""
+def check_successful(metadata: Sequence[Mapping[str, str]], text: str) -> None:
+    """Refuses episodes that seem to be failures, unless the filter `text` names the key."""
     for key in metadata[0] if metadata else ():
         values, name = [each.get(key, "").lower() for each in metadata], key.rpartition("/")[2]
         if "success" in name.lower():
@@ -72,13 +77,13 @@ def advice(metadata: Sequence[Mapping[str, str]]) -> str:
         else:
             bad = [x for x in values if re.search(r"(?<![a-z])fail(ed|ures?)?(?![a-z])", x)]
             condition = f"{name}!=*fail*"
-        if bad:
-            return (
+        if bad and not re.search(rf"(^|[\s,/]){re.escape(name)}\s*!?=", text):
+            before = f"{text}," if text.strip() else ""
+            raise InputError(
                 f"{len(bad):,} of {len(values):,} episodes seem to be failures, as their {key} is "
-                f"like {bad[0]!r}. They will be imitated. To leave them out, add "
-                f"--episode_filter='{condition}'."
+                f"like {bad[0]!r}. Leave them out with --episode_filter='{before}{condition}', or "
+                f"imitate them too with --episode_filter='{before}{name}=*'."
             )
-    return ""
 
 
 def _describe(metadata: Mapping[str, str]) -> str:

@@ -30,7 +30,12 @@ def adapt(run: Path, params: Tree, own: Policy) -> Tree:
     ):
         return params
     params, fresh = jax.tree.map(np.array, (params, own.params))
-    layers, fresh, new = params["params"], fresh["params"], list[str]()
+    new = list[str]()
+    if bool(source.interface.camera_keys()) != bool(own.interface.camera_keys()):
+        shared = {name: x for name, x in params["params"].items() if name in fresh["params"]}
+        params = fresh | {"params": fresh["params"] | shared}
+        new += ["the cameras' encoder"] if own.interface.camera_keys() else []
+    layers, fresh = params["params"], fresh["params"]
     old, wanted = layers["transformer"], fresh["transformer"]
 
     origins, names = _token_origins(source, own)

@@ -14,8 +14,6 @@ from experiments.runtime.run_folder import saved_steps
 from experiments.runtime.versions import FORMAT_VERSION
 
 _FILE = "interface.json"
-# In the origin of a data set whose digest says little of its contents. Earlier runs lack it.
-FIRST_ACTIONS = "first_actions_sha256"
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (specs.Array, specs.Standardized, specs.Bounded, specs.Discrete, specs.OneHot)
@@ -27,9 +25,9 @@ class Interface:
     """The specs, and where they came from.
 
     Attributes:
-        origin: A data set's keys and splits, or a teacher's game. Its "keys" are the first
-            camera's ("image"), any "other_images", the "instruction", the "actions", and for any
-            "state" each key with its count of numbers.
+        origin: A data set's keys, splits and checksum, or a teacher's game. Its "keys" are the
+            first camera's ("image") if there is one, any "other_images", the "instruction", the
+            "actions", and for any "state" each key with its count of numbers.
         sentence_encoder: The `name` and `sha256` of the one that made the instructions' vectors.
             None if they came with the data, or if there are none.
     """
@@ -43,7 +41,7 @@ class Interface:
         """For each camera of the observation, what the data call it."""
         keys = self.origin.get("keys", {})
         names = [keys.get("image", specs.IMAGE), *keys.get("other_images", [])]
-        return dict(zip(specs.cameras(self.observation), names, strict=True))
+        return dict(zip(specs.cameras(self.observation), names, strict=False))
 
     def state_keys(self) -> dict[str, int]:
         """The data's keys that are joined to make the state, each with its count of numbers."""
@@ -73,20 +71,20 @@ class Interface:
     def check_same(self, run: Path) -> None:
         """Refuses a run that began with other data, or with another sentence encoder."""
         if not checked_files.was_written(run / _FILE):
-            if saved_steps(run):
-                logging.getLogger(__name__).warning(
-                    f"{run / _FILE} is missing, so nothing shows that the data are those that the "
-                    "run began with. It is written again."
+            if saved_steps(run) and "splits" in self.origin:
+                raise InputError(
+                    f"{run / _FILE} is missing, and with it the run's keys, bounds and checksum of "
+                    "its data. Restore it from a backup, or choose another --workdir."
                 )
             return
         there, here = read(run).to_json(), self.to_json()
+        if "info_sha256" in there["origin"] and not saved_steps(run):
+            return  # An early run that saved nothing begins anew, with today's record of its data.
         for each in (there, here):
             each["sentence_encoder"] = (each["sentence_encoder"] or {}).get("sha256")
         if isinstance(known := there["origin"].get("env"), dict) and "env" in here["origin"]:
             # A game's setting that is newer than the run says nothing of its data.
             here["origin"]["env"] = {name: here["origin"]["env"].get(name) for name in known}
-        if FIRST_ACTIONS not in there["origin"]:
-            here["origin"].pop(FIRST_ACTIONS, None)
         for part in ("sentence_encoder", "origin", "observation", "action"):
             if there[part] != here[part]:
                 raise InputError(

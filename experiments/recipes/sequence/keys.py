@@ -1,5 +1,6 @@
 """Which keys of a data set are the cameras, the state, the instruction and the action."""
 
+import itertools
 import logging
 import math
 import re
@@ -14,7 +15,7 @@ from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.settings import DatasetConfig
 
 Fields = Mapping[str, Field]
-# Gives a few episodes with these keys.
+# Gives the scanned episodes with these keys.
 Sample = Callable[[Sequence[str]], Iterator[Episode]]
 
 # A camera on the wrist sees less of the scene than a fixed one.
@@ -34,6 +35,10 @@ _STATES = (
     ["gripper"],  # --task=pick_and_place, and its recordings
     ["observation/gripper"],
 )
+# Without a camera, these are all that the policy can go by.
+_OBSERVED = re.compile(r"state$|obs(ervations?)?($|[/.])")
+# Episodes that are looked at for black cameras.
+_SAMPLE = 16
 _BOOKKEEPING = re.compile(r"is_(first|last|terminal)|timestamp|(frame_|episode_|task_)?index")
 
 _log = logging.getLogger(__name__)
@@ -53,15 +58,15 @@ class Keys(NamedTuple):
     def stored(self, fields: Fields) -> dict[str, Any]:
         """As `Interface.origin` has them."""
         state = [[key, math.prod(fields[key].shape)] for key in self.state]
-        several = {"other_images": self.images[1:], "state": state}
-        usual = {"image": self.images[0], "instruction": self.instruction, "actions": self.actions}
-        return usual | {name: keys for name, keys in several.items() if keys}
+        optional = {"image": "".join(self.images[:1]), "other_images": self.images[1:]}
+        usual = {"instruction": self.instruction, "actions": self.actions}
+        return usual | {name: keys for name, keys in (optional | {"state": state}).items() if keys}
 
 
 def choose(fields: Fields, config: DatasetConfig, sample: Sample) -> Keys:
     actions = _actions(fields, config.action_keys)
-    sensed = state(fields, config.state_keys, actions)
     images = cameras(fields, config.image_keys, sample)
+    sensed = state(fields, config.state_keys, actions, images)
     return Keys(images, sensed, _instruction(fields, config, sample), actions)
 
 
@@ -109,16 +114,22 @@ def _names(text: str) -> list[str]:
 def cameras(fields: Fields, text: str, sample: Sample | None = None) -> list[str]:
     """Those that `--image_keys` asks for. With a `sample`, black ones are noticed."""
     images, given = _keys(fields, lambda field: field.is_image), _names(text)
+    if text.strip().lower() == "none":
+        return []
     if given and text.strip().lower() != "all":
         chosen = _find_all("image_keys", given, images, fields)
         black = _black(chosen, sample) if sample else []
     else:
-        if not images:
-            raise _unknown("No key fits --image_keys", fields)
-        views = [key for key in images if not any(word in key for word in _NO_VIEW)] or images[:1]
+        shown = [key for key in fields if not any(word in key for word in _NO_VIEW)]
+        views = [key for key in shown if key in images]
+        if not views and (odd := [key for key in shown if _may_be_camera(key, fields[key])]):
+            problem = (
+                f"{odd[0]} is no camera that can be read. To do without, give --image_keys=none"
+            )
+            raise _unknown(problem, fields)
         views.sort(key=lambda key: (any(w in key for w in _CLOSE), key != "observation/image"))
         black = _black(views, sample) if sample else []
-        lit = [key for key in views if key not in black] or views[:1]
+        lit = [key for key in views if key not in black]
         # Cameras share an encoder.
         alike = [key for key in lit if fields[key].shape[2] == fields[lit[0]].shape[2]]
         chosen = alike if given else alike[:1]
@@ -128,21 +139,33 @@ def cameras(fields: Fields, text: str, sample: Sample | None = None) -> list[str
     return chosen
 
 
+def _may_be_camera(key: str, field: Field) -> bool:
+    return len(field.shape) >= 3 or bool(re.search("image|rgb|video", key, re.IGNORECASE))
+
+
 def _black(images: list[str], sample: Sample) -> list[str]:
     def is_lit(frames: Any) -> bool:
         times = {0, len(frames) // 2, len(frames) - 1}
         return any(frames[time : time + 1].any() for time in sorted(times))
 
-    return [key for key in images if not any(is_lit(each.columns[key]) for each in sample([key]))]
+    some = {key: itertools.islice(sample([key]), _SAMPLE) for key in images}
+    return [key for key in images if not any(is_lit(each.columns[key]) for each in some[key])]
 
 
-def state(fields: Fields, text: str, actions: list[str]) -> list[str]:
+def state(fields: Fields, text: str, actions: list[str], images: list[str]) -> list[str]:
     """The keys that `--state_keys` asks for."""
-    numbers = _keys(fields, lambda field: field.is_numbers)
-    if text.strip().lower() == "auto":
-        return next((keys for keys in _STATES if set(keys) <= set(numbers) - set(actions)), [])
-    given = [] if text.strip().lower() == "none" else _names(text)
-    chosen = _find_all("state_keys", given, numbers, fields)
+    numbers, word = _keys(fields, lambda field: field.is_numbers), text.strip().lower()
+    free = [key for key in numbers if key not in actions]
+    if word not in ("auto", ""):
+        chosen = _find_all("state_keys", [] if word == "none" else _names(text), numbers, fields)
+    elif images:
+        chosen = next((keys for keys in _STATES if word and set(keys) <= set(free)), [])
+    else:
+        # A copy of the action would show the policy its answer.
+        others = re.compile("|".join(["action", "language", "instruction", *_NO_VIEW]))
+        chosen = [key for key in free if _OBSERVED.match(key) and not others.search(key)]
+    if not (chosen or images):
+        raise _unknown("There is no camera to see by, so the policy needs --state_keys", fields)
     if shared := set(chosen) & set(actions):
         raise InputError(
             f"{shared.pop()} is both in --state_keys and in the action, so the policy would be "
@@ -189,11 +212,13 @@ def _actions(fields: Fields, text: str) -> list[str]:
     ]
     same = [key for key in poses if fields[key].shape == fields[poses[0]].shape]
     if len(same) > 1:
-        _log.warning(
-            f"{', '.join(same)} look like encodings of one action, so only {same[0]} is learned. "
-            "To learn another, or several, give --action_keys."
+        one = ",".join(key for key in usual if key not in same[1:])
+        raise InputError(
+            f"{', '.join(same)} may be encodings of one action, or parts of it. Say which to "
+            f"learn, as --action_keys={one}."
         )
-    return [key for key in usual if key not in same[1:]]
+    # Mobile ALOHA stores its wheels' speeds beside its arms' joints.
+    return usual + [key for key in numbers if key == "base_action"]
 
 
 def _keys(fields: Fields, fits: Callable[[Field], bool]) -> list[str]:

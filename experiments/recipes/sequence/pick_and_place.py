@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from agents import specs
+from agents.settings import InputError
 from agents.types import Steps
 from envs import opengl
 from envs import pick_and_place as arm
@@ -36,7 +37,9 @@ class PickSource:
         opengl.require()
         self._config, self._seed = config, seed
         images = keys.cameras(_FIELDS, config.image_keys)
-        state = keys.state(_FIELDS, config.state_keys, ["action"])
+        if not images:
+            raise InputError("Only a camera shows the block. Give --image_keys=front, side or all.")
+        state = keys.state(_FIELDS, config.state_keys, ["action"], images)
         self._keys = keys.Keys(images, state, "", ["action"])
         observation = {specs.camera(index): arm.IMAGE for index in range(len(images))}
         observation |= {specs.STATE: arm.STATE} if state else {}

@@ -11,7 +11,10 @@ from experiments.runtime.versions import refuse_later
 HELD_OUT = ("val", "validation", "valid", "test")
 
 
-def open_reader(data: str, only_rlds: bool = False) -> Reader:
+def open_reader(
+    data: str, only_rlds: bool = False, colors: str = "auto", trust_meta: bool = False
+) -> Reader:
+    """`colors` is for `Hdf5Reader`, and `trust_meta` for `LeRobotReader`."""
     path = run_folder.local(data)
     if not path.exists():
         raise InputError(f"--data={data} is no folder or file.")
@@ -29,12 +32,12 @@ def open_reader(data: str, only_rlds: bool = False) -> Reader:
         extras.require("lerobot")
         from envs.datasets.lerobot import LeRobotReader
 
-        return LeRobotReader(path)
+        return LeRobotReader(path, trust_meta)
     if files := _files(path, ".hdf5", ".h5"):
         extras.require("hdf5")
         from envs.datasets.hdf5 import Hdf5Reader
 
-        return Hdf5Reader(path, files)
+        return Hdf5Reader(path, files, colors)
     if files := _files(path / "episodes", ".npz") or _files(path, ".npz"):
         return npz.NpzReader(path, files, refuse_later)
     inner = [info.parents[1] for info in path.glob("*/meta/info.json")]

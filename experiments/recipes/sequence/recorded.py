@@ -11,11 +11,9 @@ import numpy as np
 
 from agents import specs
 from agents.settings import InputError
-from envs.datasets.reader import Episode, Reader
-from experiments.recipes.sequence import accuracy, keys, readers
+from envs.datasets.reader import Episode, Reader, keep_all
+from experiments.recipes.sequence import accuracy, episode_filter, identity, keys, readers
 from experiments.recipes.sequence.demonstrations import Demonstrations
-from experiments.recipes.sequence.episode_filter import EpisodeFilter
-from experiments.recipes.sequence.interface import FIRST_ACTIONS
 from experiments.recipes.sequence.policy import Policy
 from experiments.runtime import ownership
 from experiments.runtime.requests import Evaluation
@@ -68,11 +66,20 @@ def open_episodes(
     config, interface = policy.config, policy.interface
     if not data and not local(config["data"]).exists():
         raise InputError(f"The run's data are not at {config['data']}. Give --data=PATH.")
-    reader = readers.open_reader(data or config["data"])
+    in_place = "splits" in interface.origin and _same_path(data, config["data"])
+    early = in_place and identity.is_early(interface.origin)
+    colors = config.get("encoded_colors", "auto")
+    reader = readers.open_reader(data or config["data"], colors=colors, trust_meta=early)
     used = keys.of_run(reader.fields, interface)
     _check_shapes(reader, used, policy)
     # The run's splits and its filter say nothing of other data.
-    own = _is_own(reader, used, policy)
+    keep = episode_filter.parse(config.get("episode_filter", ""))
+    own = identity.matches(reader, interface.origin, used, keep)
+    if in_place and not own and not split.strip():
+        raise InputError(
+            f"{reader.path} has changed since the run began, so it is unknown which episodes were "
+            "held out. Choose the episodes with --split."
+        )
     named = "".join([name for name in readers.HELD_OUT if name in reader.splits][:1])
     training, held_out = interface.origin["splits"] if own else ("train", named)
     if own and not (split or held_out):
@@ -80,32 +87,15 @@ def open_episodes(
             "The run held nothing out, so these errors are on episodes that it learned from."
         )
     split = split.strip() or held_out or training
-    if not own and "splits" in interface.origin and _same_path(data, config["data"]):
-        _log.warning(
-            f"{reader.path} has changed since the run began, so its splits and its filter are not "
-            f"used. {split} may include episodes that it learned from: choose with --split."
-        )
     is_text = used.instruction and reader.fields[used.instruction].is_text
     return Demonstrations(
         reader,
         reader.chunks(split),
         used,
-        EpisodeFilter(config["episode_filter"] if own else ""),
+        keep if own else keep_all,
         interface.open_encoder(encoder) if is_text else None,
         config["image_size"] if config.get("resize_on_load") else 0,
     ), split
-
-
-def _is_own(reader: Reader, used: keys.Keys, policy: Policy) -> bool:
-    """Whether these are the data that the policy learned from, wherever they are now."""
-    origin = policy.interface.origin
-    if reader.digest != origin.get("info_sha256"):
-        return False
-    if FIRST_ACTIONS not in origin:
-        return True
-    keep = EpisodeFilter(policy.config["episode_filter"])
-    training = Demonstrations(reader, reader.chunks(origin["splits"][0]), used, keep)
-    return training.first_actions_sha256() == origin[FIRST_ACTIONS]
 
 
 def _same_path(given: str, own: str) -> bool:

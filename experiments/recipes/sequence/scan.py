@@ -4,9 +4,11 @@ import dataclasses
 import math
 from collections.abc import Mapping
 
+import jax
 import numpy as np
 
 from agents import specs
+from agents.sequence import SequenceConfig, Tokenizer
 from agents.settings import InputError, matrix
 from agents.types import Steps
 from envs.datasets.reader import Chunk
@@ -18,6 +20,8 @@ from experiments.recipes.sequence.settings import DatasetConfig
 _MOST_STEPS = 200_000
 # A number with so few values is a switch, and its rarest value may be the one that matters.
 _FEW_VALUES = 8
+# So many percent of a number's values, at each end, are not ordinary.
+_RARE_PERCENT = 5
 # A number of the state is not magnified by more than the inverse of this.
 _LEAST_DEVIATION = 1e-2
 
@@ -55,8 +59,8 @@ class Scan:
         scale = np.array([mean, np.maximum(deviation, _LEAST_DEVIATION)], np.float32).tolist()
         return specs.Standardized(mean.shape, mean=scale[0], deviation=scale[1])
 
-    def action_spec(self, config: DatasetConfig) -> specs.ActionSpec:
-        """With the bounds that `config` overrides."""
+    def action_spec(self, config: DatasetConfig, agent: SequenceConfig) -> specs.ActionSpec:
+        """With the bounds that `config` overrides. Ordinary actions must survive tokenising."""
         real = [name for name, x in self.actions.items() if x.dtype.kind == "f"]
         if not real and (config.action_low or config.action_high):
             raise InputError(
@@ -72,7 +76,7 @@ class Scan:
                 "A list of bounds needs --action_keys, to give the fields' order. "
                 f"The action has {', '.join(self.actions)}."
             )
-        found = [self._range(name, config.bound_percentile) for name in real]
+        found = [self._range(name, config.bound_percentile, agent) for name in real]
         lowest, highest = np.concatenate([np.zeros((2, 0)), *found], axis=1)
         low = _bound("action_low", config.action_low, lowest)
         high = _bound("action_high", config.action_high, highest)
@@ -93,17 +97,17 @@ class Scan:
                 spec[name] = specs.OneHot(shape[0])
             else:
                 spec[name] = specs.Discrete(int(most) - int(least) + 1, shape, int(least))
+        if real:
+            _check_tokens(np.hstack([_flat(self.actions[name]) for name in real]), low, high, agent)
         return spec
 
-    def _range(self, name: str, percentile: float) -> np.ndarray:
+    def _range(self, name: str, percentile: float, agent: SequenceConfig) -> np.ndarray:
         """The low and the high bound of each number, [2, numbers]."""
-        x, ends = self.actions[name], self._ends[name].reshape(2, -1)
+        ends = _flat(self._ends[name])
         if not percentile:
             return ends
-        x = x.reshape(len(x), -1)
-        inner = np.percentile(x, [percentile, 100 - percentile], axis=0)
-        switch = np.array([len(np.unique(column)) <= _FEW_VALUES for column in x.T])
-        return np.where(switch | (inner[0] == inner[1]), ends, inner)
+        columns = zip(_flat(self.actions[name]).T, ends.T, strict=True)
+        return np.transpose([_bounds(x, own, percentile, agent) for x, own in columns])
 
     def _add(self, episode: Steps) -> None:
         self.fingerprints.add(fingerprint(episode))
@@ -148,6 +152,56 @@ def bins_in_use(actions: Mapping[str, np.ndarray], spec: specs.ActionSpec, bins:
                 share = (x.clip(low, high) - low) / ((high - low) or 1)
                 counts.append(len(np.unique(np.minimum(share * bins, bins - 1).astype(int))))
     return counts
+
+
+def _flat(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), -1).astype(np.float64)
+
+
+def _inner(x: np.ndarray, percent: float) -> tuple[float, float]:
+    """Two percentiles, rounded inwards so that one glitch moves neither, even in a small set."""
+    ordered = np.sort(x)
+    left_out = min(math.ceil((len(x) - 1) * percent / 100), (len(x) - 1) // 2)
+    return ordered[left_out], ordered[-1 - left_out]
+
+
+def _bounds(
+    x: np.ndarray, ends: np.ndarray, percentile: float, agent: SequenceConfig
+) -> tuple[float, float]:
+    """Of one number. `x` may be only a sample, which lacks the extremes `ends`."""
+    (low, high), values = _inner(x, percentile), np.union1d(x, ends)
+    if len(values) == 1 or (low < high and len(values) > _FEW_VALUES):
+        return low, high
+    # Rare values are kept, unless they are so far out that the usual ones would share a bin.
+    middle = np.sort(x)[len(x) // 2]
+    distances = np.abs(np.append(x, np.setdiff1d(ends, x)) - middle)
+    usual = np.percentile(distances[distances > 0], 50, method="lower")
+    near = values[np.abs(values - middle) <= usual * max(4, agent.bins / 16)]
+    if low < high or agent.rounding != "centre":
+        return min(low, near[0]), max(high, near[-1])
+    # One value is nearly all of the data. At a bin's centre it is exact, however wide bins are.
+    width = (near[-1] - near[0]) / (agent.bins - 1)
+    low = middle - (round((middle - near[0]) / width) + 0.5) * width
+    return low, low + agent.bins * width
+
+
+def _check_tokens(x: np.ndarray, low: np.ndarray, high: np.ndarray, agent: SequenceConfig) -> None:
+    """Refuses bins with which a perfect policy would hardly beat one that gives the mean action."""
+    tokenizer = Tokenizer({"": specs.Bounded(low.shape, low, high)}, agent.bins, agent.rounding)
+    decoded = jax.jit(lambda x: tokenizer.decode(tokenizer.encode({"": x}))[""])(x)
+    least, most = np.transpose([_inner(column, _RARE_PERCENT) for column in x.T])
+    ordinary = (least <= x) & (x <= most)
+    spread = np.abs(x - x.mean(axis=0, where=ordinary)).mean(axis=0, where=ordinary)
+    error = np.abs(np.asarray(decoded) - x).mean(axis=0, where=ordinary)
+    # A number that mostly rests varies only by noise, so the whole action's scale counts too.
+    lost = (error > np.maximum(spread, spread.mean()) / 2) & (least < most).any()
+    if lost.any():
+        at = lost.argmax()
+        raise InputError(
+            f"Number {at + 1} of the action is usually from {least[at]:g} to {most[at]:g}, and "
+            f"{agent.bins} bins from {low[at]:g} to {high[at]:g} change it by {error[at]:.3g} on "
+            "average. Give --action_low and --action_high that fit, or raise --bins."
+        )
 
 
 def _bound(flag: str, text: str, found: np.ndarray) -> np.ndarray:

@@ -61,7 +61,7 @@ def _data() -> str:
 
 
 def _image_keys(default: str) -> str:
-    text = "The cameras, with commas, or all. If empty, the first that is not on the wrist."
+    text = "The cameras, with commas, all, or none. If empty, the first that is not on the wrist."
     return setting(default, text, formerly="image_key")
 
 
@@ -104,6 +104,12 @@ class DatasetConfig(_HasData):
         "", "Keep the episodes whose metadata match, as 'file_path=*success*,robot!=sim'."
     )
     image_keys: str = _image_keys("")
+    encoded_colors: str = setting(
+        "bgr",
+        "The order of channels in an HDF5 file's JPEG or PNG frames. bgr is for RGB frames that "
+        "OpenCV encoded. auto is bgr in ALOHA's layout, and rgb in any other.",
+        choices=("auto", "rgb", "bgr"),
+    )
     state_keys: str = _state_keys("")
     instruction_key: str = setting(
         "", "The key of the instruction's text or embedding, or none. By default inferred."
@@ -213,6 +219,9 @@ class SequenceSettings(Settings):
                 "--freeze_encoder with --normalization=frozen."
             )
 
+    def movable(self) -> tuple[str, ...]:
+        return ("data",) if isinstance(self.source, DatasetConfig) else ()
+
     def check_paths(self) -> None:
         super().check_paths()
         if isinstance(source := self.source, DatasetConfig | CloneConfig):
@@ -228,7 +237,9 @@ def _preset(
     agent: SequenceConfig, training: TrainingConfig, run: RunConfig, **tasks: dict[str, Any]
 ) -> Variants[SequenceSettings]:
     forms = {}
-    rlds = DatasetConfig(bound_percentile=1, split_episodes=True, resize_on_load=True)
+    rlds = DatasetConfig(
+        encoded_colors="auto", bound_percentile=1, split_episodes=True, resize_on_load=True
+    )
     dataset = dataclasses.replace(rlds, task="dataset", image_keys="all", state_keys="auto")
     for source in (rlds, dataset, FetchConfig(), PickConfig(), CloneConfig()):
         settings = SequenceSettings(run=run, source=source, agent=agent, training=training)

@@ -12,6 +12,7 @@ from jax import Array
 
 from agents import schedules, specs
 from agents.sequence.freezing import with_frozen_encoder
+from agents.settings import InputError
 from agents.types import Report, Steps, Tree
 from envs.datasets.columns import shrunk_shape
 from envs.datasets.windows import Windows
@@ -46,6 +47,10 @@ class Imitation:
         self._per_update = settings.training.batch_size * settings.agent.window
         self._parallel = DataParallel()
         self._source = _make_source(settings, folder)
+        if not self._source.interface.camera_keys():
+            for flag in ("keras_weights", "resnet_weights", "freeze_encoder"):
+                if settings.flat()[flag]:
+                    raise InputError(f"--{flag} needs a camera, and there is none. Leave it out.")
         self._cleanup = contextlib.ExitStack()
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
         self._cursor, self.updates = np.zeros(3, int), 0

@@ -122,3 +122,68 @@ def test_another_layout_or_another_kind_of_file_is_named(tmp_path):
     (tmp_path / "x.h5").write_text("<html>")
     with pytest.raises(InputError, match=r"x\.h5 is cut off or damaged"):
         source(tmp_path)
+
+
+def test_mobile_alohas_base_is_part_of_the_action(tmp_path):
+    for file in write_aloha(tmp_path, True).iterdir():
+        with h5py.File(file, "a") as out:
+            out["base_action"] = -out["action"][()]
+    action = all_of(source(tmp_path).training)[1].action
+    np.testing.assert_equal(action, {"action": actions(1, 6), "base_action": -actions(1, 6)})
+
+
+def jpegs(images):
+    return [encoded(image, "JPEG") for image in images]
+
+
+STORED = {
+    "byte strings": lambda x: np.bytes_(jpegs(x)),
+    "PNG in byte strings": lambda x: np.bytes_([encoded(image) for image in x]),
+    "padded bytes": lambda x: np.uint8([list(each.ljust(2000, b"\0")) for each in jpegs(x)]),
+    "floats to 1": lambda x: np.float32(x / 255),
+    "floats to 255": np.float64,
+    "wide integers": np.int64,
+    "channels first": lambda x: x.transpose(0, 3, 1, 2),
+    "floats with channels first": lambda x: np.float16(x / 255).transpose(0, 3, 1, 2),
+}
+
+
+def write_camera(file, images, place="data/demo_0/", key="obs/front"):
+    arrays = {key: images, "actions": actions(1, len(images))}
+    if file.suffix == ".npz":
+        np.savez(file, **arrays)
+        return file
+    with h5py.File(file, "w") as out:
+        for name, values in arrays.items():
+            out[place + name] = values
+    return file
+
+
+def first_frames(file, **values):
+    return all_of(source(file, **values).training)[0].observation["image"][:]
+
+
+@pytest.mark.parametrize("name", ["x.h5", "x.npz"])
+@pytest.mark.parametrize("form", STORED)
+def test_a_camera_gives_its_pixels_however_it_is_stored(tmp_path, name, form):
+    file = write_camera(tmp_path / name, STORED[form](frames(1, 4)))
+    np.testing.assert_allclose(first_frames(file), frames(1, 4), atol=3)
+
+
+def test_red_and_blue_are_swapped_back_in_alohas_layout_or_on_request(tmp_path):
+    images = np.bytes_(jpegs(frames(1, 4)[..., ::-1]))
+    aloha = write_camera(tmp_path / "a.h5", images, "", "observations/images/cam_high")
+    other = write_camera(tmp_path / "b.h5", images)
+    for found in (first_frames(aloha), first_frames(other, encoded_colors="bgr")):
+        np.testing.assert_allclose(found, frames(1, 4), atol=3)
+
+
+def test_a_dark_frame_has_the_scale_of_its_episode(tmp_path):
+    images = np.float32(frames(1, 4))
+    images[0] = 1
+    np.testing.assert_array_equal(first_frames(write_camera(tmp_path / "x.h5", images)), images)
+
+
+def test_floats_of_an_unknown_range_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"obs/front of .* from -1 to .* Store it as uint8"):
+        source(write_camera(tmp_path / "x.h5", frames(1, 4) / 127.5 - 1))

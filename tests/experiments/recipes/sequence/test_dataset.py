@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from agents import specs
+from agents.sequence import Tokenizer
 from agents.settings import InputError
 from experiments import evaluate, sequence_policy
 from experiments.policies import load_policy
@@ -54,7 +55,8 @@ def test_every_camera_and_the_state_are_used_unless_told_and_the_rest_is_listed(
     assert list(one.interface.observation) == ["image"]
     left = caplog.text.split("Left out: ")[1].splitlines()[0]
     assert [key in left for key in (TOP, "observation.state", "task", WRIST)] == [1, 1, 1, 0]
-    assert "Bins in use, of 256: 4, 9" in caplog.text
+    # The one action of 0.8 is clipped to 0.7.
+    assert "Bins in use, of 256: 4, 8" in caplog.text
 
 
 def test_a_run_stopped_within_an_episode_ends_like_one_left_alone(data, run, tmp_path):
@@ -139,8 +141,40 @@ def test_bounds_are_percentiles_but_keep_a_switchs_rare_value(tmp_path, monkeypa
     action = np.float32([ramp, ramp == 100]).T
     np.savez(tmp_path / "x.npz", image=np.ones((2001, 3, 3, 3), np.uint8), action=action)
     bounds = source(tmp_path / "x.npz").interface.action["action"]
-    near = 1e-4 if most_steps > 2001 else 0.9
+    near = 2e-3 if most_steps > 2001 else 0.9
     np.testing.assert_allclose([bounds.low, bounds.high], [[1, 0], [99, 1]], atol=near)
+
+
+def round_trip(tmp_path, values, **settings):
+    action = np.float32(values)[:, None]
+    np.savez(tmp_path / "x.npz", state=action, action=action)
+    tokenizer = Tokenizer(source(tmp_path / "x.npz", **settings).interface.action)
+    return np.ravel(tokenizer.decode(tokenizer.encode({"action": action}))["action"])
+
+
+@pytest.mark.parametrize(
+    ("ordinary", "glitches"),
+    [
+        ([0, 0.3] * 200, [900]),
+        ([0, 0.3] * 10, [-900, 900]),
+        ([0, 0.3] * 199 + [1], [900]),
+        ([0] * 397 + [0.3] * 2, [900]),
+        ([0.3] * 399, [900]),
+        ([0] * 398 + [-1, 1], []),
+    ],
+)
+def test_ordinary_and_rare_actions_survive_a_glitch(tmp_path, ordinary, glitches):
+    found = round_trip(tmp_path, ordinary + glitches)
+    np.testing.assert_allclose(found[: len(ordinary)], ordinary, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("glitches", "settings"),
+    [(12, {}), (1, {"bound_percentile": 0}), (0, {"action_low": "5", "action_high": "6"})],
+)
+def test_bins_that_lose_the_ordinary_actions_are_refused(tmp_path, glitches, settings):
+    with pytest.raises(InputError, match=r"usually from 0 to 0.3.* --action_low and --action_high"):
+        round_trip(tmp_path, [0, 0.3] * 200 + [900] * glitches, **settings)
 
 
 def test_bins_in_use_are_counted_for_each_real_number():

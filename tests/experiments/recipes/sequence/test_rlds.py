@@ -170,7 +170,7 @@ def test_an_instruction_stored_as_padded_bytes_is_text(data):
 
 def test_a_missing_key_lists_those_that_exist(data):
     with pytest.raises(InputError, match=r"--image_keys=rgb(.|\n)*observation/wrist_image: image"):
-        source(data / "1.0.0", task="rlds", image_key="rgb")
+        source(data / "1.0.0", task="rlds", image_keys="rgb")
 
 
 def test_a_cut_off_record_names_its_file(data, tmp_path):
@@ -218,7 +218,8 @@ def test_rare_extremes_do_not_squeeze_ordinary_actions_into_a_few_bins():
     # Ordinary actions have a deviation of about 0.1, and the extremes are -5.5 and 22.
     action = source(CASES / "outliers").interface.action["action"]
     assert np.abs([action.low, action.high]).max() < 0.4
-    assert source(CASES / "outliers", bound_percentile=0).interface.action["action"].high[0] > 22
+    with pytest.raises(InputError, match=r"256 bins from -5\.5 to 22"):
+        source(CASES / "outliers", bound_percentile=0)
 
 
 @needs_shared
@@ -226,13 +227,6 @@ def test_rare_extremes_do_not_squeeze_ordinary_actions_into_a_few_bins():
     ("case", "part", "used", "said"),
     [
         ("zero_embedding", "instruction", "language_instruction", "embedding is all zeros"),
-        (
-            "three_encodings",
-            "actions",
-            ["action/actions", "action/terminate_episode"],
-            "rel_actions_world look like encodings of one action",
-        ),
-        ("black_camera", "image", "observation/image", "observation/image is all black"),
         ("list_of_objects", "image", "observation/image", "observation/objects (list"),
         ("array_record", "actions", ["action"], "train (2 episodes)"),
     ],
@@ -247,15 +241,28 @@ def test_a_fault_that_people_report_is_avoided_and_told(case, part, used, said, 
 
 
 @needs_shared
-def test_failed_episodes_are_noticed_and_the_advice_leaves_them_out(tmp_path, caplog):
-    every = all_of(source(CASES / "failed_episodes", instruction_key="none").open(tmp_path)[0])
-    assert "2 of 4 episodes seem to be failures" in caplog.text
-    advised = caplog.text.split("--episode_filter=")[1].split("'")[1]
-    caplog.clear()
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("three_encodings", "--action_keys=action/actions,action/terminate_episode"),
+        ("black_camera", "no camera to see by"),
+    ],
+)
+def test_data_that_leave_the_policy_to_guess_are_refused(case, message):
+    with pytest.raises(InputError, match=message):
+        source(CASES / case, task="rlds")
+
+
+@needs_shared
+def test_failed_episodes_are_noticed_and_the_advice_leaves_them_out(tmp_path):
+    with pytest.raises(InputError, match="2 of 4 episodes seem to be failures") as error:
+        source(CASES / "failed_episodes", instruction_key="none")
+    advised, keeping = str(error.value).split("'")[-4::2]
+    found = source(CASES / "failed_episodes", instruction_key="none", episode_filter=keeping)
+    every = all_of(found.training)
     found = source(CASES / "failed_episodes", instruction_key="none", episode_filter=advised)
     kept = all_of(found.open(tmp_path)[0])
     np.testing.assert_equal([each.action for each in kept], [each.action for each in every[::2]])
-    assert "failures" not in caplog.text
 
 
 @needs_shared
