@@ -68,7 +68,6 @@ def setting(
     when_true: float | None = None,
     numbers: Literal["row", "counts", "rows"] | None = None,
     whole_run: bool = False,
-    formerly: str = "",
 ) -> T:
     """Declares a field of a `Config`: a bool, an int, a float, a str, or a tuple of numbers.
 
@@ -81,7 +80,6 @@ def setting(
         numbers: For a str that holds a row of numbers, as "1,-1", a row of whole ones, or rows,
             as "1,0;0,1". `matrix` reads it.
         whole_run: For a count of steps. The agent is given `total_steps` in place of 0.
-        formerly: An earlier name, which flags and stored runs may still use.
     """
     if type(default) is int and at_most is None:
         at_most = MAX_COUNT
@@ -92,7 +90,6 @@ def setting(
         "when_true": when_true,
         "numbers": numbers,
         "whole_run": whole_run,
-        "formerly": formerly,
     }
     return dataclasses.field(default=default, metadata=metadata)
 

@@ -138,7 +138,7 @@ def load_keyboard(
     if (seed_index, part) != (0, "keyboard"):
         raise InputError(f"{path} has one seed and one keyboard. Leave out seed_index and part.")
     weights = np.asarray(run.agent.keyboard.policy_weights)
-    return trained.RunKeyboard(run.recipe.for_programs(), run.params, weights, None, run)
+    return trained.RunKeyboard(run.recipe.flat(), run.params, weights, None, run)
 
 
 def load_phi(path: Path, seed_index: int = 0, part: str = "phi") -> TrainedPhi:

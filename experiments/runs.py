@@ -178,7 +178,7 @@ def train(
         raise InputError(f"To use the policy of {path}, load it with {program.loader}.")
 
     step, params = Checkpoints(path).load_policy()
-    config, origin = request.recipe.for_programs(), _Origin(program)
+    config, origin = request.recipe.flat(), _Origin(program)
     return Run(config, step, params, elsewhere, elsewhere, None, path.absolute(), origin)
 
 
@@ -246,5 +246,5 @@ def _run(stored: Stored, path: Path, origin: _Origin) -> Run:
         return function
 
     functions = output("q_values"), output("action")
-    config = stored.recipe.for_programs()
+    config = stored.recipe.flat()
     return Run(config, stored.step, stored.params, *functions, agent, path.absolute(), origin)

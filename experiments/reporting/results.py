@@ -150,10 +150,10 @@ def _read(path: Path) -> list[Result]:
 
 
 def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
-    stored, summary = _renamed(folder.stored_values()), folder.summary()
+    stored, summary = folder.stored_values(), folder.summary()
     experiment, preset = str(stored.pop("experiment")), str(stored.pop("preset"))
     description = descriptions.read(folder)
-    usual, members = _renamed(description["preset_values"]), description.get("members") or [{}]
+    usual, members = description["preset_values"], description.get("members") or [{}]
     last, all_curves = curves.read(folder.path, len(members))
     state, note = _state(folder.path, summary, last.get("step", 0))
     protocol = dict(summary.get("protocol") or description.get("protocol", {}))
@@ -197,12 +197,6 @@ def _state(run: Path, summary: dict[str, Any], logged: int) -> tuple[str, str]:
         raise InputError(f"metrics.jsonl does not end at the summary's step, {summary['steps']}.")
     steps = ", ".join(f"{each['step']:,}" for each in summary.get("inexact_resumes", []))
     return "finished", steps and f"It resumed with new episodes at step {steps}, so not exactly."
-
-
-def _renamed(values: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has another name for one setting."""
-    is_old = "replay_on" in values and "optimize_for" not in values
-    return {"optimize_for" if is_old and k == "path" else k: v for k, v in values.items()}
 
 
 def _code(description: dict[str, Any]) -> tuple[dict[str, list[str]], dict[str, str]]:

@@ -63,7 +63,7 @@ def from_run(name: str, claim: Claim, folder: RunFolder) -> Record:
     if stored["preset"] != wanted.preset:
         raise InputError(f"{name} needs a run of {wanted.preset}, not of {stored['preset']}.")
     usual = wanted.settings.flat()
-    values = wanted.settings.defaults().flat() | wanted.settings.renamed(stored)
+    values = wanted.settings.defaults().flat() | stored
     changed = {key: values[key] for key in usual if values[key] != usual[key]}
     for key in sorted(changed.keys() - {*_FREE, *claim.free}):
         if not _keeps_every_step(key, values, usual):

@@ -85,6 +85,10 @@ class Settings:
         if source and not os.path.isfile(os.path.expanduser(f"{source}/config.yaml")):
             raise InputError(f"--init_from={source} is no run folder: it has no config.yaml.")
 
+    def movable(self) -> tuple[str, ...]:
+        """Paths that may differ when a run goes on, because its task checks what they hold."""
+        return ()
+
     def inputs(self) -> dict[str, str]:
         """A digest of what each setting that is a path holds. A run goes on only with the same."""
         return {}
@@ -96,23 +100,12 @@ class Settings:
         return {k: v for section in self.sections().values() for k, v in vars(section).items()}
 
     def declared(self, option: str) -> dict[str, Any]:
-        """For each setting that was declared with `option`, such as "formerly", its value."""
+        """For each setting that was declared with `option`, such as "whole_run", its value."""
         fields = (field for each in self.sections().values() for field in dataclasses.fields(each))
         return {field.name: value for field in fields if (value := field.metadata.get(option))}
 
-    def renamed(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """`values`, with today's name for any that has an earlier one."""
-        names = {
-            old: new for new, old in self.declared("formerly").items() if old not in self.flat()
-        }
-        for old, new in names.items():
-            if old in values and new in values:
-                raise InputError(f"{old} is the earlier name of {new}. Give only one of them.")
-        return {names.get(name, name): value for name, value in values.items()}
-
     def replace(self, **values: Any) -> Self:
         """These settings with some changed, by the names of their flags."""
-        values = self.renamed(values)
         if unknown := sorted(values.keys() - self.flat().keys()):
             raise InputError(
                 f"There is no setting {unknown[0]!r}. {suggest(unknown[0], self.flat())}"
@@ -185,16 +178,6 @@ def form_for(preset: Preset[S], values: Mapping[str, Any]) -> S:
     return preset.form(values) if isinstance(preset, Forms) else preset
 
 
-class _WithEarlierNames(dict[str, Any]):
-    earlier: Mapping[str, str]
-
-    def __missing__(self, name: str) -> Any:
-        return self[self.earlier[name]]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return super().get(name if name in self else self.earlier.get(name, name), default)
-
-
 @dataclasses.dataclass(frozen=True)
 class Recipe(Generic[S]):
     """Settings, with the program and the preset that they came from: what `config.yaml` holds."""
@@ -205,12 +188,6 @@ class Recipe(Generic[S]):
 
     def flat(self) -> dict[str, Any]:
         return {"experiment": self.experiment, "preset": self.preset, **self.settings.flat()}
-
-    def for_programs(self) -> dict[str, Any]:
-        """As `flat`. A setting that has been renamed can also be looked up by its earlier name."""
-        values = _WithEarlierNames(self.flat())
-        values.earlier = {old: new for new, old in self.settings.declared("formerly").items()}
-        return values
 
     def to_yaml(self) -> str:
         text, yaml = io.StringIO(), YAML()

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from experiments.runtime import sources
+from experiments.runtime import migrations, sources
 from experiments.runtime.run_folder import RunFolder
 
 
@@ -42,7 +42,7 @@ def read(folder: RunFolder) -> dict[str, Any]:
     """For a folder of format 1, which has no `run.json`, as much as can be known."""
     description = {k: v for k, v in folder.description().items() if k != "format_version"}
     if "preset_values" in description:
-        return description
+        return description | {"preset_values": migrations.renamed(description["preset_values"])}
     values = folder.stored_values()
     forms = format1_forms(values["experiment"], values["preset"]) or [{}]
     # A preset may have had several forms. The run's is the one nearest to its settings.
@@ -68,4 +68,8 @@ def format1_forms(experiment: str, preset: str) -> list[dict[str, Any]]:
     """The values of each form of a preset, as they were when folders had that format."""
     file = Path(__file__).with_name("format1_presets.jsonl")
     lines = map(json.loads, file.read_bytes().splitlines())
-    return [x["values"] for x in lines if (x["experiment"], x["preset"]) == (experiment, preset)]
+    return [
+        migrations.renamed(x["values"])
+        for x in lines
+        if (x["experiment"], x["preset"]) == (experiment, preset)
+    ]

@@ -30,20 +30,19 @@ def parse(
     declared = flags.FlagValues()
     for name, text in repeated.items():
         flags.DEFINE_multi_string(name, None, text, declared)
-    topics, renamed = {"": list(repeated)}, {}
+    topics = {"": list(repeated)}
     for config in configs:
         for field in dataclasses.fields(config):
             if field.name not in declared:
                 declared[field.name] = _flag(field, vars(config)[field.name])
                 topics.setdefault(_topic(type(config), field.name), []).append(field.name)
-                renamed[field.metadata.get("formerly")] = field.name
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
         groups = (_help(topic, [declared[x] for x in names]) for topic, names in topics.items())
         print(usage.strip(), *filter(None, groups), sep="\n\n")
         sys.exit(0)
     try:
         argv = declared.read_flags_from_files(list(argv))
-        _, *unused = declared(["", *_normalized(argv, declared, renamed)])
+        _, *unused = declared(["", *_normalized(argv, declared)])
     except flags.UnrecognizedFlagError as error:
         name = error.flagname
         raise InputError(f"There is no flag --{name}. {suggest(name, declared)}") from error
@@ -115,17 +114,13 @@ def _help(topic: str, members: Sequence[flags.Flag]) -> str:
     return "\n".join(lines)
 
 
-def _normalized(
-    argv: Sequence[str], declared: flags.FlagValues, renamed: Mapping[Any, str]
-) -> list[str]:
+def _normalized(argv: Sequence[str], declared: flags.FlagValues) -> list[str]:
     """Also accepts `--total-steps`, and `--sticky_actions 0.25` for a flag that is a switch."""
     result: list[str] = []
     for argument in argv:
         if argument.startswith("--"):
             name, equals, value = argument[2:].partition("=")
             name = name.replace("-", "_")
-            if name and name not in declared:
-                name = renamed.get(name, name)
             result.append(f"--{name}{equals}{value}")
         elif result and result[-1].startswith("--") and result[-1][2:] in declared:
             result[-1] += f"={argument}"

@@ -21,6 +21,7 @@ from experiments.runtime import (
     entry,
     flags,
     hosts,
+    migrations,
     resuming,
     sources,
     stored_config,
@@ -146,11 +147,11 @@ class Program(abc.ABC):
         if invocation.config and stored_config.version(local(invocation.config)) == 1:
             # The run that wrote this file had the default of each setting that came later.
             earlier = descriptions.format1_forms(self.name, recipe.preset)
-            known = preset.renamed({name: None for form in earlier for name in form})
+            known = {name for form in earlier for name in form}
             later = {k: v for k, v in preset.defaults().flat().items() if k not in known}
             given = {k: v for k, v in later.items() if v != preset.flat()[k]} | given
             recipe = config.resolve(self.name, self.presets, given)
-        given = {k: v for k, v in preset.renamed(given).items() if k in preset.flat()}
+        given = {k: v for k, v in given.items() if k in preset.flat()}
         _refuse_secret(recipe.flat(), invocation)
         return Request(recipe, invocation, given, preset)
 
@@ -291,7 +292,7 @@ def _refuse_secret(values: Mapping[str, Any], invocation: Invocation) -> None:
 def _with_file(path: str, given: dict[str, Any], flag: str) -> dict[str, Any]:
     """The settings in a file, under those `given`."""
     check_config(local(path))
-    values = read_settings(local(path))
+    values = migrations.renamed(read_settings(local(path)))
     if names := sorted(values.keys() & vars(Invocation()).keys()):
         raise InputError(f"{path} sets {names[0]}, which only the command line can: --{names[0]}.")
     if flag in values:

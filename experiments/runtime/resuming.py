@@ -11,7 +11,7 @@ from typing import Any
 
 from agents.settings import InputError
 from envs.arguments import hidden
-from experiments.runtime import config, descriptions
+from experiments.runtime import config, descriptions, migrations
 from experiments.runtime.run_folder import RunFolder, saved_steps
 from experiments.runtime.task import Anneals, Task
 
@@ -29,9 +29,9 @@ def default_path(recipe: config.Recipe, usual: config.Settings, given: Collectio
     # The same command may have begun a run when the preset had other values.
     for before in descriptions.format1_forms(recipe.experiment, recipe.preset)[:1]:
         defaults = settings.defaults().flat()
-        earlier = RunFolder(_named(recipe, defaults | settings.renamed(before), given))
+        earlier = RunFolder(_named(recipe, defaults | before, given))
         if earlier.path != path and earlier.holds_run():
-            stored = defaults | settings.renamed(earlier.stored_values())
+            stored = defaults | earlier.stored_values()
             named = (name for name in given if name not in settings.may_change)
             if all(stored.get(name) == settings.flat()[name] for name in named):
                 return earlier.path
@@ -40,7 +40,7 @@ def default_path(recipe: config.Recipe, usual: config.Settings, given: Collectio
 
 def _named(recipe: config.Recipe, usual: dict[str, Any], given: Container[str]) -> Path:
     settings = recipe.settings
-    values, former = settings.flat(), settings.declared("formerly")
+    values, former = settings.flat(), migrations.FORMER_NAMES
     parts = [recipe.experiment, *(values[name] for name in settings.named_by), recipe.preset]
     exact = "-".join([*parts, f"seed{values['seed']}"])
     plain = {"seed", *settings.named_by, *settings.may_change}
@@ -91,8 +91,8 @@ def as_begun(folder: RunFolder, recipe: config.Recipe, given: Container[str]) ->
         )
 
     description, defaults = descriptions.read(folder), settings.defaults().flat()
-    stored = _plain(defaults | settings.renamed(values))
-    preset = _plain(defaults | settings.renamed(description["preset_values"]))
+    stored = _plain(defaults | values)
+    preset = _plain(defaults | description["preset_values"])
     kept = {
         name: stored[name]
         for name, value in _plain(settings.flat()).items()
@@ -143,6 +143,8 @@ def _differences(folder: RunFolder, settings: config.Settings, stored: dict) -> 
     reached = min(stored.get("total_steps", 0), max([0, *saved_steps(folder.path)]))
     if wanted.get("total_steps", 0) < reached:
         free.remove("total_steps")
+    if wanted.get("total_steps", 0) > reached:
+        free.update(settings.movable())
     # A schedule that has followed the run's length may be given one of its own.
     free |= {name for name in settings.declared("whole_run") if not stored[name]}
     return {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
-from experiments.runtime import checked_files
+from experiments.runtime import checked_files, migrations
 from experiments.runtime.checked_files import MISSING, Damaged
 from experiments.runtime.yaml_files import read_yaml
 
@@ -76,7 +76,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise damaged(f"is cut short, and has no {last}")
         if not data.endswith(b"\n"):
             raise damaged("is cut short within its last line")
-    return values
+    return migrations.renamed(values)
 
 
 def _checksum(lines: list[bytes]) -> str:

@@ -83,9 +83,3 @@ def test_floats_on_the_scale_of_pixels_are_taken_and_under_jit_get_a_warning(pon
     with pytest.warns(UserWarning, match="do not divide them by 255"):
         np.testing.assert_allclose(q_values(run.params, np.float32(FRAMES)), wanted, atol=1e-5)
     assert checked(Image(FRAMES.shape[1:]), FRAMES / 255 * 255).max() == 255
-
-
-def test_a_renamed_setting_is_found_under_its_earlier_name_too(cartpole_run):
-    config = load_run(cartpole_run).config
-    assert config["path"] == config.get("path") == config["optimize_for"] == "auto"
-    assert config.get("absent", 3) == 3

@@ -21,7 +21,6 @@ class BackendConfig(Config):
         "cpu computes the built-in network in pieces that fit a core's cache, and accelerator "
         "computes it whole. auto follows the device.",
         choices=("auto", "cpu", "accelerator"),
-        formerly="path",
     )
     replay_on: str = setting(
         "auto",

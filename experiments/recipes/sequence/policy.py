@@ -71,7 +71,7 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str | int = "best") ->
     agent = make_agent(recipe.settings.agent, interface)
     described = jax.eval_shape(agent.init, jax.random.key(0)).params
     step, params = Checkpoints(folder.path).load_policy(checkpoint, like=described)
-    return Policy(recipe.for_programs(), step, agent, params, interface)
+    return Policy(recipe.flat(), step, agent, params, interface)
 
 
 class Actor:

@@ -62,7 +62,7 @@ def _data() -> str:
 
 def _image_keys(default: str) -> str:
     text = "The cameras, with commas, all, or none. If empty, the first that is not on the wrist."
-    return setting(default, text, formerly="image_key")
+    return setting(default, text)
 
 
 def _state_keys(default: str) -> str:

@@ -21,7 +21,7 @@ def default_path(program, flags):
 @pytest.mark.parametrize(
     ("program", "flags", "name"),
     [
-        ("dqn_atari", "--env=pong --path=cpu --n_step=3", "Pong-dqn-seed0-3755e8"),
+        ("dqn_atari", "--env=pong --optimize_for=cpu --n_step=3", "Pong-dqn-seed0-3755e8"),
         ("dqn_atari", "--preset=fast --total_steps=2e6 --n_step=3", "Breakout-fast-seed0-6ac6ad"),
         ("dqn_atari", "--preset=dopamine --seed=2 --bfloat16", "Breakout-dopamine-seed2-be0a9c"),
         ("dqn_cartpole", "--preset=pqn --learning_rate=0.01", "pqn-seed0-58b431"),

@@ -1,6 +1,7 @@
 """Data that have only the robot's state, as robomimic's usual files do."""
 
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -62,6 +63,17 @@ def test_it_is_evaluated_and_exported(run, tmp_path, capsys):
     }
     (action,) = onnxruntime.InferenceSession(tmp_path / "x.onnx").run(["action/actions"], inputs)
     assert action.tolist() == [[0.75, -0.75]]
+
+
+def test_a_run_goes_on_with_a_copy_of_its_data_and_with_no_other(data, run, tmp_path):
+    copy = shutil.copy(data, tmp_path / "moved.h5")
+    flags = [*FLAGS, f"--data={copy}", f"--workdir={shutil.copytree(run, tmp_path / 'run')}"]
+    sequence_policy.main([*flags, "--total_steps=732", "--checkpoint_every=0"])
+    assert load_policy(tmp_path / "run", "latest").config["data"] == str(copy)
+    with h5py.File(copy, "a") as out:
+        out["data/demo_3/obs/object"][2] = 0
+    with pytest.raises(InputError, match="has changed"):
+        sequence_policy.main([*flags, "--total_steps=744"])
 
 
 @pytest.mark.slow
