@@ -68,7 +68,7 @@ def parse_known(config: C, argv: Sequence[str]) -> C:
     for field in dataclasses.fields(config):
         declared[field.name] = _flag(field, vars(config)[field.name])
     try:
-        declared(["", *_normalized(argv, declared, {})], known_only=True)
+        declared(["", *_normalized(argv, declared)], known_only=True)
     except flags.Error as error:
         raise InputError(str(error)) from error
     return dataclasses.replace(config, **{name: declared[name].value for name in declared})
