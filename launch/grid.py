@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from agents.settings import InputError, check_commas, suggest
 from envs import secret_names
 from envs.atari_sets import SETS
-from experiments.runtime import yaml_tree
-from experiments.runtime.yaml_files import as_typed, by_flag, flag_name
+from experiments.runtime.yaml_files import Node, Scalar, as_typed, by_flag, flag_name, load
 
 MOST_POINTS = 10_000
 
@@ -43,7 +42,7 @@ def parse(texts: Sequence[str]) -> Axes:
 
 def read(path: Path, options: Sequence[str]) -> SweepFile:
     """Every value stays the text that was typed. A mapping under `env_args` becomes JSON."""
-    loaded = by_flag(path, yaml_tree.load(path), f"{path} must hold experiment, grid and flags.")
+    loaded = by_flag(path, load(path), f"{path} must hold experiment, grid and flags.")
     known = ["grid", "flags", *options]
     if unknown := sorted(loaded.keys() - set(known)):
         raise InputError(
@@ -55,11 +54,11 @@ def read(path: Path, options: Sequence[str]) -> SweepFile:
         for key in ("grid", "flags")
     )
 
-    def text(name: str, node: yaml_tree.Node) -> str:
+    def text(name: str, node: Node) -> str:
         return _spelled(as_typed(path, name, node))
 
-    def values(name: str, node: yaml_tree.Node) -> list[str]:
-        if isinstance(node, yaml_tree.Scalar):
+    def values(name: str, node: Node) -> list[str]:
+        if isinstance(node, Scalar):
             return _split(f"{path}, line {node.line}", node.text)
         return [text(name, each) for each in (node if isinstance(node, list) else [node])]
 

@@ -8,7 +8,7 @@ import pytest
 
 from agents.settings import Config, InputError, setting
 from experiments import dqn_cartpole
-from experiments.runtime import yaml_files, yaml_tree
+from experiments.runtime import yaml_files
 from experiments.runtime.yaml_files import read_settings, read_yaml
 
 CASES = Path(__file__).parents[4] / "shared/data/config_cases"
@@ -102,6 +102,15 @@ def test_lists_are_text_and_only_env_args_has_types(file):
     assert read_settings(file("env_args:\n  slippery: No")) == {"env_args": {"slippery": False}}
 
 
+def test_a_tag_keeps_an_argument_as_text(file):
+    path = file("env_args: {a: &a !!str no, b: *a, c: &a no, d: *a}")
+    assert read_settings(path) == {"env_args": {"a": "no", "b": "no", "c": False, "d": False}}
+
+
+def test_a_stored_value_may_span_lines_that_look_like_settings(file):
+    assert read_yaml(file("a: 'x\nb: y'\n")) == {"a": "x b: y"}
+
+
 def multiplied(first, times):
     lines = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * times)}]" for n in range(30)]
     return "\n".join([f"a0: &a0 {first}", *lines])
@@ -133,6 +142,10 @@ REFUSALS = [
     ('a: "\\UFFFFFFFF"', "not valid YAML"),
     (b"a: caf\xe9", "not valid YAML in UTF-8"),
     ("a: &a [*a]", r"\*a contains itself"),
+    ("a: &a {<<: *a}", r"\*a contains itself"),
+    ("a: 1\n...\nb: 2\n", "line 3"),
+    ("a: 1\nb\n", "line 3 is not valid YAML"),
+    ("a: " + "[" * 5000, "line 1: values nest over 20 levels"),
     ("a: " + "[" * 21 + "]" * 21, "over 20 levels"),
     (multiplied("1", 1), "over 20 levels"),
     (multiplied("1", 9), "limit of 20,000 values"),
@@ -226,4 +239,4 @@ def test_the_quick_reader_of_stored_files_agrees_with_the_parser(tmp_path, seed)
             rng.choice(forms).format(k, rng.choice(values)) for k in rng.choices("abcdef", k=2)
         )
         path.write_text("".join(lines), encoding="utf-8")
-        assert outcome(yaml_tree.load_stored) == outcome(yaml_tree.load)
+        assert outcome(yaml_files._load_stored) == outcome(yaml_files.load)
