@@ -6,7 +6,6 @@ those of one environment; the observations themselves have a batch axis first.
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +31,13 @@ class Image:
     dtype: str = "uint8"
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Grid(Array):
+    """An array of three axes whose channels are first, or, with None, not known to be last."""
+
+    channels_first: bool | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Integers:
     """Categories, `count` of them from `start` on. A network sees each as a one-hot vector."""
@@ -42,7 +48,7 @@ class Integers:
     dtype: str = "int32"
 
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Array, Image, Integers)}
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Array, Grid, Image, Integers)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,8 +89,29 @@ class EnvSpec:
 
 
 def is_grid(spec: Tree) -> bool:
-    """Whether observations are one array [height, width, channels] that holds no pixels."""
+    """Whether this is one array of three axes that holds no pixels."""
     return isinstance(spec, Array) and len(spec.shape) == 3
+
+
+def as_images(spec: Tree) -> Tree:
+    """The spec as a convolution takes it: where there are no pixels, each grid is an `Image`."""
+
+    def as_image(grid: Array) -> Image:
+        first = grid.channels_first if isinstance(grid, Grid) else False
+        if first is None:
+            raise unknown_layout("The observation", grid.shape)
+        return Image(grid.shape, first, grid.dtype)
+
+    if any(isinstance(each, Image) for each in jax.tree.leaves(spec)):
+        return spec
+    return jax.tree.map(lambda each: as_image(each) if is_grid(each) else each, spec)
+
+
+def unknown_layout(name: str, shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"{name} has shape {list(shape)}, so its channels could be the first axis or the last. "
+        "Add --image_layout=channels_first or --image_layout=channels_last."
+    )
 
 
 def action_mask(observation: Tree) -> jax.Array | None:
@@ -163,8 +190,11 @@ def _checked_pixels(x: Tree, name: str) -> Tree:
     advice = "Pass uint8 frames, and do not divide them by 255."
     if isinstance(x, jax.core.Tracer):
         # A check inside the compiled function would keep it from being exported.
-        message = f"{name} is {x.dtype}, and under jit nothing shows that it is from 0 to 255."
-        warnings.warn(f"{message} {advice}", stacklevel=4)
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            raise InputError(
+                f"{name} is {x.dtype}, and under jit nothing shows that it is from 0 to 255. "
+                f"{advice}"
+            )
         return x
     low, high = np.min(x), np.max(x)
     is_scaled = jnp.issubdtype(x.dtype, jnp.floating) and 0 < high <= 1

@@ -13,7 +13,7 @@ from agents.dqn import losses
 from agents.dqn.config import QConfig
 from agents.networks import compact, compute, convolution, images, layers
 from agents.networks.spectral import spectral_norm
-from agents.observations import EnvSpec, Image, as_vector, is_grid
+from agents.observations import EnvSpec, Image, as_images, as_vector
 from agents.settings import InputError
 from agents.types import Network, Tree
 
@@ -90,7 +90,7 @@ class QNetwork(nn.Module):
     """The layers' names are part of the checkpoint format.
 
     Each image has a torso of its own. All other entries of an observation share a dense layer.
-    A lone array [height, width, channels], such as MinAtar's, is an image that needs no scaling.
+    Where there are no pixels, a grid, such as MinAtar's, is an image that needs no scaling.
     """
 
     config: QConfig
@@ -111,10 +111,9 @@ class QNetwork(nn.Module):
                 f"--network={config.network} has no residual blocks for --normalization=residual. "
                 "Choose another --normalization."
             )
-        for prefix, spec, x in self._entries(observation):
-            is_image, scale = isinstance(spec, Image), 1 / 255
-            if config.network not in ("mlp", "compact") and is_grid(self.env.observation):
-                spec, is_image, scale = Image(spec.shape), True, 1
+        for prefix, declared, spec, x in self._entries(observation):
+            is_image = isinstance(spec, Image)
+            scale = 1 / 255 if isinstance(declared, Image) else 1
             x = images.channels_first(spec, x) if is_image else as_vector(spec, x)
             background = None
             if config.subtract_background:
@@ -145,16 +144,17 @@ class QNetwork(nn.Module):
         return self.config.normalization in ("layer", "feature_map")
 
     @nn.nowrap
-    def _entries(self, observation: Tree) -> list[tuple[str, Any, Array]]:
-        """The prefix of each entry's layers, its spec and its value."""
+    def _entries(self, observation: Tree) -> list[tuple[str, Any, Any, Array]]:
+        """For each entry: its layers' prefix, its spec, the spec it is read by, and its value."""
         spec = self.env.observation
+        read = spec if self.config.network in ("mlp", "compact") else as_images(spec)
         if isinstance(spec, Mapping):
-            return [(f"{key}_", spec[key], observation[key]) for key in sorted(spec)]
+            return [(f"{key}_", spec[key], read[key], observation[key]) for key in sorted(spec)]
         if isinstance(observation, Mapping):
             raise InputError("For a dictionary of observations, call make_network(config, env).")
         shape = observation.shape[1:]
         guess = Image(shape, channels_first=True) if len(shape) == 3 else specs.Array(shape)
-        return [("", spec or guess, observation)]
+        return [("", spec or guess, read or guess, observation)]
 
     @nn.nowrap
     def _torso(self, x: Array, scale: float, background: Array | None, prefix: str) -> Array:

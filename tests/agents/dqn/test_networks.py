@@ -10,7 +10,8 @@ import pytest
 from agents import specs
 from agents.dqn import DQNConfig, make_network
 from agents.networks import convolution
-from agents.observations import EnvSpec
+from agents.observations import EnvSpec, Grid
+from agents.settings import InputError
 
 KEY = jax.random.key(0)
 FRAMES = np.random.default_rng(0).integers(0, 256, (3, 4, 84, 84), np.uint8)
@@ -91,6 +92,20 @@ def test_minatars_network_has_its_published_size_and_does_not_scale_a_grid():
     params = jax.tree.map(np.ones_like, jax.jit(network.init)(KEY, env.blank()))
     assert sum(x.size for x in jax.tree.leaves(params)) == 37 * 16 + 1025 * 128 + 129 * 3
     assert network.apply(params, env.blank() + 1)[0, 0] == (37 * 1024 + 1) * 128 + 1
+
+
+def test_a_grid_gets_a_kernel_over_its_channels_and_an_unknown_layout_is_asked_for():
+    def layers(observation, name="small"):
+        env = EnvSpec(observation=observation, num_actions=3)
+        network = make_network(DQNConfig(network=name), env)
+        return jax.eval_shape(network.init, KEY, env.blank())["params"]
+
+    grid, unknown = Grid((4, 84, 84), channels_first=True), Grid((3, 3, 5), channels_first=None)
+    assert layers(grid)["conv0"]["kernel"].shape == (3, 3, 4, 16)
+    assert layers({"a": grid, "b": specs.Array((2,))})["a_conv0"]["kernel"].shape == (3, 3, 4, 16)
+    assert len(layers(unknown, "mlp")["input"]["kernel"]) == 45
+    with pytest.raises(InputError, match="Add --image_layout"):
+        layers(unknown)
 
 
 def test_every_convolution_of_a_gradient_is_rearranged_at_any_depth():
