@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from agents.observations import EnvSpec
-from agents.settings import Config
+from agents.settings import Config, setting
 from agents.types import TimeStep
 from envs.device import DeviceEnv
 
@@ -128,3 +128,20 @@ class EnvConfig(Config, abc.ABC):
         return self.shape(
             TimeStep(observation, number, number, flag, flag, flag, flag, flag, number)
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpaceConfig(EnvConfig):
+    """An environment whose observations are read by the space that it declares."""
+
+    image_layout: str = setting(
+        "auto",
+        "Which axis of an image or a grid holds its channels. auto tells from the shape, and stops "
+        "if the shape fits both.",
+        choices=("auto", "channels_first", "channels_last"),
+    )
+    observation_spec: str = setting(
+        "",
+        "The spec, as JSON, that a stored run keeps in place of the one from the environment's "
+        "space. Leave it empty for a new run.",
+    )

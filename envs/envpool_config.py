@@ -2,27 +2,35 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any
 
+import envpool
 import numpy as np
 
 from agents.observations import EnvSpec
 from agents.settings import InputError, setting
 from agents.types import Tree
-from envs import arguments, atari_games, envpool_specs, names, spaces
-from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP
+from envs import arguments, atari_games, envpool_specs, minigrid, names, spaces
+from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, SpaceConfig
 from envs.pool import PoolConfig
 
 _NO_LIMIT = 2**31 - 1
 # The families whose games end at their own limit, whatever EnvPool is told.
 _FIXED_LIMIT = ("highway", "jumanji")
-_MASK_IN_INFO = "legal_action_mask"
+_MASKS_IN_INFO = ("action_mask", "legal_action_mask")
+# Before this version of EnvPool, these tasks play one and the same episode for every seed.
+_SEEDED_FROM = (1, 2, 7)
+_UNSEEDED = (
+    *("Exit-v0", "Intersection-v0", "Roundabout-v0", "TwoWay-v0", "UTurn-v0"),
+    *("CVRP-v1", "PacMan-v1", "Sokoban-v0"),
+)
 # ViZDoom's maps for several players, which EnvPool declares as having one.
 _MULTIPLAYER = ("Cig-v1", "MultiDuel-v1")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnvPoolConfig(PoolConfig):
+class EnvPoolConfig(PoolConfig, SpaceConfig):
     """An EnvPool task, by its id.
 
     >>> EnvPoolConfig(env="catch", env_args="width=7").spec().observation
@@ -72,7 +80,7 @@ class EnvPoolConfig(PoolConfig):
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
         return EnvSpec(
-            observation=self._task.layout.spec,
+            observation=self._layout.spec,
             num_actions=self._task.num_actions,
             num_envs=num_envs,
             name=self.name,
@@ -80,7 +88,7 @@ class EnvPoolConfig(PoolConfig):
 
     @property
     def preprocessing(self) -> str:
-        return self._task.layout.describe()
+        return self._layout.describe()
 
     def time_limit(self) -> int:
         return self.max_episode_steps or self._task.time_limit or DEFAULT_TIME_LIMIT
@@ -90,7 +98,7 @@ class EnvPoolConfig(PoolConfig):
         return {"task_id": self.env, **_options(self.env, self.env_args), **limit}
 
     def observation(self, raw: Tree, info: dict[str, Any]) -> Tree:
-        layout = self._task.layout
+        layout = self._layout
         arrays = {}
         for key, entry in layout.entries.items():
             array = np.asarray(entry.pick(raw, info), entry.spec.dtype)
@@ -101,12 +109,15 @@ class EnvPoolConfig(PoolConfig):
     def _task(self) -> "_Task":
         return _describe(self.env, self.env_args)
 
+    @property
+    def _layout(self) -> spaces.Layout:
+        return _layout(self.env, self.env_args, self.image_layout, self.observation_spec)
+
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
     """`time_limit` is 0 where each game has its own, as in BabyAI."""
 
-    layout: spaces.Layout
     num_actions: int
     time_limit: int
 
@@ -121,16 +132,31 @@ def _options(task_id: str, env_args: str) -> dict[str, Any]:
 def _describe(task_id: str, env_args: str) -> _Task:
     spec = envpool_specs.make_spec(task_id, **_options(task_id, env_args))
     options = spec.config
-    observations, actions = envpool_specs.read_spaces(spec)
-    num_actions = spaces.count_actions(actions, task_id)
+    num_actions = spaces.count_actions(envpool_specs.read_spaces(spec)[1], task_id)
     if options.max_num_players > 1 or task_id in _MULTIPLAYER:
         raise InputError(
             f"{task_id} has several players, and the agents here play alone. "
             "Wrap it in a Gymnasium environment that plays the others."
         )
-    mask = _MASK_IN_INFO if f"info:{_MASK_IN_INFO}" in spec.state_array_spec else ""
-    layout = spaces.layout(observations, num_actions, task_id, mask)
     limit = options.max_episode_steps
     if envpool_specs.family(task_id) == "highway":
         limit = options.duration * options.policy_frequency
-    return _Task(layout, num_actions, DEFAULT_TIME_LIMIT if limit == _NO_LIMIT else limit)
+    return _Task(num_actions, DEFAULT_TIME_LIMIT if limit == _NO_LIMIT else limit)
+
+
+@functools.cache
+def _layout(task_id: str, env_args: str, image_layout: str, observation_spec: str) -> spaces.Layout:
+    version = tuple(map(int, re.findall(r"\d+", envpool.__version__)))
+    # A stored run goes on with the one episode that it was trained on.
+    if task_id in _UNSEEDED and version < _SEEDED_FROM and not observation_spec:
+        raise InputError(
+            f"{task_id} ignores its seed in EnvPool {envpool.__version__}, so every episode is the "
+            "same. Use EnvPool 1.2.7 or later, which needs Python 3.12."
+        )
+    spec = envpool_specs.make_spec(task_id, **_options(task_id, env_args))
+    space = envpool_specs.read_spaces(spec)[0]
+    if envpool_specs.family(task_id) == "minigrid":
+        space = minigrid.envpool_space(space, task_id)
+    mask = next((key for key in _MASKS_IN_INFO if f"info:{key}" in spec.state_array_spec), "")
+    layout = spaces.layout(space, _describe(task_id, env_args).num_actions, task_id, mask)
+    return layout.read(image_layout, observation_spec, task_id)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -11,8 +10,8 @@ import numpy as np
 
 from agents.observations import ACTION_MASK, EnvSpec
 from agents.settings import InputError, setting
-from envs import arguments, gymnasium_registry, spaces
-from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, EnvConfig
+from envs import arguments, gymnasium_registry, minigrid, spaces, wrappers
+from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, SpaceConfig
 from envs.gymnasium_pool import GymnasiumPool, reset
 from envs.names import GYMNASIUM, with_prefix
 
@@ -22,7 +21,7 @@ _RESERVED = ("id", "disable_env_checker")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GymnasiumConfig(EnvConfig):
+class GymnasiumConfig(SpaceConfig):
     """A Gymnasium environment, by its id and the module that registers it.
 
     >>> list(GymnasiumConfig(env="gymnasium:Taxi").spec().observation)
@@ -74,7 +73,7 @@ class GymnasiumConfig(EnvConfig):
                 "metadata['render_modes']. Add that, or leave out --video."
             )
         envs = [self._make_one(render and index == 0) for index in range(len(seeds))]
-        return GymnasiumPool(self, envs, seeds, about.layout, about.actions)
+        return self._pool(envs, seeds, about)
 
     def check_render(self) -> None:
         with contextlib.closing(self.make([0], render=True)) as pool:
@@ -90,7 +89,7 @@ class GymnasiumConfig(EnvConfig):
         return self._about().fps or super().fps
 
     def time_limit(self) -> int:
-        return self.max_episode_steps or self._record().max_episode_steps or DEFAULT_TIME_LIMIT
+        return self._about().time_limit
 
     def action_meanings(self) -> list[str]:
         """The environment's own number for each action, which need not begin at 0."""
@@ -111,13 +110,20 @@ class GymnasiumConfig(EnvConfig):
     def _make_one(self, render: bool = False) -> gymnasium.Env:
         drawn = {"render_mode": "rgb_array"} if render else {}
         given = arguments.parse(self.env_args)
-        # The pool keeps the time limit, and -1 leaves out Gymnasium's wrapper for it.
-        return gymnasium_registry.make(self._record(), given, max_episode_steps=-1, **drawn)
+        limit = self.max_episode_steps or None
+        env = gymnasium_registry.make(self._record(), given, max_episode_steps=limit, **drawn)
+        if wrappers.time_limit(env):
+            return env
+        return gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
+
+    def _pool(self, envs: list[gymnasium.Env], seeds: list[int], about: "_About") -> GymnasiumPool:
+        is_new = not self.observation_spec
+        return GymnasiumPool(self.name, envs, seeds, about.layout, about.actions, is_new)
 
     def _about(self) -> "_About":
         record = self._record()
         creator: Any = record.entry_point
-        return _describe(self, creator, repr(record.kwargs))
+        return _describe(self, creator, repr(record))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +132,7 @@ class _About:
     actions: range
     renders: bool
     fps: float | None
+    time_limit: int
 
 
 @functools.cache
@@ -137,16 +144,24 @@ def _describe(config: GymnasiumConfig, *registered: object) -> _About:
             if not isinstance(getattr(env, space, None), gymnasium.Space):
                 raise InputError(f"{name} must set self.{space} to one of gymnasium.spaces.")
         count = spaces.count_actions(env.action_space, name)
+        wrappers.refuse_normalizers(env, name, of_rewards=not config.observation_spec)
         info = reset(env, 0, name)[1]
-        mask = ACTION_MASK if isinstance(info, Mapping) and ACTION_MASK in info else ""
-        layout = spaces.layout(env.observation_space, count, name, mask)
-        if mask and layout.entries[ACTION_MASK].in_info:
-            spaces.check_mask(np.shape(info[mask]), count, f"{name}'s info[{mask!r}]")
+        mask = next((key for key in (spaces.MASK_METHOD, ACTION_MASK) if key in info), "")
+        layout = spaces.layout(env.observation_space, count, name, mask, minigrid.correction(env))
+        if mask and (entry := layout.entries[ACTION_MASK]).in_info:
+            spaces.check_mask(np.shape(info[mask]), count, f"{name}'s {entry.source}")
         start = int(getattr(env.action_space, "start", 0))
         renders = "rgb_array" in env.metadata.get("render_modes", ())
-        return _About(
-            layout,
+        about = _About(
+            layout.read(config.image_layout, config.observation_spec, name),
             range(start, start + count),
             renders and gymnasium_registry.takes(config._record(), "render_mode"),
             env.metadata.get("render_fps"),
+            wrappers.time_limit(env),
         )
+        own = wrappers.unknown(env)
+    if own:
+        wrappers.refuse_memory(
+            config._make_one, lambda env, seed: config._pool([env], [seed], about), count, name, own
+        )
+    return about

@@ -37,6 +37,11 @@ def make(record: registration.EnvSpec, given: Mapping[str, Any], **options: Any)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"{record.id} needs a package that does not import: {error}") from error
     except TypeError as error:
+        if re.match("Gym is incompatible|The environment must inherit", str(error)):
+            raise InputError(
+                f"{record.id} is no gymnasium.Env. Subclass that, with Gymnasium's reset and step. "
+                "For an environment of the older Gym, the package shimmy has an adapter."
+            ) from error
         # A constructor that takes **kwargs may hand them on to one that does not.
         unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if not unknown or unknown[1] not in given:

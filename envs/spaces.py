@@ -1,15 +1,17 @@
 """Gymnasium's spaces, which EnvPool also uses, as the specs that agents take."""
 
 import dataclasses
+import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from agents.observations import ACTION_MASK, Image, Integers
+from agents import observations
+from agents.observations import ACTION_MASK, Grid, Image, Integers
 from agents.settings import InputError
 from agents.specs import Array
 from agents.types import Tree
@@ -18,9 +20,10 @@ from agents.types import Tree
 _MAX_ONE_HOT = 65_536
 # A Box of integers is taken for categories only if it has few values, and is small.
 _MAX_BOX_VALUES, _MAX_BOX_ONE_HOT = 64, 8_192
-# MiniGrid declares its grid as pixels. The largest code in it is that of the 11th kind of object.
-_MINIGRID_CODES = 11
-_MINIGRID_KEYS = {"image", "direction", "mission"}
+# Grey, RGB, RGBA or a usual stack of frames.
+_FEW_CHANNELS = 4
+# A pool puts the result of this method of sb3-contrib's into the info, under the same name.
+MASK_METHOD = "action_masks()"
 
 Path = tuple[str | int, ...]
 
@@ -41,6 +44,8 @@ class Entry:
 
     @property
     def source(self) -> str:
+        if self.path == (MASK_METHOD,):
+            return MASK_METHOD
         keys = "".join(f"[{key!r}]" for key in self.path)
         return ("info" if self.in_info else "observation") + keys
 
@@ -55,7 +60,7 @@ class Layout:
     """
 
     entries: Mapping[str, Entry]
-    dropped: tuple[str, ...] = ()
+    dropped: tuple[Entry, ...] = ()
 
     @property
     def spec(self) -> Tree:
@@ -71,8 +76,28 @@ class Layout:
             "unscaled."
             for key, entry in self.entries.items()
         ]
-        sentences += [f"The text in {source} is left out." for source in self.dropped]
+        sentences += [f"The text in {entry.source} is left out." for entry in self.dropped]
         return " ".join(sentences)
+
+    def read(self, image_layout: str, observation_spec: str, env: str) -> "Layout":
+        """The layout under the settings of a `SpaceConfig`."""
+        if observation_spec:
+            return dataclasses.replace(self, entries=self._as_stored(observation_spec, env))
+        entries = {key: _oriented(each, image_layout, env) for key, each in self.entries.items()}
+        return dataclasses.replace(self, entries=entries)
+
+    def _as_stored(self, text: str, env: str) -> dict[str, Entry]:
+        try:
+            stored = observations.from_json(json.loads(text))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError("--observation_spec is no spec from a run. Leave it out.") from error
+        entries = {}
+        for key, spec in (stored if isinstance(stored, dict) else {"": stored}).items():
+            entry = self.entries.get(key) or self.entries.get(key or "observation")
+            if not entry or not _holds(spec, entry.spec):
+                raise InputError(f"The run is for {stored}. {env} now has {self.spec}.")
+            entries[key] = dataclasses.replace(entry, spec=spec)
+        return entries
 
 
 def count_actions(space: Space, env: str) -> int:
@@ -91,20 +116,27 @@ def count_actions(space: Space, env: str) -> int:
     )
 
 
-def layout(space: Space, num_actions: int, env: str, mask_in_info: str = "") -> Layout:
+def layout(
+    space: Space,
+    num_actions: int,
+    env: str,
+    mask_in_info: str = "",
+    correct: Callable[[Space], Space] = lambda declared: declared,
+) -> Layout:
     """The layout of observations from `space`.
 
     `mask_in_info` is the key of the legal actions, if the environment has them in its info.
+    `correct` gives the space to use in place of each array's, for a suite that misdeclares one.
 
     >>> layout(spaces.Tuple([spaces.Discrete(3), spaces.Text(9)]), 2, "Example").spec
     {'item0': Integers(count=3, shape=(), start=0, dtype='int32')}
     """
     entries: dict[str, Entry] = {}
     dropped = []
-    for path, leaf in _leaves(space, ()):
-        where = Entry(Array(()), path).source
+    for path, declared in _leaves(space, ()):
+        leaf, where = correct(declared), Entry(Array(()), path).source
         if isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U"):
-            dropped.append(where)
+            dropped.append(Entry(Array(()), path))
             continue
         key = _key(path)
         if key == ACTION_MASK:
@@ -131,7 +163,7 @@ def check_mask(shape: tuple[int, ...] | None, num_actions: int, name: str) -> No
 
 def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
     if isinstance(space, spaces.Dict):
-        for key, part in _as_declared_or_minigrid(space).items():
+        for key, part in space.spaces.items():
             yield from _leaves(part, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
@@ -140,15 +172,33 @@ def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
-def _as_declared_or_minigrid(space: spaces.Dict) -> Mapping[str, Space]:
-    """MiniGrid's image holds codes, and EnvPool gives its mission as the bytes of a sentence."""
-    if space.spaces.keys() != _MINIGRID_KEYS:
-        return space.spaces
-    parts = space.spaces | {"mission": spaces.Text(1)}
-    # MiniGrid's wrappers that draw real pixels make larger images.
-    if (shape := parts["image"].shape) and max(shape) < 32:
-        parts["image"] = spaces.Box(0, _MINIGRID_CODES - 1, shape, np.uint8)
-    return parts
+def _channels_first(shape: tuple[int, ...]) -> bool | None:
+    """None unless just one end of three axes is short, or is beside a square."""
+    first = shape[0] <= _FEW_CHANNELS or shape[1] == shape[2]
+    last = shape[2] <= _FEW_CHANNELS or shape[0] == shape[1]
+    return None if first == last else first
+
+
+def _oriented(entry: Entry, image_layout: str, env: str) -> Entry:
+    """Pixels need a known layout. A grid needs one only if a convolution comes to read it."""
+    spec = entry.spec
+    if len(spec.shape) != 3 or isinstance(spec, Integers):
+        return entry
+    given = image_layout == "channels_first"
+    first = _channels_first(spec.shape) if image_layout == "auto" else given
+    if isinstance(spec, Image):
+        if first is None:
+            raise observations.unknown_layout(f"{env}'s {entry.source}", spec.shape)
+        spec = Image(spec.shape, first)
+    elif first is not False:
+        spec = Grid(spec.shape, spec.dtype, channels_first=first)
+    return dataclasses.replace(entry, spec=spec)
+
+
+def _holds(stored: Array | Image | Integers, now: Array | Image | Integers) -> bool:
+    if isinstance(stored, Integers) and isinstance(now, Integers) and now.count > stored.count:
+        return False
+    return stored.shape == now.shape
 
 
 def _key(path: Path) -> str:
@@ -178,7 +228,7 @@ def _spec(space: Space, name: str) -> Array | Image | Integers:
                 f"{name} is an image of shape {list(shape)}. Join its frames and channels on one "
                 "axis, so that it has three."
             )
-        return Image(shape, len(shape) == 3 and shape[1] != shape[0] < shape[2])
+        return Image(shape, len(shape) == 3 and bool(_channels_first(shape)))
     if high - low >= _MAX_BOX_VALUES:
         return _array(space)
     return _integers(space, low, high - low + 1, _MAX_BOX_ONE_HOT)

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import re
 
 import chex
 import envpool
@@ -9,6 +11,7 @@ import pytest
 from agents.observations import Integers
 from agents.settings import InputError
 from agents.specs import Array
+from envs import envpool_specs, names
 from envs.envpool_config import EnvPoolConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
@@ -24,7 +27,7 @@ def play(config, actions, seed=0):
 @pytest.mark.parametrize(
     "env",
     "Acrobot LunarLander Blackjack-v1 Taxi Catch MiniGrid-Empty-6x6 BabyAI-GoToObjS4 Maze TSP "
-    "Game2048 Play2048 TwoWay".split(),
+    "Game2048 Play2048 Merge".split(),
 )
 def test_a_blank_step_is_like_a_real_one(env):
     config = EnvPoolConfig(env=env, max_episode_steps=2)
@@ -58,13 +61,66 @@ def test_minigrid_is_codes_without_its_mission():
     assert (steps.game_over[-1], steps.score[-1]) == (True, pytest.approx(1 - 0.9 * 7 / 144))
 
 
-def test_a_mask_in_the_info_joins_the_observation():
-    config = EnvPoolConfig(env="Play2048-v1")
-    assert config.spec().observation["action_mask"] == Array((4,), "bool")
-    info = envpool.make("Play2048-v1", env_type="gymnasium", num_envs=20, seed=0).reset()[1]
+def test_a_mission_that_gives_the_goal_is_kept():
+    config = EnvPoolConfig(env="MiniGrid-GoToDoor-5x5-v0")
+    assert config.spec().observation["mission"] == Integers(128, (96,), dtype="uint8")
+    assert play(config, []).observation["mission"].tobytes().startswith(b"go to the ")
+
+
+@pytest.mark.parametrize(
+    ("env", "key"), [("Play2048-v1", "legal_action_mask"), ("Taxi-v3", "action_mask")]
+)
+def test_a_mask_in_the_info_joins_the_observation(env, key):
+    config = EnvPoolConfig(env=env)
+    info = envpool.make(env, env_type="gymnasium", num_envs=20, seed=0).reset()[1]
+    if (env, envpool.__version__) == ("Taxi-v3", "1.2.5"):
+        assert key not in info
+        return
+    assert config.spec().observation["action_mask"] == Array(info[key].shape[1:], "bool")
     mask = config.make(list(range(20))).reset().observation["action_mask"]
     assert not mask.all()
-    np.testing.assert_array_equal(mask, info["legal_action_mask"])
+    np.testing.assert_array_equal(mask, info[key])
+
+
+def depends_on_its_seed(config, seeds):
+    with contextlib.closing(config.make(list(range(seeds)))) as pool:
+        step, rng = pool.reset(), np.random.default_rng(0)
+        for _ in range(60):
+            if any((x != x[0]).any() for x in jax.tree.leaves(step)):
+                return True
+            step = pool.step(np.full(seeds, rng.integers(config.spec().num_actions)))
+    return False
+
+
+FIXED_BY_DESIGN = r"MiniGrid-(Empty-\d|DistShift)|(tabular/)?CliffWalking-"
+# The WFC levels are slow to start and share their code. SynthS5R2 never starts with some seeds.
+LEFT_OUT = r"MiniGrid-WFC-(?!MazeSimple)|BabyAI-SynthS5R2"
+UNSEEDED = {
+    "highway": {"Exit-v0", "Intersection-v0", "Roundabout-v0", "TwoWay-v0", "UTurn-v0"},
+    "jumanji": {"CVRP-v1", "PacMan-v1", "Sokoban-v0"},
+}
+# Their emulators take a second to start.
+SLOW = ("gfootball", "vizdoom")
+TASKS = sorted({names.envpool_id(id) for id in envpool.list_all_envs()} - {None})
+FAMILIES = sorted(set(map(envpool_specs.family, TASKS)) - {"mujoco", "procgen"})
+
+
+@pytest.mark.parametrize(
+    "family", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in FAMILIES]
+)
+def test_episodes_depend_on_the_seed_or_the_task_is_refused(family, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    same, refused = set(), set()
+    for task in TASKS:
+        if envpool_specs.family(task) != family or re.match(LEFT_OUT, task):
+            continue
+        try:
+            if not depends_on_its_seed(EnvPoolConfig(env=task), 2 if family in SLOW else 6):
+                same.add(task)
+        except InputError as error:
+            refused |= {task} if "ignores its seed" in str(error) else set()
+    assert {task for task in same if not re.match(FIXED_BY_DESIGN, task)} == set()
+    assert refused == (UNSEEDED.get(family, set()) if envpool.__version__ == "1.2.5" else set())
 
 
 def test_a_task_that_ignores_envpools_limit_is_cut_off():

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation, TransformObservation
 
 from agents.observations import Integers
 from agents.settings import InputError
@@ -104,6 +105,61 @@ def test_a_mask_may_be_missing_from_the_info_of_a_last_step(registered):
         play(registered(Masked), [2])
 
 
+def test_a_mask_is_taken_from_the_outermost_action_masks(registered):
+    class Masked(Corridor):
+        def action_masks(self):
+            return [self.place[0] > 0, True, True]
+
+    class Masker(gymnasium.Wrapper):
+        def action_masks(self):
+            return np.array([0, 0, 1])
+
+    mask = play(registered(Masked), [2, 2]).observation["action_mask"]
+    assert mask.tolist() == [[0, 1, 1], [1, 1, 1], [1, 1, 1]]
+    mask = play(registered(lambda: Masker(Masked())), [2]).observation["action_mask"]
+    assert mask.tolist() == [[0, 0, 1], [0, 0, 1]]
+
+
+def test_a_mask_that_reset_lacks_or_text_that_changes_is_not_ignored(registered):
+    class Late(Corridor):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [1, 1, 0]}
+
+    def told(words):
+        space = spaces.Dict(x=Corridor.observation_space, goal=spaces.Text(9))
+        return lambda: TransformObservation(Corridor(), lambda x: {"x": x, "goal": words(x)}, space)
+
+    with pytest.raises(InputError, match="Give it in every reset too"):
+        play(registered(Late), [2])
+    assert list(play(registered(told(lambda _: "go")), [2]).observation) == ["x"]
+    with pytest.raises(InputError, match=r"\['goal'\] is text that changes"):
+        play(registered(told(str)), [2])
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, FlattenObservation])
+@pytest.mark.parametrize(
+    "methods",
+    [
+        {"reset": lambda self: np.zeros(1)},
+        {"reset": lambda self, seed=None: (np.zeros(1), {})},
+        {"reset": lambda self, **_: np.zeros(1)},
+        {"step": lambda self, action: (np.zeros(1), 0, False, {})},
+    ],
+)
+def test_the_signatures_of_old_gym_are_named(registered, methods, wrap):
+    with pytest.raises(InputError, match=f"{next(iter(methods))} must .* since Gym 0.26"):
+        play(registered(lambda: wrap(type("Old", (Corridor,), methods)())), [0])
+
+
+def test_an_error_in_the_users_step_is_left_as_it_is(registered):
+    class Broken(Corridor):
+        def step(self, action):
+            _, _ = self.place
+
+    with pytest.raises(ValueError, match="values to unpack"):
+        play(registered(Broken), [0])
+
+
 def test_a_second_reset_begins_new_games_for_every_seed():
     pool = find("gymnasium:CartPole-v1").make([0, 1])
     start = pool.reset()
@@ -140,6 +196,7 @@ def test_limits_frames_and_metadata_come_from_the_environment(registered):
         (spaces.Box(0, 255, (2,), np.uint8), ([0, 300], 0), "must be uint8, and it has 300"),
         (spaces.Dict(x=spaces.Discrete(2)), ({"y": 0}, 0), r"\['x'\] must be there"),
         (spaces.Discrete(3), (0, np.nan), "reward must be one finite number"),
+        (spaces.Discrete(3), (0, 1e39), "fits float32"),
         (spaces.Discrete(3), (0, [1, 2]), "reward must be one finite number"),
         (spaces.Discrete(3), (0,), "five values"),
     ],

@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from agents.observations import Image, Integers
+from agents.observations import Grid, Image, Integers, to_json
 from agents.settings import InputError
 from agents.specs import Array
 from envs.spaces import count_actions, layout
@@ -34,6 +36,44 @@ def pixels(*shape):
 )
 def test_a_space_has_the_spec_that_a_network_needs(space, spec):
     assert layout(space, 2, "Example").spec == spec
+
+
+@pytest.mark.parametrize(
+    ("space", "image_layout", "spec"),
+    [
+        (spaces.Box(0, 1, (4, 84, 84)), "auto", Grid((4, 84, 84), channels_first=True)),
+        (spaces.MultiBinary((12, 8, 8)), "auto", Grid((12, 8, 8), "int8", channels_first=True)),
+        (spaces.Box(0, 1, (6, 7, 2)), "auto", Array((6, 7, 2))),
+        (spaces.Box(0, 1, (3, 3, 5)), "auto", Grid((3, 3, 5), channels_first=None)),
+        (spaces.Box(0, 1, (3, 3, 5)), "channels_last", Array((3, 3, 5))),
+        (pixels(12, 8, 8), "auto", Image((12, 8, 8), channels_first=True)),
+        (pixels(4, 9, 3), "channels_first", Image((4, 9, 3), channels_first=True)),
+    ],
+)
+def test_the_channels_are_where_the_shape_or_the_user_says(space, image_layout, spec):
+    assert layout(space, 2, "Example").read(image_layout, "", "Example").spec == spec
+
+
+@pytest.mark.parametrize("shape", [(4, 9, 3), (8, 8, 8), (6, 12, 9)])
+def test_the_layout_of_pixels_is_asked_for_if_the_shape_fits_both(shape):
+    with pytest.raises(InputError, match="Add --image_layout=channels_first or"):
+        layout(pixels(*shape), 2, "Example").read("auto", "", "Example")
+
+
+def test_the_keys_of_minigrid_do_not_change_how_a_space_is_read():
+    space = spaces.Dict(
+        image=pixels(7, 7, 3), direction=spaces.Discrete(4), mission=spaces.MultiDiscrete([4])
+    )
+    spec = {"image": Image((7, 7, 3)), "direction": Integers(4), "mission": Integers(4, (1,))}
+    assert layout(space, 2, "Example").spec == spec
+
+
+def test_a_stored_spec_is_kept_while_the_space_still_fits_it():
+    stored = json.dumps(to_json(Image((4, 9, 3))))
+    masked = layout(pixels(4, 9, 3), 2, "Example", "action_mask")
+    assert masked.read("auto", stored, "Example").spec == Image((4, 9, 3))
+    with pytest.raises(InputError, match="Example now has"):
+        layout(pixels(5, 9, 3), 2, "Example").read("auto", stored, "Example")
 
 
 def test_nested_spaces_become_one_dictionary_with_safe_keys():
