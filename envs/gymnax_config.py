@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from agents.observations import EnvSpec
 from agents.settings import InputError, setting
 from envs import arguments, gymnax_adapter, names
-from envs.config import TIME_LIMIT_HELP, EnvConfig
+from envs.config import TIME_LIMIT_HELP, SpaceConfig
 from envs.device import DeviceEnv, DevicePool
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GymnaxConfig(EnvConfig):
+class GymnaxConfig(SpaceConfig):
     """A gymnax environment, by its id and the module that registers it.
 
     `env_args` holds both the arguments of its constructor and the fields of its `EnvParams`.
@@ -49,7 +49,11 @@ class GymnaxConfig(EnvConfig):
         return {"env": self.env, **given, "max_episode_steps": self.max_episode_steps}
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
-        return dataclasses.replace(self._adapter().spec, num_envs=num_envs)
+        adapter = self._adapter()
+        # Seaquest's grid is 10 × 10 × 10.
+        channels = "channels_last" if self.name.endswith("-MinAtar") else self.image_layout
+        layout = adapter.layout.read(channels, self.observation_spec, self.name)
+        return dataclasses.replace(adapter.spec, observation=layout.spec, num_envs=num_envs)
 
     def functions(self) -> DeviceEnv:
         return self._adapter().functions

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from agents import specs
-from agents.observations import Image, is_grid
+from agents.observations import Image, as_images
 from agents.settings import InputError
 from agents.types import Tree
 
@@ -24,7 +24,7 @@ def augment(key: Array, observation: Tree, shift: int, intensity: Tree, spec: Tr
     """
     entries, structure = jax.tree.flatten(observation)
     spec = jax.tree.map(_guess, observation) if spec is None else spec
-    kinds = [Image(spec.shape)] if is_grid(spec) else jax.tree.leaves(spec)
+    kinds = jax.tree.leaves(as_images(spec))
     if not any(isinstance(kind, Image) for kind in kinds):
         raise InputError(
             "--augment needs images, and these observations have none. Add --noaugment."

@@ -141,7 +141,8 @@ class Program(abc.ABC):
         # Before the environment is made with it.
         _refuse_secret(given, invocation)
         if "preset" not in given:
-            given["preset"] = self.default_preset(given)
+            kept = resuming.kept_preset(invocation.workdir, self.presets)
+            given["preset"] = kept or self.default_preset(given)
         recipe = config.resolve(self.name, self.presets, given)
         preset = config.form_for(self.presets[recipe.preset], given)
         if invocation.config and stored_config.version(local(invocation.config)) == 1:

@@ -60,7 +60,7 @@ def stored_recipe(
     folder: RunFolder, experiment: str, presets: config.Presets[config.S]
 ) -> config.Recipe[config.S]:
     """The settings of the run in `folder`, which must be from one of `presets`."""
-    values = folder.stored_values()
+    values = _stored_values(folder)
     owner, preset = values.pop("experiment"), values.pop("preset")
     if owner != experiment or preset not in presets:
         raise InputError(f"{folder.path} is from {owner} ({preset}), which is unknown here.")
@@ -79,7 +79,7 @@ def as_begun(folder: RunFolder, recipe: config.Recipe, given: Container[str]) ->
     if "imported" in folder.readable_summary():
         use = f", and add --init_from={folder.path}" if "init_from" in recipe.flat() else ""
         raise InputError(f"{folder.path} holds an imported policy. {_REMEDY}{use}.")
-    values, settings = folder.stored_values(), recipe.settings
+    values, settings = _stored_values(folder), recipe.settings
     file = folder.path / "config.yaml"
     if values["experiment"] != recipe.experiment:
         raise InputError(f"{file} is not from a run of {recipe.experiment}. {_REMEDY}.")
@@ -93,6 +93,7 @@ def as_begun(folder: RunFolder, recipe: config.Recipe, given: Container[str]) ->
     description, defaults = descriptions.read(folder), settings.defaults().flat()
     stored = _plain(defaults | values)
     preset = _plain(defaults | description["preset_values"])
+    preset["observation_spec"] = stored.get("observation_spec")
     kept = {
         name: stored[name]
         for name, value in _plain(settings.flat()).items()
@@ -152,6 +153,25 @@ def _differences(folder: RunFolder, settings: config.Settings, stored: dict) -> 
         for name, value in wanted.items()
         if name not in free and stored[name] != value
     }
+
+
+def kept_preset(workdir: str, presets: Container[str]) -> str:
+    """That of a run which keeps its spec, since the default follows today's spec. Otherwise ""."""
+    values = (
+        _stored_values(RunFolder(workdir)) if workdir and RunFolder(workdir).holds_run() else {}
+    )
+    return (
+        values["preset"] if values.get("observation_spec") and values["preset"] in presets else ""
+    )
+
+
+def _stored_values(folder: RunFolder) -> dict[str, Any]:
+    """A run outside Atari from before --image_layout keeps its reading of observations."""
+    values = folder.stored_values()
+    is_earlier = "env_args" in values and not values.keys() & {"image_layout", "noop_max"}
+    if is_earlier and (spec := folder.description().get("env_spec")):
+        values["observation_spec"] = json.dumps(spec["observation"])
+    return values
 
 
 def _plain(values: dict) -> dict:

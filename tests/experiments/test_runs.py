@@ -76,10 +76,8 @@ def test_an_observation_that_would_be_misread_is_refused(pong_run, seen, message
             function(run.params, seen)
 
 
-def test_floats_on_the_scale_of_pixels_are_taken_and_under_jit_get_a_warning(pong_run):
+def test_floats_on_the_scale_of_pixels_are_taken_but_not_under_jit(pong_run):
     run = load_run(pong_run)
-    q_values = jax.jit(run.q_values)
-    wanted = q_values(run.params, FRAMES)
-    with pytest.warns(UserWarning, match="do not divide them by 255"):
-        np.testing.assert_allclose(q_values(run.params, np.float32(FRAMES)), wanted, atol=1e-5)
+    with pytest.raises(InputError, match="do not divide them by 255"):
+        jax.jit(run.q_values)(run.params, np.float32(FRAMES / 255))
     assert checked(Image(FRAMES.shape[1:]), FRAMES / 255 * 255).max() == 255
