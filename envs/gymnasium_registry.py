@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.envs import registration
 
 from agents.settings import InputError, suggest
-from envs import arguments, modules, names
+from envs import arguments, modules, names, secret_names
 
 gymnasium.register("Scavenger-v0", "envs.scavenger_env:ScavengerEnv", max_episode_steps=50)
 gymnasium.register("Trip-v0", "envs.trip:Trip", max_episode_steps=2)
@@ -73,6 +73,7 @@ def _check_arguments(record: registration.EnvSpec, given: Mapping[str, Any]) -> 
     arguments.refuse_unknown(unknown, [each.name for each in named], record.id)
     for each in named:
         if each.default is each.empty and each.name not in {**record.kwargs, **given}:
+            secret_names.refuse(f"{each.name}=VALUE")
             raise InputError(f"{record.id} needs an argument. Add --env_args={each.name}=VALUE.")
 
 

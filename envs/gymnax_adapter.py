@@ -156,7 +156,10 @@ def load(module: str, id: str, env_args: str, time_limit: int) -> Adapter:
             f"{TIME_LIMIT} in its EnvParams and return those from default_params, or add "
             "--max_episode_steps=N."
         )
-    changes |= {TIME_LIMIT: time_limit} if time_limit else {}
+    if time_limit:
+        # BernoulliBandit computes with its limit, and needs a float.
+        is_float = isinstance(getattr(params, TIME_LIMIT), float)
+        changes[TIME_LIMIT] = float(time_limit) if is_float else time_limit
     return Adapter(env, dataclasses.replace(params, **changes), id)
 
 

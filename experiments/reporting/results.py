@@ -22,7 +22,7 @@ CODE, NO_FILE = "file_sha256", "none"
 # Runs that differ only in these are repeats of one method.
 _INCIDENTAL = {
     *("seed", "env", "vary", "log_every", "checkpoint_every", "keep_checkpoints"),
-    "replay_on",
+    *("replay_on", "observation_spec"),
 }
 # More points of a curve than a figure can show.
 _KEPT_POINTS = 500

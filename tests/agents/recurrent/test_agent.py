@@ -123,7 +123,7 @@ def test_r2d2_burns_in_both_networks_without_a_gradient_and_sums_the_rest(batch,
     np.testing.assert_allclose(report.errors, priorities, rtol=1e-5)
     assert new.target_params["keep"] == pytest.approx(0.8)
     # 250 updates of 4 steps each make the target period.
-    due, _ = jax.jit(agent.update)(state._replace(updates=jnp.int32(249)), KEY, batch)
+    due, _ = jax.jit(agent.update)(state._replace(last_update=jnp.int32(996)), KEY, batch)
     assert due.target_params["keep"] == due.params["keep"]
 
 

@@ -107,7 +107,7 @@ def test_an_error_in_the_thread_stops_the_run_with_its_message(tmp_path, monkeyp
 def test_a_save_is_finished_when_training_fails(tmp_path):
     with pytest.raises(ZeroDivisionError):
         loop(tmp_path, Stepper(lambda task: 1 / (task.step - 21)))
-    assert resumed(tmp_path) == 20
+    assert (saved_steps(tmp_path), resumed(tmp_path)) == ([20, 21], 21)
 
 
 def test_a_signal_during_a_save_ends_it_and_saves_again(tmp_path):

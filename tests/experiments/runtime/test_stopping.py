@@ -33,9 +33,10 @@ def test_a_run_says_why_it_stopped_until_it_goes_on(tmp_path, error, cause, mess
     loop(
         tmp_path,
         Stepper(lambda _: seen.append((tmp_path / "stopped.json").exists())),
-        total_steps=1,
+        total_steps=8,
     )
-    assert seen == [False]
+    # Only an interrupt from outside the loop's own handling leaves nothing saved.
+    assert seen == [False] * (8 if cause == "interrupted" else 1)
 
 
 def test_a_note_that_cannot_be_written_does_not_hide_the_error(tmp_path):

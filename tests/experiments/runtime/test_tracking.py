@@ -189,8 +189,8 @@ def test_each_seed_has_a_metric_of_its_own():
 
 
 def test_a_sweep_passes_on_the_project_and_the_wait_for_a_resume():
-    (point,) = plan.make("dqn", {"seed": ["1"]}, ["--wandb_project=a", "--resume_seconds=0"]).points
-    assert {"--wandb_project=a", "--resume_seconds=0.0"} <= set(point.flags)
+    (point,) = plan.make("dqn", {"seed": ["1"]}, ["--wandb_project=a", "--resume_seconds=9"]).points
+    assert {"--wandb_project=a", "--resume_seconds=9.0"} <= set(point.flags)
 
 
 def test_mistakes_are_refused_before_any_work(tmp_path, monkeypatch):
