@@ -13,6 +13,7 @@ from jax import Array
 from agents import copies
 from agents.replay.memory import Memory
 from agents.types import Context, Report, TimeStep, Tree
+from agents.update_schedule import UpdateRule, UpdateSchedule
 
 
 class BaseAgent(abc.ABC):
@@ -27,11 +28,22 @@ class BaseAgent(abc.ABC):
 
     @abc.abstractmethod
     def memory(self) -> Memory:
-        """Where experience is kept. It also decides when to update, and on which batch."""
+        """Where experience is kept, and how batches are drawn from it."""
 
     @abc.abstractmethod
     def update(self, state: Tree, key: Array, batch: Tree, step: Tree) -> tuple[Tree, Report]:
         """Learns from one batch of the memory. The update fell due `step` steps into the run."""
+
+    def update_schedule(self, num_envs: int) -> UpdateSchedule:
+        """When to update. By default, as the memory suggests."""
+        memory = self.memory()
+        if type(memory).updates_due is Memory.updates_due:
+            return memory.update_schedule(num_envs)
+        return UpdateRule(rule=memory.updates_due, num_envs=num_envs)
+
+    def observe(self, state: Tree, time_step: TimeStep) -> Tree:
+        """The state after a time step of training, before `act` sees it: for statistics, say."""
+        return state
 
     def with_params(self, state: Tree, params: Tree) -> Tree:
         """The state to start from with another run's `params`, given the `state` from `init`.
@@ -117,6 +129,9 @@ class RecurrentAgent(BaseAgent):
 
         carry = jax.tree.map(reset, self.initial_carry(first.shape[0]), carry)
         return Context(carry, first, reset(0, action), reset(0, reward))
+
+
+AnyAgent = Agent | RecurrentAgent
 
 
 def outputs(chosen: Array | dict[str, Array]) -> dict[str, Array]:

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from agents.settings import InputError
-from agents.specs import Array
-from agents.types import Tree
+from agents.specs import Array, Discrete
+from agents.types import TimeStep, Tree
 
 ACTION_MASK = "action_mask"
 # The value of an illegal action. It is finite, so that a probability of 0 times it is 0.
@@ -61,19 +61,33 @@ class EnvSpec:
 
     Attributes:
         observation: The spec of an observation.
-        num_actions: Actions are the integers from 0 up to this.
+        num_actions: Actions are the integers from 0 up to this. It is 0 for any other kind.
+        action: Their spec: a `Discrete`, a `MultiDiscrete` or a `Bounded`. Give either of the two.
         num_envs: The number of environments that training steps side by side.
         frame_stack: Frames along an observation's first axis, oldest first; 1 if it is no stack.
         name: The environment's name.
         binary: An observation's floats are all 0 or 1, so a memory may keep each in one byte.
+        cpu_kernels: The built-in networks should compute in the way that is fastest on a CPU.
+        bfloat16: They should compute all but their last layer in bfloat16.
     """
 
     observation: Tree
-    num_actions: int
+    num_actions: int = 0
+    action: Any = None
     num_envs: int = 1
     frame_stack: int = 1
     name: str = ""
     binary: bool = False
+    cpu_kernels: bool = False
+    bfloat16: bool = False
+
+    def __post_init__(self) -> None:
+        if self.num_actions or self.action is None:
+            object.__setattr__(self, "action", Discrete(self.num_actions))
+        elif isinstance(self.action, Discrete):
+            if self.action.shape or self.action.start:
+                raise InputError("A Discrete action is one number from 0. Use MultiDiscrete.")
+            object.__setattr__(self, "num_actions", self.action.count)
 
     def flatten(self, observation: Tree) -> jax.Array:
         """Observations as float32 vectors for a dense layer, [batch, features].
@@ -86,6 +100,11 @@ class EnvSpec:
     def blank(self, batch_size: int = 1) -> Tree:
         """Zeros with the shapes and types of a batch of observations."""
         return jax.tree.map(lambda x: np.zeros((batch_size, *x.shape), x.dtype), self.observation)
+
+    def blank_step(self, batch_size: int) -> TimeStep:
+        """Zeros with the shapes and types of a batch of time steps."""
+        number, flag = np.zeros(batch_size, np.float32), np.zeros(batch_size, bool)
+        return TimeStep(self.blank(batch_size), number, number, *[flag] * 5, number)  # type: ignore[call-arg]
 
 
 def is_grid(spec: Tree) -> bool:
@@ -110,7 +129,7 @@ def as_images(spec: Tree) -> Tree:
 def unknown_layout(name: str, shape: tuple[int, ...]) -> InputError:
     return InputError(
         f"{name} has shape {list(shape)}, so its channels could be the first axis or the last. "
-        "Add --image_layout=channels_first or --image_layout=channels_last."
+        "Add `image_layout=channels_first` or `image_layout=channels_last`."
     )
 
 
@@ -138,12 +157,13 @@ def mask_illegal(values: jax.Array, observation: Tree) -> jax.Array:
     return jnp.where(mask, values, ILLEGAL)
 
 
-def random_action(uniform: jax.Array, actions: int | jax.Array) -> jax.Array:
-    """Uniform numbers [batch] as actions. `actions` is their count, or a mask of the legal ones."""
-    if isinstance(actions, int):
-        return (uniform * actions).astype(jnp.int32)
-    rank = (uniform * actions.sum(axis=1)).astype(jnp.int32)
-    return (jnp.cumsum(actions, axis=1) > rank[:, None]).argmax(axis=1).astype(jnp.int32)
+def explored(greedy: Tree, observation: Tree, count: int, uniform: Tree, chance: Tree) -> jax.Array:
+    """Each action, or by `chance` any legal one of `count`. `uniform` is [2, batch], in [0, 1)."""
+    random = (uniform[1] * count).astype(jnp.int32)
+    if (legal := action_mask(observation)) is not None:
+        rank = (uniform[1] * legal.sum(axis=1)).astype(jnp.int32)
+        random = (jnp.cumsum(legal, axis=1) > rank[:, None]).argmax(axis=1).astype(jnp.int32)
+    return jnp.where(uniform[0] < chance, random, greedy)
 
 
 def as_vector(spec: Array | Image | Integers, x: Tree) -> jax.Array:

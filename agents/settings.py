@@ -6,12 +6,10 @@ import difflib
 import math
 import operator
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
-
-from agents import usage
 
 T = TypeVar("T")
 
@@ -53,7 +51,10 @@ _BOUNDS = {
 
 
 class InputError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
+    """A mistake that the user can mend. The message names the cause and the remedy.
+
+    It writes a setting as `name` or `name=value`, as help texts do. A command shows those as flags.
+    """
 
 
 def setting(
@@ -68,18 +69,20 @@ def setting(
     when_true: float | None = None,
     numbers: Literal["row", "counts", "rows"] | None = None,
     whole_run: bool = False,
+    needs: Callable[[Any], object] | None = None,
 ) -> T:
     """Declares a field of a `Config`: a bool, an int, a float, a str, or a tuple of numbers.
 
     Args:
         default: The value unless a preset, a file or a flag gives another.
-        help: What `--help` says.
+        help: What a command's help says.
         at_least, above, at_most, below: Bounds for a number.
         choices: The values that a str may have.
         when_true: Lets a number be used as a switch, which then means this.
         numbers: For a str that holds a row of numbers, as "1,-1", a row of whole ones, or rows,
             as "1,0;0,1". `matrix` reads it.
         whole_run: For a count of steps. The agent is given `total_steps` in place of 0.
+        needs: From the config to whether its other settings let this one take effect.
     """
     if type(default) is int and at_most is None:
         at_most = MAX_COUNT
@@ -90,25 +93,60 @@ def setting(
         "when_true": when_true,
         "numbers": numbers,
         "whole_run": whole_run,
+        "needs": needs,
     }
     return dataclasses.field(default=default, metadata=metadata)
 
 
+class _Arguments:
+    """Keeps the names of the arguments that made it. A slot keeps them out of `vars`."""
+
+    __slots__ = ("_passed",)
+    _passed: set[str]
+
+    def __new__(cls, *_: Any, **values: Any) -> Self:
+        self = super().__new__(cls)
+        object.__setattr__(self, "_passed", set(values))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(usage.Noted):
+class Config(_Arguments):
     """Settings that convert and check their values when they are made."""
 
-    # The heading in `--help` of the fields that a class declares.
+    # The heading, in a command's help, of the fields that a class declares.
     topic: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _parse(field, getattr(self, field.name)))
         self.check()
-        usage.begin(self)
 
     def check(self) -> None:
         """Raises `InputError` for settings that are each valid but cannot combine."""
+
+    def checked_as(self, kind: type, owner: str) -> Self:
+        if not isinstance(self, kind):
+            raise InputError(f"{owner} needs a {kind.__name__}, not a {type(self).__name__}.")
+        return self
+
+
+def chosen(config: Config) -> set[str]:
+    """The settings that were passed to make it, or that differ from their first declaration."""
+    classes = filter(dataclasses.is_dataclass, type(config).__mro__)
+    first = {field.name: field.default for each in classes for field in dataclasses.fields(each)}
+    # `dataclasses.replace` passes them all.
+    passed = config._passed if len(config._passed) < len(first) else set()
+    return passed | {name for name, value in vars(config).items() if value != first[name]}
+
+
+def inert(config: Config) -> set[str]:
+    """The settings whose declared `needs` are not met."""
+    needs = {field.name: field.metadata.get("needs") for field in dataclasses.fields(config)}
+    return {name for name, are_met in needs.items() if are_met and not are_met(config)}
 
 
 def declared(field: dataclasses.Field[Any]) -> dict[str, Any]:
@@ -136,12 +174,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from {', '.join(by_lower.values())}."
 
 
-def choose(flag: str, value: object, choices: Iterable[str]) -> str:
+def choose(setting: str, value: object, choices: Iterable[str]) -> str:
     """The choice that `value` spells, whatever its case."""
     plain = {each.lower().replace("-", "_"): each for each in choices}
     name = str(value).strip().lower().replace("-", "_")
     if name not in plain:
-        raise InputError(f"--{flag} cannot be {value!r}. {suggest(name, plain.values())}")
+        raise InputError(f"`{setting}` cannot be {value!r}. {suggest(name, plain.values())}")
     return plain[name]
 
 
@@ -162,7 +200,7 @@ def _parse(field: dataclasses.Field[Any], value: object) -> Any:
     if about["numbers"]:
         return _parse_rows(field, _spelled(value))
     if about["type"] in (tuple[int, ...], tuple[float, ...]):
-        check_commas(f"--{field.name}", _spelled(value))
+        check_commas(f"`{field.name}`", _spelled(value))
         words = re.findall(r"[^][\s,()]+", _spelled(value))
         return tuple(_parse_number(field, each, about["type"] == tuple[int, ...]) for each in words)
     if isinstance(value, list) or value is None:
@@ -174,7 +212,7 @@ def _parse(field: dataclasses.Field[Any], value: object) -> Any:
     truth = _TRUTH.get(text.lower())
     if about["type"] is bool:
         if truth is None and text not in ("0", "1"):
-            raise InputError(f"--{field.name} must be true or false, not {value!r}.")
+            raise InputError(f"`{field.name}` must be true or false, not {value!r}.")
         return truth or text == "1"
     if truth is not None and about["when_true"] is not None:
         return about["when_true"] if truth else about["type"](0)
@@ -194,12 +232,12 @@ def _parse_rows(field: dataclasses.Field[Any], text: str) -> str:
         return ""
     lines = re.split(r"[;\])\n]", text.replace("−", "-"))
     for line in lines:
-        check_commas(f"--{field.name}", line)
+        check_commas(f"`{field.name}`", line)
     rows = [row for line in lines if (row := re.findall(r"[^\s,\[(]+", line))]
     one_row = field.metadata["numbers"] != "rows"
     if len({len(row) for row in rows}) != 1 or (one_row and len(rows) > 1):
         form = "one row of numbers, as 1,2" if one_row else "rows of equal length, as '1,0;0,1'"
-        raise InputError(f"--{field.name} must be {form}, not {text!r}.")
+        raise InputError(f"`{field.name}` must be {form}, not {text!r}.")
     whole = field.metadata["numbers"] == "counts"
     return ";".join(
         ",".join(f"{_parse_number(field, each, whole) + 0.0:.9g}" for each in row) for row in rows
@@ -224,7 +262,7 @@ def check_commas(subject: str, text: str) -> None:
 def _parse_number(field: dataclasses.Field[Any], text: str, whole: bool) -> float:
     if whole and re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+", text):
         raise InputError(
-            f"--{field.name}={text} is ambiguous: the mark may group thousands or begin a "
+            f"`{field.name}={text}` is ambiguous: the mark may group thousands or begin a "
             f"fraction. Write a whole number with digits only, as {re.sub('[.,]', '', text)}."
         )
     number = math.nan
@@ -233,10 +271,10 @@ def _parse_number(field: dataclasses.Field[Any], text: str, whole: bool) -> floa
         digits = re.sub(r"(?<=[\d.])_+", "", text)
         number = float(int(digits, 0) if re.match(r"[-+]?0[xob]", digits) else digits)
     if whole and not number.is_integer():
-        raise InputError(f"--{field.name} must be a whole number, as 32 or 1e6, not {text!r}.")
+        raise InputError(f"`{field.name}` must be a whole number, as 32 or 1e6, not {text!r}.")
     if not math.isfinite(number):
-        raise InputError(f"--{field.name} must be a finite number, as 0.5 or 1e-4, not {text!r}.")
+        raise InputError(f"`{field.name}` must be a finite number, as 0.5 or 1e-4, not {text!r}.")
     for relation, bound in field.metadata.get("bounds", {}).items():
         if bound is not None and not _BOUNDS[relation](number, bound):
-            raise InputError(f"--{field.name} must be {relation} {bound}, not {text}.")
+            raise InputError(f"`{field.name}` must be {relation} {bound}, not {text}.")
     return int(number) if whole else number

@@ -54,6 +54,17 @@ class Discrete:
 
 
 @dataclasses.dataclass(frozen=True)
+class MultiDiscrete:
+    """A vector of whole numbers, each from 0 up to its own count."""
+
+    counts: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.counts),)
+
+
+@dataclasses.dataclass(frozen=True)
 class OneHot:
     """One choice of `count`, as a vector of int32 with a single 1."""
 

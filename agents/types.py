@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 # NumPy arrays on the host and JAX arrays under `jit` both pass through these types.
 Tree = Any
@@ -35,6 +36,23 @@ class TimeStep(NamedTuple):
     time_limit: Tree
     score: Tree
 
+    @classmethod
+    def restart(cls, observation: Tree, batch_size: int | None = None) -> "TimeStep":
+        """The first step of an episode, in one environment or in a batch."""
+        zero = jnp.zeros(() if batch_size is None else batch_size)
+        return cls.transition(observation, zero)._replace(first=zero == 0, new_game=zero == 0)
+
+    @classmethod
+    def transition(
+        cls, observation: Tree, reward: Tree, terminated: Tree = False, truncated: Tree = False
+    ) -> "TimeStep":
+        """A step that an action led to, in Gymnasium's terms. Its `score` is just that reward."""
+        reward = jnp.float32(reward)
+        no = jnp.zeros(reward.shape, bool)
+        over, cut = (no | jnp.bool(each) for each in (terminated, truncated))
+        discount = 1 - jnp.float32(over)
+        return cls(observation, reward, discount, no, no, no, over, cut & ~over, reward)
+
 
 class Steps(NamedTuple):
     """Demonstrated steps: an episode [time, ...], or a batch of windows [batch, time, ...].
@@ -60,11 +78,14 @@ class Network(NamedTuple):
         apply: (parameters, observations) to outputs. A noisy network also takes a key.
         observe: (parameters, observations) to parameters, for a network that keeps statistics of
             its input among them. It is called with each batch that is learned from.
+        train: For a network with batch statistics, `apply` in the pass that is differentiated. It
+            gives the outputs, and the parameters with new statistics.
     """
 
     init: Callable[..., Tree]
     apply: Callable[..., Tree]
     observe: Callable[..., Tree] | None = None
+    train: Callable[..., tuple[Tree, Tree]] | None = None
 
 
 class Context(NamedTuple):

@@ -1,5 +1,5 @@
 """Where experience comes from."""
 
-from envs import opengl
+from envs.worlds import opengl
 
 opengl.load()

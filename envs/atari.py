@@ -157,12 +157,8 @@ class AtariConfig(PoolConfig):
         return atari_games.action_meanings(self.env, self.full_action_space)
 
     def protocol(self) -> dict[str, Any]:
-        defaults = {
-            "colour": False,
-            "frame_stack": _FRAME_STACK,
-            "frame_size": _FRAME_SIZE,
-            "env_args": "",
-        }
+        usual = {"colour": False, "frame_stack": _FRAME_STACK, "frame_size": _FRAME_SIZE}
+        defaults = usual | {"env_args": ""}
         return {
             "env": self.env,
             "frame_skip": self._frame_skip,

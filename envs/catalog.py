@@ -7,8 +7,6 @@ from envs.envpool_config import EnvPoolConfig
 from envs.gymnasium_config import GymnasiumConfig
 from envs.gymnax_config import GymnaxConfig
 
-FAMILIES = (EnvPoolConfig, GymnasiumConfig, AtariConfig, GymnaxConfig)
-
 
 def find(name: str) -> EnvConfig:
     """The default config of the environment `name`. It imports no module of the user's.

@@ -1,15 +1,17 @@
 """What every family of environments provides."""
 
 import abc
+import contextlib
 import dataclasses
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from agents.device_envs import DeviceEnv
 from agents.observations import EnvSpec
-from agents.settings import Config, setting
-from agents.types import TimeStep
-from envs.device import DeviceEnv
+from agents.settings import Config, InputError, setting
+from agents.types import TimeStep, Tree
+from envs import arguments
 
 # Where an environment has no time limit, one game could keep an evaluation from ending.
 DEFAULT_TIME_LIMIT = 10_000
@@ -30,6 +32,8 @@ class Envs(Protocol):
 
     def step(self, action: np.ndarray) -> TimeStep:
         """Plays one action in each game."""
+        self.send(action)
+        return self.receive()
 
     def send(self, action: np.ndarray) -> None:
         """The first half of `step`. The games may run in other threads until `receive`."""
@@ -45,6 +49,7 @@ class Envs(Protocol):
 
     def close(self) -> None:
         """Frees the environments."""
+        return
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,7 +61,7 @@ class EnvConfig(Config, abc.ABC):
     """
 
     topic: ClassVar[str] = "The environment"
-    # Whether it has `functions`, and so trains in one compiled loop.
+    # Whether it is `pure`, and so trains in one compiled loop.
     on_device: ClassVar[bool] = False
 
     max_episode_steps: int
@@ -83,13 +88,22 @@ class EnvConfig(Config, abc.ABC):
     def make(self, seeds: list[int], render: bool = False) -> Envs:
         """An environment for each seed."""
 
-    def functions(self) -> DeviceEnv:
-        """The environment as pure JAX functions, if it is `on_device`."""
+    def pure(self) -> DeviceEnv:
+        """The environment as JAX functions, if it is `on_device`."""
+        raise InputError(
+            f"{self.name} runs on the host. Take a gymnax: environment, or step make(seeds) "
+            "yourself and give Training its spec()."
+        )
+
+    def draw(self, observation: Tree) -> np.ndarray:
+        """If it is `on_device`: one observation as a picture, [height, width, 3]."""
         raise NotImplementedError
 
-    @abc.abstractmethod
     def check_render(self) -> None:
         """Raises `InputError` if the environment cannot be filmed."""
+        with contextlib.closing(self.make([0], render=True)) as pool:
+            pool.reset()
+            pool.render()
 
     @property
     @abc.abstractmethod
@@ -123,11 +137,7 @@ class EnvConfig(Config, abc.ABC):
 
     def blank_step(self, num_envs: int) -> TimeStep:
         """Zeros with the shapes and types of a time step."""
-        number, flag = np.zeros(num_envs, np.float32), np.zeros(num_envs, bool)
-        observation = self.spec().blank(num_envs)
-        return self.shape(
-            TimeStep(observation, number, number, flag, flag, flag, flag, flag, number)
-        )
+        return self.shape(self.spec().blank_step(num_envs))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -145,3 +155,27 @@ class SpaceConfig(EnvConfig):
         "The spec, as JSON, that a stored run keeps in place of the one from the environment's "
         "space. Leave it empty for a new run.",
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RegisteredConfig(SpaceConfig):
+    """An environment from a registry: ID, PREFIX:ID, or PREFIX:MODULE:ID if a module adds it."""
+
+    env: str
+    env_args: str = setting("", arguments.HELP)
+    max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
+
+    @property
+    def name(self) -> str:
+        return self.env.rpartition(":")[2]
+
+    @property
+    def module(self) -> str:
+        return self.env.partition(":")[2].rpartition(":")[0]
+
+    def protocol(self) -> dict[str, Any]:
+        given = {"env_args": self.env_args} if self.env_args else {}
+        return {"env": self.env, **given, "max_episode_steps": self.max_episode_steps}
+
+    def metadata(self) -> dict[str, Any]:
+        return super().metadata() | ({"module": self.module} if self.module else {})

@@ -12,7 +12,7 @@ from agents.observations import EnvSpec
 from agents.settings import InputError, setting
 from agents.types import Tree
 from envs import arguments, atari_games, envpool_specs, minigrid, names, spaces
-from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, SpaceConfig
+from envs.config import DEFAULT_TIME_LIMIT, RegisteredConfig
 from envs.pool import PoolConfig
 
 _NO_LIMIT = 2**31 - 1
@@ -30,7 +30,7 @@ _MULTIPLAYER = ("Cig-v1", "MultiDuel-v1")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnvPoolConfig(PoolConfig, SpaceConfig):
+class EnvPoolConfig(RegisteredConfig, PoolConfig):
     """An EnvPool task, by its id.
 
     >>> EnvPoolConfig(env="catch", env_args="width=7").spec().observation
@@ -42,8 +42,6 @@ class EnvPoolConfig(PoolConfig, SpaceConfig):
         "An EnvPool id (Acrobot-v1), an Atari game (Pong), gymnax:ID, gymnasium:ID or "
         "gymnasium:FILE.py:ID.",
     )
-    env_args: str = setting("", arguments.HELP)
-    max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
 
     def check(self) -> None:
         task_id = names.envpool_id(self.env)
@@ -69,14 +67,9 @@ class EnvPoolConfig(PoolConfig, SpaceConfig):
                 "or lower it."
             )
 
-    @property
-    def name(self) -> str:
-        return self.env
-
     def protocol(self) -> dict[str, Any]:
-        given = {"env_args": self.env_args} if self.env_args else {}
         limit = self.max_episode_steps or self._task.time_limit
-        return {"env": self.env, **given, "max_episode_steps": limit}
+        return super().protocol() | {"max_episode_steps": limit}
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
         return EnvSpec(

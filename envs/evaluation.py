@@ -3,11 +3,12 @@
 import contextlib
 import operator
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
 
+from agents import actions
 from agents.observations import ACTION_MASK
 from agents.types import TimeStep, Tree
 from envs.config import EnvConfig, Envs
@@ -42,13 +43,9 @@ class Remembers(Protocol):
     def keep(self, games: np.ndarray) -> None:
         """Drops the games where the mask `games` is false."""
 
-
-@runtime_checkable
-class Observes(Protocol):
-    """A policy that needs more than the observation, such as `first` or the last reward."""
-
     def observe(self, step: TimeStep, action: np.ndarray) -> None:
         """Called before the policy, with its time step and the actions that led there."""
+        return
 
 
 def evaluate(
@@ -68,7 +65,7 @@ def evaluate(
     Args:
         config: The game and its protocol.
         policy: Observations to actions. The batch shrinks as games end, which one that
-            `Remembers` is told. One that `Observes` also sees the whole time step.
+            `Remembers` is told.
         games: How many to play.
         seed: No seed shares a game with another, or with training.
         epsilon: The chance of a random legal action at each step.
@@ -77,12 +74,12 @@ def evaluate(
             that they led to, to [games].
     """
     seeds = evaluation_seeds(seed, games)
-    num_actions, results = config.spec().num_actions, []
+    spec, results = config.spec().action, []
     for start in range(0, games, GAMES_AT_ONCE):
         wave = seeds[start : start + GAMES_AT_ONCE]
         film = None if start else on_screen
         with contextlib.closing(config.make(wave, render=film is not None)) as pool:
-            results += _play(pool, policy, wave, num_actions, epsilon, film, reward)
+            results += _play(pool, policy, wave, spec, epsilon, film, reward)
     returns, lengths, timed_out = zip(*results, strict=True)
     return Scores(list(returns), list(lengths), list(timed_out))
 
@@ -91,7 +88,7 @@ def _play(
     pool: Envs,
     policy: Callable[[Tree], np.ndarray],
     seeds: list[int],
-    num_actions: int,
+    spec: Any,
     epsilon: float,
     on_screen: Callable[[np.ndarray], object] | None,
     reward: Reward | None,
@@ -99,19 +96,18 @@ def _play(
     rng = [np.random.default_rng(seed) for seed in seeds]
     playing, lengths = np.arange(len(seeds)), np.zeros(len(seeds), int)
     results = {}
-    if isinstance(policy, Remembers):
-        policy.begin(len(seeds))
-    observe = policy.observe if isinstance(policy, Observes) else None
-    step, action = pool.reset(), np.zeros(len(seeds), np.int32)
+    if memory := policy if isinstance(policy, Remembers) else None:
+        memory.begin(len(seeds))
+    step, action = pool.reset(), actions.blank(spec, len(seeds))
     while len(playing):
         if on_screen and playing[0] == 0:
             on_screen(pool.render())
-        if observe:
-            observe(step, action)
+        if memory:
+            memory.observe(step, action)
         action = np.array(policy(step.observation))
         for index, game in enumerate(playing):
             if epsilon and rng[game].random() < epsilon:
-                action[index] = _random_action(rng[game], step.observation, index, num_actions)
+                action[index] = _random_action(rng[game], step.observation, index, spec.count)
         score, seen, step = step.score, step.observation, pool.step(action)
         if reward:
             step = step._replace(score=score + np.where(step.first, 0, reward(seen, action, step)))
@@ -121,14 +117,11 @@ def _play(
         if ended.any():
             score = np.where(step.new_game, score, step.score)
             for index, game in zip(np.flatnonzero(ended).tolist(), playing[ended], strict=True):
-                results[int(game)] = (
-                    float(score[index]),
-                    int(lengths[game]),
-                    bool(step.time_limit[index]),
-                )
+                timed_out = bool(step.time_limit[index])
+                results[int(game)] = float(score[index]), int(lengths[game]), timed_out
             pool.keep(~ended)
-            if isinstance(policy, Remembers):
-                policy.keep(~ended)
+            if memory:
+                memory.keep(~ended)
             left = jax.tree.map(operator.itemgetter(~ended), (playing, step, action))
             playing, step, action = left
     return [results[game] for game in range(len(seeds))]

@@ -11,7 +11,7 @@ import numpy as np
 from agents.observations import ACTION_MASK, EnvSpec
 from agents.settings import InputError, setting
 from envs import arguments, gymnasium_registry, minigrid, spaces, wrappers
-from envs.config import DEFAULT_TIME_LIMIT, TIME_LIMIT_HELP, SpaceConfig
+from envs.config import DEFAULT_TIME_LIMIT, RegisteredConfig
 from envs.gymnasium_pool import GymnasiumPool, reset
 from envs.names import GYMNASIUM, with_prefix
 
@@ -21,7 +21,7 @@ _RESERVED = ("id", "disable_env_checker")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GymnasiumConfig(SpaceConfig):
+class GymnasiumConfig(RegisteredConfig):
     """A Gymnasium environment, by its id and the module that registers it.
 
     >>> list(GymnasiumConfig(env="gymnasium:Taxi").spec().observation)
@@ -32,8 +32,6 @@ class GymnasiumConfig(SpaceConfig):
         "gymnasium:CartPole-v1",
         "gymnasium:ID, or gymnasium:MODULE:ID with the module or the .py file that registers it.",
     )
-    env_args: str = setting("", arguments.HELP)
-    max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
 
     def check(self) -> None:
         object.__setattr__(self, "env", with_prefix(self.env, GYMNASIUM))
@@ -43,18 +41,6 @@ class GymnasiumConfig(SpaceConfig):
         for name in _RESERVED:
             if name in given:
                 raise InputError(f"--env_args cannot set {name}, which gymnasium.make keeps.")
-
-    @property
-    def name(self) -> str:
-        return self.env.rpartition(":")[2]
-
-    @property
-    def module(self) -> str:
-        return self.env.removeprefix(GYMNASIUM).rpartition(":")[0]
-
-    def protocol(self) -> dict[str, Any]:
-        given = {"env_args": self.env_args} if self.env_args else {}
-        return {"env": self.env, **given, "max_episode_steps": self.max_episode_steps}
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
         about = self._about()
@@ -75,11 +61,6 @@ class GymnasiumConfig(SpaceConfig):
         envs = [self._make_one(render and index == 0) for index in range(len(seeds))]
         return self._pool(envs, seeds, about)
 
-    def check_render(self) -> None:
-        with contextlib.closing(self.make([0], render=True)) as pool:
-            pool.reset()
-            pool.render()
-
     @property
     def preprocessing(self) -> str:
         return self._about().layout.describe()
@@ -96,13 +77,9 @@ class GymnasiumConfig(SpaceConfig):
         return [str(action) for action in self._about().actions]
 
     def metadata(self) -> dict[str, Any]:
-        made_with = {
-            "id": self._record().id,
-            "max_episode_steps": self.time_limit(),
-            **arguments.parse(self.env_args),
-        }
-        module = {"module": self.module} if self.module else {}
-        return super().metadata() | {"gymnasium_arguments": made_with} | module
+        made_with = {"id": self._record().id, "max_episode_steps": self.time_limit()}
+        made_with |= arguments.parse(self.env_args)
+        return super().metadata() | {"gymnasium_arguments": made_with}
 
     def _record(self) -> gymnasium.envs.registration.EnvSpec:
         return gymnasium_registry.find(self.module, self.name)
@@ -121,9 +98,8 @@ class GymnasiumConfig(SpaceConfig):
         return GymnasiumPool(self.name, envs, seeds, about.layout, about.actions, is_new)
 
     def _about(self) -> "_About":
-        record = self._record()
-        creator: Any = record.entry_point
-        return _describe(self, creator, repr(record))
+        record: Any = self._record()
+        return _describe(self, record.entry_point, repr(record))
 
 
 @dataclasses.dataclass(frozen=True)

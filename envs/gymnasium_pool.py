@@ -10,6 +10,7 @@ import numpy as np
 from agents.observations import ACTION_MASK, Image, Integers
 from agents.settings import InputError
 from agents.types import TimeStep
+from envs.config import Envs
 from envs.seeds import next_seeds
 from envs.spaces import MASK_METHOD, Entry, Layout
 from envs.wrappers import RawRewards
@@ -50,8 +51,8 @@ def _with_mask(env: gymnasium.Env, info: Any) -> Any:
     return {**info, MASK_METHOD: masks() if callable(masks) else masks}
 
 
-class GymnasiumPool:
-    """A batch of Gymnasium environments, stepped in turn. `envs.config.Envs` has its methods."""
+class GymnasiumPool(Envs):
+    """A batch of Gymnasium environments, stepped in turn."""
 
     def __init__(
         self,
@@ -78,10 +79,6 @@ class GymnasiumPool:
         self._ended, self._score = np.ones(len(seeds), bool), np.zeros(len(seeds), np.float32)
         games = zip(self._envs, seeds, strict=True)
         return self._time_step([self._begin(env, int(seed)) for env, seed in games])
-
-    def step(self, action: np.ndarray) -> TimeStep:
-        self.send(action)
-        return self.receive()
 
     def send(self, action: np.ndarray) -> None:
         self._sent = (np.asarray(action, np.int64) + self._actions.start).tolist()

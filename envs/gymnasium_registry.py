@@ -11,8 +11,8 @@ from gymnasium.envs import registration
 from agents.settings import InputError, suggest
 from envs import arguments, modules, names, secret_names
 
-gymnasium.register("Scavenger-v0", "envs.scavenger_env:ScavengerEnv", max_episode_steps=50)
-gymnasium.register("Trip-v0", "envs.trip:Trip", max_episode_steps=2)
+gymnasium.register("Scavenger-v0", "envs.worlds.scavenger_env:ScavengerEnv", max_episode_steps=50)
+gymnasium.register("Trip-v0", "envs.worlds.trip:Trip", max_episode_steps=2)
 
 
 def find(module: str, id: str) -> registration.EnvSpec:
@@ -21,9 +21,8 @@ def find(module: str, id: str) -> registration.EnvSpec:
         modules.import_for_env(module, names.GYMNASIUM)
     if id in gymnasium.registry:
         return gymnasium.registry[id]
-    versions = [
-        each for each in gymnasium.registry.values() if each.id == f"{id}-v{each.version or 0}"
-    ]
+    registered = gymnasium.registry.values()
+    versions = [each for each in registered if each.id == f"{id}-v{each.version or 0}"]
     if versions:
         return max(versions, key=lambda each: each.version or 0)
     raise InputError(_unknown(module, id))

@@ -19,22 +19,15 @@ from agents.settings import InputError, suggest
 from agents.types import TimeStep, Tree
 from envs import arguments, modules, names, spaces
 from envs.config import DEFAULT_TIME_LIMIT
-from envs.device import DeviceEnv, Game
 
 TIME_LIMIT = "max_steps_in_episode"
 
 # These show the agent the time, and end when it is up. gymnax reports that as a truncation.
 _FINITE_HORIZON = {"discounting_chain", "bernoulli_bandit", "gaussian_bandit", "meta_maze"}
-# The side of a cell in a video, in pixels.
-_CELL = 24
 
 
 class Adapter:
-    """One gymnax environment with its parameters.
-
-    gymnax begins the next game within a game's last step. Here that step shows the final
-    observation, and the new game's first one is kept for the step after, as in EnvPool.
-    """
+    """One gymnax environment with its parameters, as a `DeviceEnv`."""
 
     def __init__(self, env: Any, params: Any, name: str) -> None:
         from gymnax.environments.spaces import gymnax_space_to_gym_space as convert
@@ -63,42 +56,24 @@ class Adapter:
         self._ends_at_limit = bool(ours & _FINITE_HORIZON)
         is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
         spec = self.layout.spec
-        self.spec = EnvSpec(observation=spec, num_actions=count, name=name, binary=is_minatar)
-        is_grid = len(getattr(spec, "shape", ())) in (2, 3)
-        self.functions = DeviceEnv(self._reset, self._step, _draw if is_grid else None)
+        self.described = EnvSpec(observation=spec, num_actions=count, name=name, binary=is_minatar)
 
-    def _reset(self, key: Array) -> Game:
+    def spec(self) -> EnvSpec:
+        return self.described
+
+    def reset(self, key: Array) -> tuple[Tree, TimeStep]:
         with jax.numpy_rank_promotion("allow"):
             seen, state = self._env.reset(key, self._params)
-            # A new state may hold Python's numbers where later ones hold arrays.
-            later = jax.eval_shape(self._play, key, state, 0)[1]
-        state = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, later)
-        seen, yes, no, zero = self._observation(seen), jnp.bool(1), jnp.bool(0), jnp.float32(0)
-        return Game((state, seen), TimeStep(seen, zero, zero + 1, yes, yes, no, no, no, zero))
+        return state, TimeStep.restart(self._observation(seen))
 
-    def _step(self, key: Array, game: Game, action: Array) -> Game:
-        (state, waiting), first = game.state, game.step.game_over | game.step.time_limit
+    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, TimeStep]:
+        """gymnax begins the next episode within the last step, so its observation is in `info`."""
         with jax.numpy_rank_promotion("allow"):
-            seen, after, reward, terminated, truncated, info = self._play(key, state, action)
-
-        def unless_first(new: Tree, old: Tree) -> Tree:
-            return jax.tree.map(lambda x, y: jnp.where(first, y, x).astype(y.dtype), new, old)
-
-        reward = jnp.where(first, 0, jnp.float32(reward).reshape(()))
-        truncated = jnp.bool(truncated).reshape(()) & ~first
-        game_over = jnp.bool(terminated).reshape(()) & ~first | truncated & self._ends_at_limit
-        step = TimeStep(
-            observation=unless_first(self._observation(info["final_observation"]), waiting),
-            reward=reward,
-            discount=1 - jnp.float32(game_over),
-            first=first,
-            new_game=first,
-            life_lost=jnp.bool(0),
-            game_over=game_over,
-            time_limit=truncated & ~game_over,
-            score=jnp.where(first, 0, game.step.score + reward),
-        )
-        return Game((unless_first(after, state), self._observation(seen)), step)
+            _, state, *numbers, info = self._play(key, state, action)
+        reward, terminated, truncated = (jnp.reshape(jnp.float32(x), ()) for x in numbers)
+        ended = terminated + truncated * self._ends_at_limit
+        seen = self._observation(info["final_observation"])
+        return state, TimeStep.transition(seen, reward, ended, truncated)
 
     def _play(self, key: Array, state: Tree, action: Tree) -> Tree:
         result = self._env.step(key, state, action, self._params)
@@ -219,14 +194,3 @@ def _as_shown(spec: Any, shown: Any) -> Any:
     if jnp.issubdtype(shown.dtype, jnp.floating):
         return specs.Array(shown.shape, "float32")
     return dataclasses.replace(spec, shape=shown.shape)
-
-
-def _draw(observation: Tree) -> np.ndarray:
-    """Each cell has the colour of its last channel that is not 0."""
-    from matplotlib import colormaps
-
-    grid = np.atleast_3d(observation) != 0
-    colours = colormaps["tab10"](np.arange(grid.shape[2]) % 10, bytes=True)[:, :3]
-    top = (grid * np.arange(1, grid.shape[2] + 1)).max(axis=2)
-    picture = np.concatenate([np.zeros((1, 3), np.uint8), colours])[top]
-    return picture.repeat(_CELL, axis=0).repeat(_CELL, axis=1)

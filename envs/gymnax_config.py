@@ -1,17 +1,25 @@
 """Any gymnax environment with discrete actions, a user's own included."""
 
+import copy
 import dataclasses
 from typing import Any, ClassVar
 
+import numpy as np
+
+from agents.device_envs import DeviceEnv
 from agents.observations import EnvSpec
 from agents.settings import InputError, setting
+from agents.types import Tree
 from envs import arguments, gymnax_adapter, names
-from envs.config import TIME_LIMIT_HELP, SpaceConfig
-from envs.device import DeviceEnv, DevicePool
+from envs.config import RegisteredConfig
+from envs.device import DevicePool
+
+# The side of a cell in a video, in pixels.
+_CELL = 24
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GymnaxConfig(SpaceConfig):
+class GymnaxConfig(RegisteredConfig):
     """A gymnax environment, by its id and the module that registers it.
 
     `env_args` holds both the arguments of its constructor and the fields of its `EnvParams`.
@@ -23,8 +31,6 @@ class GymnaxConfig(SpaceConfig):
         "gymnax:CartPole-v1",
         "gymnax:ID, or gymnax:MODULE:ID with the module or the .py file that registers it.",
     )
-    env_args: str = setting("", arguments.HELP)
-    max_episode_steps: int = setting(0, TIME_LIMIT_HELP, at_least=0, at_most=1_000_000)
 
     def check(self) -> None:
         module, colon, id = names.with_prefix(self.env, names.GYMNAX).rpartition(":")
@@ -36,35 +42,35 @@ class GymnaxConfig(SpaceConfig):
         flags = {gymnax_adapter.TIME_LIMIT: "max_episode_steps"}
         arguments.refuse_flags(arguments.parse(self.env_args), flags)
 
-    @property
-    def name(self) -> str:
-        return self.env.rpartition(":")[2]
-
-    @property
-    def module(self) -> str:
-        return self.env.removeprefix(names.GYMNAX).rpartition(":")[0]
-
-    def protocol(self) -> dict[str, Any]:
-        given = {"env_args": self.env_args} if self.env_args else {}
-        return {"env": self.env, **given, "max_episode_steps": self.max_episode_steps}
-
     def spec(self, num_envs: int = 1) -> EnvSpec:
         adapter = self._adapter()
         # Seaquest's grid is 10 × 10 × 10.
         channels = "channels_last" if self.name.endswith("-MinAtar") else self.image_layout
         layout = adapter.layout.read(channels, self.observation_spec, self.name)
-        return dataclasses.replace(adapter.spec, observation=layout.spec, num_envs=num_envs)
+        return dataclasses.replace(adapter.spec(), observation=layout.spec, num_envs=num_envs)
 
-    def functions(self) -> DeviceEnv:
-        return self._adapter().functions
+    def pure(self) -> DeviceEnv:
+        env = copy.copy(self._adapter())
+        env.described = self.spec()
+        return env
+
+    def draw(self, observation: Tree) -> np.ndarray:
+        """Each cell has the colour of its last channel that is not 0."""
+        from matplotlib import colormaps
+
+        grid = np.atleast_3d(observation) != 0
+        colours = colormaps["tab10"](np.arange(grid.shape[2]) % 10, bytes=True)[:, :3]
+        top = (grid * np.arange(1, grid.shape[2] + 1)).max(axis=2)
+        picture = np.concatenate([np.zeros((1, 3), np.uint8), colours])[top]
+        return picture.repeat(_CELL, axis=0).repeat(_CELL, axis=1)
 
     def make(self, seeds: list[int], render: bool = False) -> DevicePool:
         if render:
             self.check_render()
-        return DevicePool(self.functions(), seeds, self.name)
+        return DevicePool(self, seeds)
 
     def check_render(self) -> None:
-        if not self.functions().draw:
+        if len(getattr(self.spec().observation, "shape", ())) not in (2, 3):
             raise InputError(
                 f"{self.name} cannot be filmed: of gymnax's environments, only those that show a "
                 "grid can be, as MinAtar's do. Leave out --video."
@@ -78,13 +84,9 @@ class GymnaxConfig(SpaceConfig):
         return self._adapter().time_limit
 
     def metadata(self) -> dict[str, Any]:
-        made_with = {
-            "id": self.name,
-            gymnax_adapter.TIME_LIMIT: self.time_limit(),
-            **arguments.parse(self.env_args),
-        }
-        module = {"module": self.module} if self.module else {}
-        return super().metadata() | {"gymnax_arguments": made_with} | module
+        made_with = {"id": self.name, gymnax_adapter.TIME_LIMIT: self.time_limit()}
+        made_with |= arguments.parse(self.env_args)
+        return super().metadata() | {"gymnax_arguments": made_with}
 
     def _adapter(self) -> gymnax_adapter.Adapter:
         return gymnax_adapter.load(self.module, self.name, self.env_args, self.max_episode_steps)

@@ -44,10 +44,8 @@ def _gives_codes(layer: Any) -> bool:
     if "MiniGridEnv" not in kinds:
         return not kinds.isdisjoint(_GIVE_CODES)
     # A subclass may have declared an image of its own.
-    side = layer.agent_view_size
-    return layer.observation_space.spaces.get("image") == spaces.Box(
-        0, 255, (side, side, 3), np.uint8
-    )
+    shape = layer.agent_view_size, layer.agent_view_size, 3
+    return layer.observation_space.spaces.get("image") == spaces.Box(0, 255, shape, np.uint8)
 
 
 def _codes(declared: Space) -> Space:

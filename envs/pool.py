@@ -1,7 +1,6 @@
 """EnvPool's conventions, translated once into `TimeStep`."""
 
 import abc
-import contextlib
 import dataclasses
 import warnings
 from typing import Any
@@ -12,10 +11,9 @@ import numpy as np
 
 from agents.settings import InputError
 from agents.types import TimeStep, Tree
-from envs.config import EnvConfig
-from envs.seeds import evaluation_seeds, next_seeds, training_seeds
-
-__all__ = ["Pool", "PoolConfig", "evaluation_seeds", "training_seeds"]
+from envs.config import EnvConfig, Envs
+from envs.seeds import next_seeds
+from envs.seeds import training_seeds as training_seeds
 
 # A `Pool`'s arrays that have a row for each game that is playing.
 _EACH_GAME = ("_score", "_lives", "_will_reset", "_game_ended", "_frames", "_cut")
@@ -48,13 +46,8 @@ class PoolConfig(EnvConfig):
     def metadata(self) -> dict[str, Any]:
         return super().metadata() | {"envpool_arguments": self.envpool_arguments()}
 
-    def check_render(self) -> None:
-        with contextlib.closing(self.make([0], render=True)) as pool:
-            pool.reset()
-            pool.render()
 
-
-class Pool:
+class Pool(Envs):
     """A batch of EnvPool's games, one for each seed, that start again when they end.
 
     >>> from envs.cartpole import CartPoleConfig
@@ -99,7 +92,6 @@ class Pool:
         self._waiting: dict[str, np.ndarray] = {}
 
     def reset(self) -> TimeStep:
-        """Begins a new game for every seed, also for those that `keep` dropped."""
         if self._used:
             # EnvPool's own reset goes on with an Atari game that has lives left.
             self.close()
@@ -109,20 +101,13 @@ class Pool:
         self._pool.async_reset()
         return self.receive()
 
-    def step(self, action: np.ndarray) -> TimeStep:
-        """Plays one action in each game."""
-        self.send(action)
-        return self.receive()
-
     def send(self, action: np.ndarray) -> None:
-        """The first half of `step`: the games run in other threads until `receive`."""
         self._used = True
         if self._cut is not None:
             action = np.where(self._cut, 0, action)
         self._pool.send(np.asarray(action, np.int32), self._ids)
 
     def receive(self) -> TimeStep:
-        """The second half of `step`."""
         raw, reward, terminated, truncated, info = self._pool.recv()
         observation, first = self._config.observation(raw, info), self._will_reset
         # Many tasks ignore EnvPool's time limit, or have none.
@@ -157,7 +142,6 @@ class Pool:
         return self._config.shape(step)
 
     def keep(self, games: np.ndarray) -> None:
-        """Between steps, drops the games where the mask `games` is false."""
         self.select(np.isin(np.arange(len(self._seeds)), self._ids[games]))
 
     def select(self, games: np.ndarray) -> None:
@@ -174,7 +158,6 @@ class Pool:
         self._cut = self._cut if self._cut.any() else None
 
     def render(self) -> np.ndarray:
-        """The first game's screen, [height, width, 3], if the pool was made to render."""
         try:
             return self._pool.render(self._ids[:1])[0]
         except (RuntimeError, FileNotFoundError) as error:
@@ -183,7 +166,6 @@ class Pool:
             ) from error
 
     def close(self) -> None:
-        """Frees the environments and their threads."""
         self._pool = None
 
     def _reset_cut_games(self, observation: Tree, cut: np.ndarray) -> Tree:

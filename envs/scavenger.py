@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from agents import specs
+from agents.observations import EnvSpec
 from agents.settings import InputError, choose
 from agents.types import TimeStep, Tree
 
@@ -90,6 +92,12 @@ class Scavenger:
             # As a tuple it can be hashed, so the environment can be a static argument of `jit`.
             object.__setattr__(self, "w", tuple(w.tolist()))
 
+    def spec(self) -> EnvSpec:
+        """With `reset` and `step`, this makes it a `DeviceEnv`."""
+        size, kinds = self.arena_size, self.num_channels
+        seen = {"arena": specs.Array((size, size, kinds + 2)), "cumulants": specs.Array((kinds,))}
+        return EnvSpec(observation=seen, num_actions=self.num_actions, name="Scavenger")
+
     def reset(self, key: Array) -> tuple[State, TimeStep]:
         """Puts the player and the objects on distinct free cells, at random."""
         side, (place_key, kind_key) = self.arena_size - 1, jax.random.split(key)
@@ -109,8 +117,8 @@ class Scavenger:
             self._check_layout(np.asarray(cells), np.asarray(kinds))
         return self._begin(player, cells[1:], kinds)
 
-    def step(self, state: State, action: Tree) -> tuple[State, TimeStep]:
-        """Moves the player: 0 is y + 1, 1 is y − 1, 2 is x − 1 and 3 is x + 1."""
+    def step(self, state: State, action: Tree, key: Tree = None) -> tuple[State, TimeStep]:
+        """Moves the player: 0 is y + 1, 1 is y − 1, 2 is x − 1 and 3 is x + 1. It needs no key."""
         if not isinstance(action, jax.core.Tracer) and not 0 <= int(action) < self.num_actions:
             raise InputError(f"There is no action {action}: they are 0 to {self.num_actions - 1}.")
         player = jnp.clip(state.player + jnp.asarray(MOVES)[action], 1, self.arena_size - 1)
@@ -136,18 +144,9 @@ class Scavenger:
         return state, self._time_step(state, jnp.zeros(self.num_channels), jnp.zeros(()))
 
     def _time_step(self, state: State, cumulants: Array, reward: Array) -> TimeStep:
-        first, never = state.steps == 0, jnp.zeros((), bool)
-        return TimeStep(
-            observation={"arena": self._arena(state), "cumulants": cumulants},
-            reward=reward,
-            discount=jnp.ones(()),
-            first=first,
-            new_game=first,
-            life_lost=never,
-            game_over=never,
-            time_limit=state.steps >= self.max_steps,
-            score=state.score,
-        )
+        seen, first = {"arena": self._arena(state), "cumulants": cumulants}, state.steps == 0
+        step = TimeStep.transition(seen, reward, truncated=state.steps >= self.max_steps)
+        return step._replace(first=first, new_game=first, score=state.score)
 
     def _arena(self, state: State) -> Array:
         size, kinds = self.arena_size, self.num_channels

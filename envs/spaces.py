@@ -110,8 +110,9 @@ def count_actions(space: Space, env: str) -> int:
             f"{env} has continuous actions, {needs}. Choose another environment, or wrap it in a "
             "Gymnasium environment whose actions are Discrete."
         )
+    shown = " ".join(str(space).split())[:80]
     raise InputError(
-        f"{env} has multi-discrete or structured actions ({_one_line(space)}), {needs}. Wrap it "
+        f"{env} has multi-discrete or structured actions ({shown}), {needs}. Wrap it "
         "in a Gymnasium environment that numbers the combinations, as Discrete."
     )
 
@@ -249,7 +250,3 @@ def _array(space: Space) -> Array:
 
 def _shape(space: Space) -> tuple[int, ...]:
     return tuple(map(int, space.shape or ()))
-
-
-def _one_line(space: Space) -> str:
-    return " ".join(str(space).split())[:80]

@@ -6,18 +6,20 @@ moves to it when its game ends. Elsewhere all move at once, at a period longer t
 """
 
 import logging
+import math
+import time
 import zlib
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
+from agents.actions import smallest_dtype
 from agents.settings import InputError
 from agents.types import TimeStep
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from envs.config import EnvConfig
-from envs.deadline import Deadline, TooSlow
 from envs.generations import Generations
 from envs.seeds import training_seeds
 
@@ -28,6 +30,10 @@ _RECENT_GAMES = 32
 _LONGEST_PERIOD, _SHORTEST_PERIOD = 10_000, 2_000
 # So much `learning` takes a CPU at least as long as an Atari step.
 _LEARNING_PER_STEP = 2e6
+
+
+class _TooSlow(Exception):
+    pass
 
 
 class TrainingEnvs:
@@ -59,7 +65,8 @@ class TrainingEnvs:
         self._own = slice(share[0] * own, (share[0] + 1) * own)
         self._is_atari = isinstance(config, AtariConfig)
         self._period = period or _period(config, learning)
-        self._action_type = np.min_scalar_type(config.spec().num_actions - 1)
+        self._action = config.spec().action
+        self._action_type = smallest_dtype(self._action)
         # Checkpoints of these two hold the checksum of the newest frame alone.
         newest_only = isinstance(config, AtariConfig | CartPoleConfig)
         self._update_checksum = _newest_frame_checksum if newest_only else _running_checksum
@@ -93,21 +100,21 @@ class TrainingEnvs:
         if not self._actions:
             self._last = self._pools.open(self._generation)
             return ""
-        remedy = ""
+        remedy, deadline = "", time.monotonic() + (seconds or math.inf)
         try:
-            first, error = self._replay(seconds, show)
+            first, error = self._replay(deadline, show)
             if not error and first[-1] == self._checksum:
                 return ""
             if error or is_edited:
-                self._refuse_if_repeated(first, error, seconds, show)
+                self._refuse_if_repeated(first, error, deadline, show)
             cause = (
                 f"{self._config.name} plays the saved actions differently this time: it is not "
                 "deterministic given its seed, or its version has changed."
             )
-        except TooSlow as slow:
+        except _TooSlow:
             cause = (
-                f"Restoring the environments of {self._config.name} would take about "
-                f"{slow.seconds:,.0f} s, which is more than --resume_seconds={seconds:g}."
+                f"Restoring the environments of {self._config.name} takes more than "
+                f"--resume_seconds={seconds:g}."
             )
             remedy = " Without that flag, a resume waits until they are restored exactly."
         logging.getLogger(__name__).warning(
@@ -163,20 +170,16 @@ class TrainingEnvs:
         """Takes back a `state`. The emulators follow at `start`."""
         self._generation, self._sent, self._checksum, self.finished = state["counters"].tolist()
         self.actions = int(state["actions_played"])
-        actions, self._scores = state["actions"].copy(), state["scores"].copy()
-        if len(state.get("slots", ())):
-            ages, self._joined = state["slots"].copy()
-        else:
-            # Format 1 has one generation, and a log of a fixed length.
-            actions, self._joined = actions[: self._sent], np.zeros_like(self._joined)
-            ages = np.full_like(self._joined, self._generation)
-        self._actions, self._pools = list(actions), Generations(self._config, self._seeds, ages)
+        self._scores, (ages, self._joined) = state["scores"].copy(), state["slots"].copy()
+        self._actions = list(state["actions"].copy())
+        self._pools = Generations(self._config, self._seeds, ages)
 
     def _seeds(self, generation: int) -> list[int]:
         return training_seeds(self._seed, self._num_envs, generation)[self._own]
 
     def _log(self) -> np.ndarray:
-        return np.array(self._actions, self._action_type).reshape(-1, len(self._joined))
+        shape = -1, len(self._joined), *self._action.shape
+        return np.array(self._actions, self._action_type).reshape(shape)
 
     def _move_all(self) -> None:
         self.close()
@@ -194,13 +197,13 @@ class TrainingEnvs:
             self._joined -= self._joined.min()
 
     def _refuse_if_repeated(
-        self, first: list[int], error: Exception | None, seconds: float, show: Show
+        self, first: list[int], error: Exception | None, deadline: float, show: Show
     ) -> None:
         """An environment that is not deterministic may go astray, where an action is illegal.
 
         One that plays the same again is deterministic, so its code has changed or it has failed.
         """
-        if any(a != b for a, b in zip(first, self._replay(seconds, show)[0], strict=False)):
+        if any(a != b for a, b in zip(first, self._replay(deadline, show)[0], strict=False)):
             return
         raise error or InputError(
             f"{self._config.name} plays the saved actions differently since its code was edited. "
@@ -208,7 +211,7 @@ class TrainingEnvs:
             "--init_from can take this run's policy."
         )
 
-    def _replay(self, seconds: float, show: Show) -> tuple[list[int], Exception | None]:
+    def _replay(self, deadline: float, show: Show) -> tuple[list[int], Exception | None]:
         """Plays the logged actions. Returns the checksum after each, and any error that ended it.
 
         All slots begin together, which keeps the cores busy, and each waits at the end of its log.
@@ -217,13 +220,12 @@ class TrainingEnvs:
         log, pools, slots = self._log(), self._pools, np.arange(len(self._joined))
         # The step that follows a slot's last action has not been received yet.
         lengths = len(log) - 1 - self._joined
-        deadline, ends = Deadline(seconds, int(lengths.sum()), show), set(lengths.tolist())
-        if self._is_atari:
-            deadline.try_a_few(self._config, self._seeds(self._generation), log)
+        done, total, ends = 0, int(lengths.sum()), set(lengths.tolist())
         self._last = pools.open(self._generation)
-        deadline.made()
         checksums, playing = [self._update_checksum(self._last, 0)], slots >= 0
         for count in range(lengths.max()):
+            if time.monotonic() > deadline:
+                raise _TooSlow
             if count in ends:
                 pools.select(playing := lengths > count)
             try:
@@ -232,7 +234,7 @@ class TrainingEnvs:
             except Exception as error:
                 return checksums, error
             checksums.append(self._update_checksum(self._last, checksums[-1]))
-            deadline.played(int(np.count_nonzero(playing)))
+            show(done := done + int(np.count_nonzero(playing)), total)
         if checksums[-1] == self._checksum:
             pools.select(slots >= 0)
             pools.send(log[-1])

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
 from experiments.benchmarks import atari, loader, racing, reporting, seeds
-from experiments.recipes.online.backend import BackendConfig
+from experiments.hardware import devices
 from experiments.recipes.sequence import timed
-from experiments.runtime import devices, entry, flags
+from experiments.settings import entry, flags
+from experiments.training.backend import BackendConfig
 
 # The flags that each study takes, besides --rounds.
 _ONLINE = ("env", "num_envs", *vars(BackendConfig()))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from agents.settings import InputError
 from envs import arguments
 from experiments.recipes import catalog
-from experiments.runtime import entry, flags
-from experiments.runtime.requests import Evaluation
+from experiments.settings import entry, flags
+from experiments.settings.commands import Evaluation
 
 
 def main(argv: Sequence[str]) -> None:
@@ -21,7 +21,7 @@ def main(argv: Sequence[str]) -> None:
     if not evaluation.run:
         raise InputError("Say which run to evaluate: --run=DIR.")
     program = catalog.for_run(evaluation.run, evaluation.experiment)
-    given = catalog.own_flags(program, evaluation, program.evaluate_flags, given, known)
+    catalog.check_flags(program, evaluation, program.evaluate_flags, given)
     scores = program.score(evaluation, given) | {"seed": evaluation.seed}
     print(json.dumps(arguments.hidden(scores)))
 

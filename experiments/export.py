@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from agents.settings import InputError, setting
 from experiments.formats import exporting
 from experiments.recipes import catalog
-from experiments.runtime import entry, flags, run_folder
-from experiments.runtime.requests import Opening
+from experiments.settings import entry, flags
+from experiments.settings.commands import Opening
+from experiments.storage import run_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ def main(argv: Sequence[str]) -> None:
     # TensorFlow's native code logs a page of warnings at each conversion.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     program = catalog.for_run(options.run, options.experiment)
-    given = catalog.own_flags(program, options, program.export_flags, given, known)
+    catalog.check_flags(program, options, program.export_flags, given)
     model = program.model(options, format, given)
     difference = exporting.export(
         model,

@@ -13,7 +13,8 @@ from agents.settings import Config, InputError, matrix, setting
 from envs.atari import AtariConfig
 from experiments.recipes.dqn import presets, trial
 from experiments.runs import load_run
-from experiments.runtime import config, entry, extras, flags, imports, run_folder
+from experiments.settings import config, entry, extras, flags
+from experiments.storage import imports, run_folder
 
 _USUAL_RANGES = ((0, 1), (0, 255), (-1, 1))
 
@@ -52,8 +53,8 @@ def main(argv: Sequence[str]) -> None:
     options = _Options(**flags.take(given, _Options()))
     if not (options.checkpoint and options.workdir and "env" in given):
         raise InputError("Give all of --checkpoint=FILE, --env=GAME and --workdir=DIR.")
-    recipe = config.resolve("dqn_atari", presets.ATARI, given)
-    env = recipe.settings.env
+    settings = config.resolve("dqn_atari", presets.ATARI, given)
+    env = settings.env
     if (shape := env.spec().observation.shape) != (4, 84, 84):
         raise InputError(
             f"A Nature DQN sees (4, 84, 84), and these flags give {shape}. "
@@ -70,16 +71,15 @@ def main(argv: Sequence[str]) -> None:
     low, high = _input_range(options.input_range, file.input_range)
     network = imported.from_torch(tensors, (low, high))
     _check_actions(network.actions, env)
-    settings = recipe.settings.replace(hidden_size=network.hidden_size, dueling=network.dueling)
-    recipe = dataclasses.replace(recipe, settings=settings)
+    settings = settings.replace(hidden_size=network.hidden_size, dueling=network.dueling)
 
     origin = {"file": source.name, "layout": layout, "input_range": f"{low:g},{high:g}"}
     if options.trial_steps:
         with tempfile.TemporaryDirectory() as scratch:
-            imports.write(Path(scratch, "run"), recipe, network.params, origin)
+            imports.write(Path(scratch, "run"), settings, network.params, origin)
             _try(Path(scratch, "run"), env, options.trial_steps, raw_pixels=high == 255)
     imports.check_empty(workdir, "Choose another --workdir.")
-    imports.write(workdir, recipe, network.params, origin)
+    imports.write(workdir, settings, network.params, origin)
     print(
         f"Made {workdir} for {env.name}: a {'dueling' if network.dueling else 'plain'} Nature DQN "
         f"from {tensors[0].name} to {tensors[-1].name}, with inputs of {low:g} to {high:g}.",

@@ -16,7 +16,7 @@ from experiments.recipes.keyboard import origins, parts, stored, trained
 from experiments.recipes.keyboard.settings import PhiTrainingConfig
 from experiments.recipes.keyboard.stages import Stage, Stages
 from experiments.recipes.keyboard.trained import Path, TrainedKeyboard, TrainedPhi
-from experiments.recipes.online.program import OnlineProgram
+from experiments.training.online_program import OnlineProgram
 
 __all__ = [
     "TrainedKeyboard",
@@ -138,7 +138,7 @@ def load_keyboard(
     if (seed_index, part) != (0, "keyboard"):
         raise InputError(f"{path} has one seed and one keyboard. Leave out seed_index and part.")
     weights = np.asarray(run.agent.keyboard.policy_weights)
-    return trained.RunKeyboard(run.recipe.flat(), run.params, weights, None, run)
+    return trained.RunKeyboard(run.settings.record(), run.params, weights, None, run)
 
 
 def load_phi(path: Path, seed_index: int = 0, part: str = "phi") -> TrainedPhi:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from agents.settings import InputError, setting
 from experiments.reporting import drawing, overview
-from experiments.runtime import entry, flags, ownership, run_folder
+from experiments.settings import entry, flags
+from experiments.storage import outputs, run_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,11 +24,11 @@ def main(argv: Sequence[str]) -> None:
     output = run_folder.local(options.output)
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--output must end in .png, .svg or .pdf, and {output} does not.")
-    ownership.check(output)
+    outputs.check(output)
 
     with drawing.style():
         figure = overview.draw(paths, options)
-        with ownership.written(output) as draft:
+        with outputs.written(output) as draft:
             figure.savefig(draft, dpi=150)
 
 

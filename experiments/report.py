@@ -10,18 +10,11 @@ import functools
 from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
-from experiments.reporting import (
-    destination,
-    latex,
-    methods,
-    page,
-    rankings,
-    results,
-    tables,
-    workers,
-)
+from experiments.reporting import destination, latex, methods, page, rankings, results, tables
 from experiments.reporting.figure_files import FigureFolder
-from experiments.runtime import entry, flags, run_folder
+from experiments.reporting.workers import mapper
+from experiments.settings import entry, flags
+from experiments.storage import run_folder
 
 _BESIDE = {
     ".tex": "the rankings and scores as LaTeX tables",
@@ -47,10 +40,7 @@ def main(argv: Sequence[str], in_parallel: bool = False) -> None:
         raise InputError(f"--output must end in .html, and {output} does not.")
     folders = results.find(paths)
 
-    with (
-        destination.drafted(output, _BESIDE) as draft,
-        workers.mapper(len(folders), in_parallel) as mapped,
-    ):
+    with destination.drafted(output, _BESIDE) as draft, mapper(len(folders), in_parallel) as mapped:
         beside = functools.partial(destination.beside, draft)
         figures = FigureFolder(beside(destination.FIGURES))
         runs = tables.read_and_write_curves(folders, beside("-curves.csv"), mapped)

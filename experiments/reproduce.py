@@ -14,8 +14,8 @@ from agents.settings import Config, InputError, setting, suggest
 from experiments.recipes import catalog
 from experiments.reproduction import records, tables
 from experiments.reproduction.claims import CLAIMS
-from experiments.runtime import entry, flags
-from experiments.runtime.run_folder import RunFolder
+from experiments.settings import entry, flags
+from experiments.storage.run_folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from jax import Array
 
+from agents import checks
 from agents.agent import RecurrentAgent, outputs
 from agents.observations import checked
 from agents.settings import Config, InputError, suggest
@@ -19,15 +20,15 @@ from agents.types import Tree
 from experiments.formats import exporting
 from experiments.recipes import catalog
 from experiments.recipes.experiment import Experiment
-from experiments.recipes.online import shapes
-from experiments.recipes.online.program import OnlineProgram
-from experiments.recipes.online.stored import Stored
-from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.loop import OnMetrics
-from experiments.runtime.metrics import read_metrics
-from experiments.runtime.program import Program
-from experiments.runtime.requests import Evaluation, Opening
-from experiments.runtime.run_folder import RunFolder, local
+from experiments.settings import entry
+from experiments.settings.commands import Evaluation, Opening
+from experiments.storage.checkpoints import Checkpoints
+from experiments.storage.metrics import read_metrics
+from experiments.storage.run_folder import RunFolder, local
+from experiments.training.loop import OnMetrics
+from experiments.training.online_program import OnlineProgram
+from experiments.training.program import Program
+from experiments.training.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,9 +68,9 @@ class Run:
     params: Tree = dataclasses.field(repr=False)
     q_values: Callable[..., Array] = dataclasses.field(repr=False)
     policy: Callable[..., Array] = dataclasses.field(repr=False)
-    agent: Any = dataclasses.field(default=None, repr=False)
-    path: Path = Path()
-    _origin: _Origin | None = dataclasses.field(default=None, repr=False)
+    agent: Any = dataclasses.field(repr=False)
+    path: Path
+    _origin: _Origin = dataclasses.field(repr=False)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -81,6 +82,7 @@ class Run:
         """The lines of `metrics.jsonl`."""
         return read_metrics(self.path)
 
+    @entry.naming_flags()
     def evaluate(self, **flags: Any) -> dict[str, Any]:
         """Plays new games with the policy saved at `step`, as `experiments.evaluate` does.
 
@@ -90,11 +92,12 @@ class Run:
         Returns:
             What the command prints, with `mean_return` and each game's score in `returns`.
         """
-        program = self._program()
+        program = self._origin.program
         shared, own = self._split("evaluate", flags, Evaluation(), program.evaluate_flags)
         evaluation = Evaluation(**shared)
         return program.score(evaluation, own) | {"seed": evaluation.seed}
 
+    @entry.naming_flags()
     def export(
         self,
         output: str | os.PathLike[str],
@@ -110,7 +113,7 @@ class Run:
         It is a SavedModel, unless `format` or the suffix of `output` is onnx or tflite. The
         arguments are that command's flags. It returns the file's largest difference from JAX.
         """
-        program, path = self._program(), local(output)
+        program, path = self._origin.program, local(output)
         shared, own = self._split("export", flags, Opening(), program.export_flags)
         format = exporting.choose_format(format, path, otherwise="saved_model")
         exporting.check_request(format, path, overwrite, opset)
@@ -119,26 +122,19 @@ class Run:
             model, format, path, overwrite=overwrite, tolerance=tolerance, opset=opset
         )
 
-    def _program(self) -> Program:
-        return self._origin.program if self._origin else catalog.for_run(self.path)
-
     def _split(
         self, method: str, flags: dict[str, Any], shared: Config, own: Config
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The values for `shared` and for the program's `own` flags that choose this policy."""
-        fixed = {"run", "checkpoint", "experiment"}
-        if isinstance(self._program(), OnlineProgram):
-            fixed.add("seed_index")
-        else:
-            fixed.add("env")
+        is_online = isinstance(self._origin.program, OnlineProgram)
+        fixed = {"run", "checkpoint", "experiment", "seed_index" if is_online else "env"}
         known = [name for name in (*vars(shared), *vars(own)) if name not in fixed]
         if name := min(flags.keys() - set(known), default=""):
             hint = "Give it to load_run." if name in fixed - {"run", "env"} else ""
             hint = hint or (suggest(name, known) if known else "Leave it out.")
             raise InputError(f"{method} takes no {name} for this run. {hint}")
         values: dict[str, Any] = {"run": str(self.path), "checkpoint": str(self.step)}
-        if self._origin:
-            values |= {"seed_index": self._origin.seed_index, "env": self._origin.env}
+        values |= {"seed_index": self._origin.seed_index, "env": self._origin.env}
         values = {name: x for each in (values, flags) for name, x in each.items() if x is not None}
         return (
             {name: x for name, x in values.items() if name in vars(shared)},
@@ -163,22 +159,22 @@ def train(
         raise InputError(f"{names[0]} works only on the command line, as --{names[0]}.")
     if not (on_metrics is None or callable(on_metrics)):
         raise InputError(f"on_metrics must be a function of one line, not {on_metrics!r}.")
-    request = program.request({name: x for name, x in flags.items() if x is not None})
-    path, stopped_by = program.train(request, began, on_metrics)
+    command = program.parse_values({name: x for name, x in flags.items() if x is not None})
+    path, stopped_by = program.train(command, began, on_metrics)
     if stopped_by:
         signal.raise_signal(stopped_by)
         raise KeyboardInterrupt
-    program = program.for_preset(request.recipe.preset)
+    program = program.for_preset(command.settings.preset)
     if isinstance(program, OnlineProgram):
         # The caller has named this environment, so its module may be imported again.
-        env = request.recipe.flat()["env"] if request.recipe.settings.env.module else ""
+        env = command.settings.record()["env"] if command.settings.env.module else ""
         return _run(program.load(path, seed_index=0), path, _Origin(program, 0, env))
 
     def elsewhere(*_: Tree) -> NoReturn:
         raise InputError(f"To use the policy of {path}, load it with {program.loader}.")
 
     step, params = Checkpoints(path).load_policy()
-    config, origin = request.recipe.flat(), _Origin(program)
+    config, origin = command.settings.record(), _Origin(program)
     return Run(config, step, params, elsewhere, elsewhere, None, path.absolute(), origin)
 
 
@@ -237,7 +233,7 @@ def _run(stored: Stored, path: Path, origin: _Origin) -> Run:
     def output(name: str) -> Callable[..., Tree]:
         def function(params: Tree, observation: Tree, *context: Tree, **task: Tree) -> Tree:
             seen = checked(stored.env.observation, observation)
-            result = agent.policy(params, seen, *context, **shapes.batched_task(agent, seen, task))
+            result = agent.policy(params, seen, *context, **checks.batched_task(agent, seen, task))
             chosen, *carry = result if isinstance(agent, RecurrentAgent) else (result,)
             if name not in outputs(chosen):
                 raise InputError(f"This agent's policy gives no {name}. Use run.policy.")
@@ -246,5 +242,5 @@ def _run(stored: Stored, path: Path, origin: _Origin) -> Run:
         return function
 
     functions = output("q_values"), output("action")
-    config = stored.recipe.flat()
+    config = stored.settings.record()
     return Run(config, stored.step, stored.params, *functions, agent, path.absolute(), origin)

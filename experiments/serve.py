@@ -11,8 +11,8 @@ from agents.settings import Config, InputError, setting
 from experiments.recipes.sequence.policy import load_policy
 from experiments.recipes.sequence.served import Served
 from experiments.recipes.sequence.settings import EXPERIMENT
-from experiments.runtime import entry, extras, flags
-from experiments.runtime.run_folder import RunFolder
+from experiments.settings import entry, extras, flags
+from experiments.storage.run_folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ def main(argv: Sequence[str]) -> None:
                 f"An observation of this policy takes {size / 1e6:.3g} MB. Raise "
                 "--max_message_megabytes above that."
             )
-        served.warm_up()
+        served.connect()(served.example)  # Compiles the policy, so that no robot waits for that.
         print(served.describe())
         asyncio.run(server.run(listener, served.connect, served.metadata(), limit))
 

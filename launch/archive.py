@@ -11,7 +11,8 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.runtime import entry, sources, sweeps
+from experiments.settings import entry
+from experiments.storage import sources, sweeps
 from launch.plan import Plan
 
 FOLDERS = (*entry.PACKAGES, sources.FOLDER)
@@ -37,8 +38,8 @@ def pack(sweep: Plan, path: Path) -> str:
             files = [*_modules(), *_installed_data()]
             (top / "pyproject.toml").write_text(_installed_project())
             (top / "constraints.txt").touch()
-        for path in top.iterdir():
-            archive.add(path, path.name)
+        for file in top.iterdir():
+            archive.add(file, file.name)
         for name in sorted({each for file in files for each in (file, *file.parents[:-1])}):
             archive.add(_ROOT / name, name, recursive=False)
     return str(path)

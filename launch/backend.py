@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from experiments.runtime.sweeps import STOPPED, Point, Status
+from experiments.storage.sweeps import STOPPED, Point, Status
 from launch import children
 from launch.plan import Plan
 
@@ -72,10 +72,8 @@ def work_through(
                     rest[slot] = min(2 * rest[slot] or _REST_SECONDS, _LONGEST_REST) * bool(status)
                     ready[slot] = time.monotonic() + rest[slot]
                     ended(point, status)
-                    _say(
-                        "stopped" if status in STOPPED else "failed" if status else "finished",
-                        point,
-                    )
+                    event = "stopped" if status in STOPPED else "failed" if status else "finished"
+                    _say(event, point)
         return max(received, default=0)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from agents.settings import InputError, check_commas, suggest
 from envs import secret_names
 from envs.atari_sets import SETS
-from experiments.runtime.yaml_files import Node, Scalar, as_typed, by_flag, flag_name, load
+from experiments.settings.yaml_files import Node, Scalar, as_typed, by_flag, flag_name, load
 
 MOST_POINTS = 10_000
 

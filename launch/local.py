@@ -10,8 +10,8 @@ from typing import Any
 import filelock
 
 from agents.settings import InputError
-from experiments.runtime import sweeps
-from experiments.runtime.sweeps import Point, Status, Sweep
+from experiments.storage import sweeps
+from experiments.storage.sweeps import Point, Status, Sweep
 from launch import backend, children
 from launch.plan import Plan
 

@@ -12,14 +12,12 @@ import jax
 from agents.settings import InputError
 from envs import secret_names
 from experiments.recipes import catalog
-from experiments.recipes.online.program import OnlineProgram
-from experiments.runtime import devices, sources, sweeps
-from experiments.runtime.program import Program
-from experiments.runtime.requests import Invocation, UnusedSetting
-from experiments.runtime.run_folder import RunFolder, saved_steps
-from experiments.runtime.stopwatch import Stopwatch
-from experiments.runtime.sweeps import Point, Sweep
-from experiments.runtime.yaml_files import flag_name
+from experiments.settings.commands import CommandConfig, UnusedSetting
+from experiments.settings.yaml_files import flag_name
+from experiments.storage import sources, sweeps
+from experiments.storage.run_folder import RunFolder, saved_steps
+from experiments.storage.sweeps import Point, Sweep
+from experiments.training.program import Program
 from launch import grid, snapshot
 
 # The launcher gives these, or they would run nothing.
@@ -54,15 +52,15 @@ class Plan(NamedTuple):
             raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
         sweeps.check_own(root, self.points)
         for point in self.points:
-            request, folder = self.program.understand(point.flags), RunFolder(root / point.name)
+            request, folder = self.program.parse_flags(point.flags), RunFolder(root / point.name)
             if not saved_steps(folder.path):
-                request.recipe.settings.check_paths()
+                request.settings.check_paths()
             try:
                 folder.stored_values()
             except InputError:
                 continue  # It is new, or damaged. That is for its own run to find.
             try:
-                self.program.within(folder, request)
+                self.program.resumed_in(folder, request)
             except InputError as error:
                 cause = str(error).splitlines()[0].removesuffix(" Choose another --workdir.")
                 raise InputError(f"{cause}\nUndo that, or choose another --workdir.") from error
@@ -82,12 +80,10 @@ class Plan(NamedTuple):
         Tracing each point's agent would take too long. Any other refusal is left to the point,
         since it may depend on the machine.
         """
-        if not isinstance(self.program, OnlineProgram):
-            return
         for point in self.points[:: max(1, len(self.points) - 1)]:
             try:
-                with devices.limited(1):
-                    self.program.make_task(self.program.understand(point.flags), Stopwatch(False))
+                request = self.program.parse_flags(point.flags)
+                self.program.for_preset(request.settings.preset).check_effects(request)
             except UnusedSetting as error:
                 raise InputError(f"At {point.name}: {error}") from error
             except InputError:
@@ -119,26 +115,26 @@ def make(
     program, points, modules = catalog.find(experiment), {}, set()
     for values in grid.combinations(axes):
         try:
-            request = program.understand([*fixed, *_flags(values)])
+            request = program.parse_flags([*fixed, *_flags(values)])
             if devices:
                 request.devices_each(devices)
-            env: Any = request.recipe.settings.sections().get("env")
+            env: Any = request.settings.sections().get("env")
             if (module := getattr(env, "module", "")) and module not in modules:
                 env.spec()
                 modules.add(module)
         except InputError as error:
             raise InputError(f"At {' '.join(_flags(values)) or 'the start'}: {error}") from error
-        recipe, invocation, given, _ = request
-        chosen = {recipe.settings.preset_flag: recipe.preset}
-        chosen |= {name: value for name, value in recipe.settings.flat().items() if name in given}
+        settings, options, given, _ = request
+        chosen = {settings.preset_flag: settings.preset}
+        chosen |= {name: value for name, value in settings.flat().items() if name in given}
         chosen |= {
-            k: v for k in _PASSED_ON if (v := getattr(invocation, k)) != getattr(Invocation(), k)
+            k: v for k in _PASSED_ON if (v := getattr(options, k)) != getattr(CommandConfig(), k)
         }
         name = _folder_name({axis: chosen.get(axis, text) for axis, text in sorted(values.items())})
         if remote and module.endswith(".py"):
-            chosen["env"] = _as_module(env.env, module)
-        points[name] = Point(name, _flags(chosen), recipe.settings.schedule().total_steps)
-    code = sources.take(program.name, catalog.own_file(experiment), program.source, modules)
+            chosen["env"] = env.env.replace(f":{module}:", f":{Path(module).stem}:", 1)
+        points[name] = Point(name, _flags(chosen), settings.schedule().total_steps)
+    code = sources.take(program.name, catalog.own_file(experiment), program.source(), modules)
     return Plan(program, list(points.values()), code)
 
 
@@ -154,11 +150,6 @@ def shipped(folder: Path) -> Plan:
 def _use_cpu() -> None:
     # Some settings are checked with arrays, and the points need all of the GPU's memory.
     jax.config.update("jax_platforms", "cpu")
-
-
-def _as_module(env: str, module: str) -> str:
-    """As `gymnasium:maze:Maze-v0` for `gymnasium:tasks/maze.py:Maze-v0`."""
-    return env.replace(f":{module}:", f":{Path(module).stem}:", 1)
 
 
 def _flags(values: dict[str, Any]) -> list[str]:

@@ -4,7 +4,6 @@ Runs a training program, or your experiment's .py file, as one run over N proces
 each with its own cores and GPUs. If one fails, the others are stopped.
 """
 
-import contextlib
 import dataclasses
 import importlib.util
 import re
@@ -17,7 +16,7 @@ import time
 from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
-from experiments.runtime import entry, flags
+from experiments.settings import entry, flags
 from launch import children
 
 # How long the others have to notice that one has gone, before they are killed.
@@ -42,8 +41,9 @@ def main(argv: Sequence[str]) -> None:
         module, given = "launch.train", command
     elif "." not in module and importlib.util.find_spec(f"experiments.{module}"):
         module = f"experiments.{module}"
-    count = options.num_processes
-    shared = [*given, f"--coordinator=127.0.0.1:{_free_port()}", f"--num_processes={count}"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        count, free_port = options.num_processes, server.getsockname()[1]
+    shared = [*given, f"--coordinator=127.0.0.1:{free_port}", f"--num_processes={count}"]
     commands = [
         [*place, sys.executable, "-m", module, *shared, f"--process_id={index}"]
         for index, place in enumerate(children.places(count, options.gpus, "num_processes"))
@@ -88,11 +88,6 @@ def _watch(processes: list[subprocess.Popen], received: list[int]) -> int | None
             for process in processes:
                 process.send_signal(number)
         time.sleep(children.POLL_SECONDS)
-
-
-def _free_port() -> int:
-    with contextlib.closing(socket.create_server(("127.0.0.1", 0))) as server:
-        return server.getsockname()[1]
 
 
 if __name__ == "__main__":

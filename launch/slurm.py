@@ -14,8 +14,9 @@ from typing import Any
 import psutil
 
 from agents.settings import Config, InputError, setting
-from experiments.runtime import extras, sweeps
-from experiments.runtime.sweeps import Point, Status, Sweep
+from experiments.settings import extras
+from experiments.storage import sweeps
+from experiments.storage.sweeps import Point, Status, Sweep
 from launch import backend, children, local
 from launch.plan import Plan
 

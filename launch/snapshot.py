@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from experiments.recipes import catalog
-from experiments.runtime import sources
-from experiments.runtime.program import Program
+from experiments.storage import sources
+from experiments.training.program import Program
 
 
 def load(folder: Path) -> Program:
@@ -35,9 +35,8 @@ class _Finder(NamedTuple):
         for name in (f"{stem}/__init__.py", f"{stem}.py"):
             if name in self.origins:
                 loader = _Loader(module, str(self.folder / name))
-                return importlib.util.spec_from_file_location(
-                    module, self.origins[name], loader=loader
-                )
+                origin = self.origins[name]
+                return importlib.util.spec_from_file_location(module, origin, loader=loader)
         for name, origin in self.origins.items():
             # A package needs no __init__.py.
             if name.startswith(f"{stem}/"):

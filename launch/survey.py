@@ -7,7 +7,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from experiments.runtime import entry, sweeps
+from experiments.settings import entry
+from experiments.storage import sweeps
 from launch import local, plan
 
 

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from agents.settings import Config, InputError, setting
-from experiments.runtime import entry, flags, run_folder
-from experiments.runtime.sweeps import Status
+from experiments.settings import entry, flags
+from experiments.storage import run_folder
+from experiments.storage.sweeps import Status
 from launch import grid, plan
 from launch.backend import Backend
 from launch.local import Local

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agents.settings import Config, InputError, setting
-from experiments.runtime import sweeps
-from experiments.runtime.sweeps import Point, Status
+from experiments.storage import sweeps
+from experiments.storage.sweeps import Point, Status
 from launch import archive, backend, local
 from launch.plan import EDITED, Plan
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agents.settings import InputError
+from experiments.hardware import hosts
 from experiments.recipes import catalog
-from experiments.runtime import entry, hosts
-from experiments.runtime.program import started
+from experiments.settings import entry
+from experiments.training.program import started
 from launch import snapshot
 
 

@@ -23,7 +23,7 @@ FPS = 10
 
 
 def source(data, task="dataset", **values):
-    settings = PRESETS["small"].forms[task].replace(data=str(data), **values)
+    settings = PRESETS["small"].make(task).replace(data=str(data), **values)
     return DatasetSource(settings.source, settings.agent)
 
 

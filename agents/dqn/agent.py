@@ -1,21 +1,79 @@
-"""DQN (Mnih et al., 2015) and PQN (Gallici et al., 2024), as pure functions of their state."""
+"""DQN (Mnih et al., 2015) and its extensions, as pure functions of its state."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
-from agents import observations
-from agents.dqn import losses
-from agents.dqn.base import QAgent
-from agents.dqn.config import DQNConfig, PQNConfig
-from agents.dqn.learning import State, move_target, update_step, with_target
-from agents.dqn.networks import BuiltInNetwork
-from agents.replay import Replay, Rollouts, Target, Transition
+from agents import schedules
+from agents.agent import Agent
+from agents.dqn import exploration, losses
+from agents.dqn.config import DQNConfig, ReplayConfig
+from agents.dqn.optimizer import Optimizer
+from agents.dqn.q_function import QFunction
+from agents.networks.augmentation import augment_fields
+from agents.networks.modules import AnyNetwork, weights_of, with_weights
+from agents.replay import Replay, Transition
 from agents.settings import InputError
-from agents.types import Decision, Report, Tree
+from agents.types import Decision, Network, Report, Tree
+from agents.update_schedule import UpdateSchedule
 
 
-class DQN(QAgent[DQNConfig]):
+class State(NamedTuple):
+    """`last_update` is the step of the latest update. `extra` is for a subclass's own state."""
+
+    params: Tree
+    target_params: Tree
+    optimizer: Tree
+    updates: Array
+    last_update: Tree = None
+    extra: Tree = None
+
+
+@dataclasses.dataclass(frozen=True)
+class LossInputs:
+    """What a loss is given. Gradients flow through `params` and what the network made of them.
+
+    Attributes:
+        params: The online network's.
+        target_params: The target network's. PQN has None.
+        extra: That of the agent's state.
+        batch: The memory's `Transition`s, or for PQN its `Target`s.
+        q_values: Of every action at `batch.observation`, legal or not, [batch, actions].
+        heads: The network's further outputs there, if it gives (Q-values, heads).
+        q: Of the action that was taken, [batch].
+        target: The value that `q` should have, [batch]. It is the mean of a distributional one.
+        default_loss: The built-in loss, [batch]: squared, Huber, categorical or quantile.
+        apply: From any parameters and observations to their `q_values`.
+        network: The network's own functions, for its heads and its other methods.
+        key: A random key.
+        step: How far the run is.
+    """
+
+    params: Tree
+    target_params: Tree
+    extra: Tree
+    batch: Tree
+    q_values: Array
+    heads: Tree
+    q: Array
+    target: Array
+    default_loss: Array
+    apply: Callable[[Tree, Tree], Array]
+    network: Network
+    key: Array
+    step: Tree
+
+
+# Gives each example's loss [batch], alone or with a dictionary of scalars to log.
+Loss = Callable[[LossInputs], Array | tuple[Array, dict[str, Array]]]
+
+
+class DQN(Agent):
     """Learns from a replay's `Transition`s, against a target network.
 
     >>> import numpy as np
@@ -28,56 +86,96 @@ class DQN(QAgent[DQNConfig]):
     >>> state, report = agent.update(state, key, batch)
     >>> int(state.updates), report.errors.shape
     (1, (3,))
+
+    Args:
+        config: The settings.
+        network: From observations to [batch, actions], or to [batch, actions, atoms], or to a pair
+            of that and any heads. With `implicit_quantile` it also takes `levels=` [batch, n], and
+            gives [batch, actions, n].
+        axis_name: Under `jax.pmap` or `jax.shard_map`, the axis that shares a batch.
+        optimizer: Any of optax's, in place of the one that `config` describes.
+        loss: From `LossInputs` to each example's loss, or to that and metrics. The agent applies
+            the batch's weights. Priorities follow the built-in error.
     """
 
-    _CONFIG = DQNConfig
-    _BATCH_SETTINGS = ("discount", "n_step", "prioritized")
+    config_class: ClassVar[type] = DQNConfig
+
+    def __init__(
+        self,
+        config: Any,
+        network: AnyNetwork,
+        axis_name: str | None = None,
+        *,
+        optimizer: optax.GradientTransformation | None = None,
+        loss: Loss | None = None,
+    ) -> None:
+        self.config = config.checked_as(self.config_class, type(self).__name__)
+        self._q = QFunction(config, network)
+        self._optimizer = Optimizer(config, optimizer, axis_name)
+        self._loss: Loss = loss or (lambda inputs: inputs.default_loss)
+
+    def init(self, key: Array, observation: Tree) -> State:
+        """A new agent for observations like the batch `observation`."""
+        params = self._q.init(key, observation)
+        return with_target(State(params, None, self._optimizer.init(params), jnp.int32(0)))
+
+    def with_params(self, state: Tree, params: Tree) -> Tree:
+        return with_online_params(super().with_params, state, params)
 
     def memory(self) -> Replay:
         """The replay that the config describes."""
         config = self.config
-        anneals = not config.prioritized or config.anneal_importance
-        return Replay(
-            capacity=config.replay_capacity,
-            batch_size=config.batch_size,
-            discount=config.discount,
-            n_step=config.n_step,
-            priority_exponent=config.prioritized,
-            importance_exponent=config.importance_exponent if config.prioritized else 1.0,
-            anneal_steps=config.anneal_steps if anneals else 0,
-            learning_starts=config.learning_starts,
-            update_period=config.update_period,
-        )
+        return Replay(**config.replay_arguments(), discount=config.discount, n_step=config.n_step)
 
-    def init(self, key: Array, observation: Tree) -> State:
-        return with_target(super().init(key, observation))
+    def update_schedule(self, num_envs: int) -> UpdateSchedule:
+        schedule, ratio = super().update_schedule(num_envs), vars(self.config).get("replay_ratio")
+        return schedule.with_ratio(ratio) if ratio else schedule
+
+    def q_values(self, params: Tree, observation: Tree, key: Array | None = None) -> Array:
+        """Each action's value, [batch, actions], with −1e9 for an illegal one.
+
+        Without `key`, noisy layers use their means, and IQN's levels are evenly spaced.
+        """
+        return self._q.legal_values(self._q.outputs(params, observation, key), observation)
+
+    def policy(self, params: Tree, observation: Tree) -> dict[str, Array]:
+        q = self.q_values(params, observation)
+        return {"q_values": q, "action": q.argmax(axis=1)}
+
+    def epsilon(self, step: Tree) -> Array:
+        """The chance of a random action."""
+        return exploration.epsilon(self.config, step)
 
     def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
         """ε-greedy actions for a batch of observations, `step` steps into the run."""
         key, noise = jax.random.split(key)
         q = self.q_values(state.params, observation, noise)
-        explores, random = self._explore(key, q, observation, step)
-        return Decision(jnp.where(explores, random, q.argmax(axis=1)))
+        epsilon = self.epsilon(step)
+        return Decision(exploration.epsilon_greedy(self.config, key, q, observation, epsilon))
 
     def update(
         self, state: State, key: Array, batch: Transition, step: Tree = None
     ) -> tuple[State, Report]:
-        """One gradient step, which the target network follows as the config says.
-
-        Without `step`, updates are taken to be `update_period` steps apart.
-        """
-        step = update_step(state, self.config, step)
+        """One gradient step. Without `step`, updates count as `update_period` steps apart."""
+        step = step_of_update(state, self.config, step)
         batch = self._augmented(key, batch, "observation", "next_observation")
         key, target_key = jax.random.split(key)
-        state, report = self._descend(
-            state, key, batch, *self._target(state, target_key, batch), step
-        )
+        target = self._target(state, target_key, batch)
+        state, report = self._descend(state, key, batch, *target, step)
         return move_target(state, self.config, step), report
+
+    def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
+        return {"epsilon": self.epsilon(step)} | self._optimizer.metrics(step, state.updates)
 
     def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
         """The atoms and masses, [batch, m], of each transition's return."""
-        config, keys, reward = self.config, jax.random.split(key, 3), batch.reward
-        outputs_t, q_t = self._next_outputs(state, keys, batch.next_observation)
+        config, head, keys = self.config, self._q.head, jax.random.split(key, 3)
+        reward, seen = batch.reward, batch.next_observation
+        if config.double and not self._q.equals_its_target():
+            outputs_t = self._q.outputs(state.target_params, seen, keys[0], to_learn=True)
+            q_t = self.q_values(state.params, seen, keys[1])
+        else:
+            outputs_t, q_t = self._q.outputs_and_values(state.target_params, seen, *keys[:2])
         if config.munchausen:
             temperature = config.munchausen_temperature
             params = state.params if config.munchausen_online else state.target_params
@@ -85,71 +183,90 @@ class DQN(QAgent[DQNConfig]):
             bonus = jax.vmap(losses.munchausen_bonus, (0, 0, None, None))
             reward = reward + bonus(q_tm1, batch.action, config.munchausen, temperature)
             pi, log_pi = jax.vmap(losses.soft_policy, (0, None))(q_t, temperature)
-            atoms, masses = self._head.distribution(outputs_t)
-            atoms, masses = self._head.mix(atoms - log_pi[..., None], masses, pi)
+            atoms, masses = head.distribution(outputs_t)
+            atoms, masses = head.mix(atoms - log_pi[..., None], masses, pi)
         else:
-            atoms, masses = self._head.distribution(outputs_t[jnp.arange(len(q_t)), q_t.argmax(1)])
+            atoms, masses = head.distribution(outputs_t[jnp.arange(len(q_t)), q_t.argmax(axis=1)])
         return reward[:, None] + batch.discount[:, None] * atoms, masses
 
-    def _next_outputs(self, state: State, keys: Array, observation: Tree) -> tuple[Array, Array]:
-        """The target network's outputs, and the values that choose between its actions."""
-        inputs = self._inputs(keys[0], observation, "implicit_quantile")
-        if self.config.double and not self._networks_agree():
-            outputs = self._outputs(state.target_params, observation, keys[0], **inputs)
-            return outputs, self.q_values(state.params, observation, keys[1])
-        if inputs:
-            # A choice by the same draws would favour the lucky action. One pass serves both sets.
-            more = self._inputs(keys[1], observation, "policy_quantiles")["levels"]
-            levels = jnp.concatenate([inputs["levels"], more], axis=1)
-            both = self._outputs(state.target_params, observation, keys[0], levels=levels)
-            outputs, choosing = jnp.split(both, [self.config.implicit_quantile], axis=2)
-        else:
-            outputs = choosing = self._outputs(state.target_params, observation, keys[0])
-        return outputs, observations.mask_illegal(self._head.value(choosing), observation)
-
-    def _networks_agree(self) -> bool:
-        """Whether the target is a copy after every update. `double` then needs no second pass."""
-        config = self.config
-        is_random = not isinstance(self._network, BuiltInNetwork) or config.noisy
-        if is_random or config.polyak or isinstance(config.target_period, jax.Array):
-            return False
-        return config.target_period == 1
-
-
-class PQN(QAgent[PQNConfig]):
-    """Regresses on the Q(λ) `Target`s of `Rollouts`. It needs a normalised network."""
-
-    _CONFIG = PQNConfig
-    _BATCH_SETTINGS = ("discount", "td_lambda")
-
-    def init(self, key: Array, observation: Tree) -> State:
-        if self.config.recurrent:
-            raise InputError("With recurrent, use agents.recurrent.RecurrentPQN in place of PQN.")
-        return super().init(key, observation)
-
-    def memory(self) -> Rollouts:
-        """The rollouts that the config describes."""
-        config = self.config
-        return Rollouts(
-            length=config.rollout_length,
-            epochs=config.epochs,
-            batch_size=config.batch_size,
-            discount=config.discount,
-            lambda_=config.td_lambda,
-            overlap=config.overlap,
-        )
-
-    def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
-        """ε-greedy actions, `step` steps into the run, and the greedy values that targets use."""
-        key, noise = jax.random.split(key)
-        q = self.q_values(state.params, observation, noise)
-        explores, random = self._explore(key, q, observation, step)
-        return Decision(jnp.where(explores, random, q.argmax(axis=1)), q.max(axis=1))
-
-    def update(
-        self, state: State, key: Array, batch: Target, step: Tree = 0
+    def _descend(
+        self, state: State, key: Array, batch: Tree, atoms: Array, masses: Array, step: Tree
     ) -> tuple[State, Report]:
-        """One gradient step. `step` matters only to a learning rate that anneals."""
-        atoms = batch.value[:, None]
-        batch = self._augmented(key, batch, "observation")
-        return self._descend(state, key, batch, atoms, jnp.ones_like(atoms), step)
+        """Moves the batch's actions towards targets of `masses` at `atoms`, [batch, m]."""
+        head, levels = self._q.head, self._q.levels(key, batch.observation, to_learn=True)
+
+        def loss_of(weights: Tree) -> tuple[Array, tuple[Tree, Report]]:
+            params = with_weights(state.params, weights)
+            outputs, heads, moved = self._q.train(params, batch.observation, key, levels)
+            taken = outputs[jnp.arange(len(outputs)), batch.action]
+            inputs = LossInputs(
+                params=params,
+                target_params=state.target_params,
+                extra=state.extra,
+                batch=batch,
+                q_values=head.value(outputs),
+                heads=heads,
+                q=head.value(taken),
+                target=(atoms * masses).sum(axis=1),
+                default_loss=self.config.loss_scale
+                * jax.vmap(head.loss)(taken, atoms, masses, levels),
+                apply=lambda params, seen: head.value(self._q.outputs(params, seen, key)),
+                network=self._q.network,
+                key=jax.random.fold_in(key, 1),
+                step=step,
+            )
+            each, metrics = _with_metrics(self._loss(inputs), len(outputs))
+            own = {"loss": jnp.mean(batch.weight * each), "q": inputs.q.mean()}
+            metrics = self._optimizer.mean(own | jax.tree.map(jnp.mean, metrics))
+            errors = jax.vmap(head.error)(taken, atoms, masses)
+            return metrics["loss"], (moved, Report(metrics, errors))
+
+        gradients, (moved, report) = jax.grad(loss_of, has_aux=True)(weights_of(state.params))
+        seen, observe = batch.observation, self._q.network.observe
+        return self._optimizer.step(state, gradients, step, moved, observe, seen), report
+
+    def _augmented(self, key: Array, batch: Tree, *fields: str) -> Tree:
+        if not self.config.augment:
+            return batch
+        how = self.config.augment, self.config.augment_intensity, self._q.observation_spec
+        return augment_fields(jax.random.fold_in(key, 3), batch, fields, *how)
+
+
+def with_target(state: State) -> State:
+    target = jax.tree.map(jnp.copy, state.params)
+    return state._replace(target_params=target, last_update=jnp.int32(0))
+
+
+def with_online_params(otherwise: Callable[[Tree, Tree], Tree], state: Tree, params: Tree) -> Tree:
+    """`state` with `params` in both networks. `otherwise` finds them in a subclass's own state."""
+    if not isinstance(state, State) or state.extra is not None:
+        return otherwise(state, params)
+    target = None if state.last_update is None else params
+    return state._replace(params=params, target_params=target)
+
+
+def step_of_update(state: State, config: ReplayConfig, step: Tree) -> Array:
+    return jnp.int32(state.last_update + config.update_period if step is None else step)
+
+
+def move_target(state: State, config: ReplayConfig, step: Array) -> State:
+    """After an update: by Polyak averaging, or by a copy if one is due."""
+    if config.polyak:
+        target = optax.incremental_update(state.params, state.target_params, config.polyak)
+        target = optax.tree.cast_like(target, state.target_params)
+    else:
+        due = state.last_update, step, config.target_period
+        target = schedules.sync_target(state.params, state.target_params, *due)
+    return state._replace(target_params=target, last_update=step)
+
+
+def _with_metrics(loss: Tree, examples: int) -> tuple[Array, dict[str, Array]]:
+    each, metrics = loss if isinstance(loss, tuple) else (loss, {})
+    if jnp.shape(each) != (examples,):
+        raise InputError(
+            f"The loss must give one value for each example, [{examples}], and it gives "
+            f"{list(jnp.shape(each))}. Do not take the mean: the agent weights the examples first."
+        )
+    if taken := sorted({"loss", "q"} & metrics.keys()):
+        raise InputError(f"The agent logs {taken[0]!r} itself. Give your metric another name.")
+    return each, metrics

@@ -1,7 +1,7 @@
 """The settings of the Q-learning agents. Every count is in steps, summed over environments."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from agents.settings import Config, InputError, setting
 
@@ -17,7 +17,9 @@ class NetworkConfig(Config):
         choices=("nature", "compact", "data_efficient", "impala", "small", "minatar", "mlp"),
     )
     pad_convolutions: bool = setting(
-        False, "Pad the convolutions of nature and data_efficient, as Dopamine does."
+        False,
+        "Pad the convolutions of nature and data_efficient, as Dopamine does.",
+        needs=lambda c: c.network in ("nature", "data_efficient", "minatar"),
     )
     initializer: str = setting(
         "fan_in",
@@ -25,7 +27,13 @@ class NetworkConfig(Config):
         "torch is PyTorch's default, and iqn is that of Dopamine's IQN.",
         choices=("fan_in", "xavier", "torch", "iqn"),
     )
-    impala_width: int = setting(1, "Multiplies the channels of impala.", at_least=1, at_most=64)
+    impala_width: int = setting(
+        1,
+        "Multiplies the channels of impala.",
+        at_least=1,
+        at_most=64,
+        needs=lambda c: c.network == "impala",
+    )
     adaptive_pool: int = setting(
         0,
         "Max-pool the last feature map to this many cells a side; 0 never. Without a value it "
@@ -49,7 +57,9 @@ class NetworkConfig(Config):
     )
     subtract_background: bool = setting(False, "Subtract a running mean from observations.")
     dueling: bool = setting(False, "Separate streams for the value and the advantages.")
-    share_hidden: bool = setting(False, "Give both streams of --dueling one hidden layer.")
+    share_hidden: bool = setting(
+        False, "Give both streams of `dueling` one hidden layer.", needs=lambda c: c.dueling
+    )
     noisy: float = setting(
         0.0,
         "Initial scale of the noise in the last two layers; 0 for none. Without a value it means "
@@ -69,7 +79,7 @@ class OptimizerConfig(Config):
     )
     learning_rate: float = setting(1e-4, "The optimiser's step size.", above=0)
     learning_rate_end: float = setting(
-        1.0, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
+        1.0, "Fraction of the learning rate left after `anneal_steps`.", at_least=0, at_most=1
     )
     warmup_updates: int = setting(0, "Updates over which the learning rate rises.", at_least=0)
     optimizer_decay: float = setting(
@@ -106,11 +116,11 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
     epsilon_end: float = setting(0.01, "The final ε.", at_least=0, at_most=1)
     epsilon_hold: int = setting(0, "Steps before ε starts to fall.", at_least=0)
     epsilon_steps: int = setting(
-        1_000_000, "Steps over which ε falls. 0 means a tenth of --anneal_steps.", at_least=0
+        1_000_000, "Steps over which ε falls. 0 means a tenth of `anneal_steps`.", at_least=0
     )
     epsilon_decay: str = setting(
         "linear",
-        "How ε falls to --epsilon_end. exponential uses --epsilon_steps as its time constant.",
+        "How ε falls to `epsilon_end`. exponential uses `epsilon_steps` as its time constant.",
         choices=("linear", "exponential"),
     )
     epsilon_until: int = setting(0, "Steps after which ε is 0; 0 never.", at_least=0)
@@ -131,7 +141,11 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
         when_true=4,
     )
     augment_intensity: float = setting(
-        0.05, "Standard deviation of the brightness under --augment.", at_least=0, below=0.5
+        0.05,
+        "Standard deviation of the brightness under `augment`.",
+        at_least=0,
+        below=0.5,
+        needs=lambda c: c.augment,
     )
     rescale_values: bool = setting(
         False, "Learn values on a square-root scale, so that rewards need no clipping."
@@ -154,12 +168,19 @@ class ReplayConfig(QConfig):
 
     replay_capacity: int = setting(1_000_000, "Size of the replay buffer, in steps.", at_least=1)
     learning_starts: int = setting(80_000, "Steps before the first update.", at_least=0)
-    update_period: int = setting(4, "Steps between updates.", at_least=1)
-    target_period: int = setting(1_000, "Steps between copies to the target network.", at_least=1)
+    update_period: int = setting(
+        4, "Steps between updates.", at_least=1, needs=lambda c: not vars(c).get("replay_ratio")
+    )
+    target_period: int = setting(
+        1_000,
+        "Steps between copies to the target network.",
+        at_least=1,
+        needs=lambda c: not c.polyak,
+    )
     polyak: float = setting(
         0.0,
         "Move the target network by this fraction after each update, in place of the copies of "
-        "--target_period; 0 never. Without a value it means 0.005.",
+        "`target_period`; 0 never. Without a value it means 0.005.",
         at_least=0,
         at_most=1,
         when_true=0.005,
@@ -183,8 +204,23 @@ class ReplayConfig(QConfig):
         "The initial exponent of prioritised replay's importance weights.",
         at_least=0,
         at_most=1,
+        needs=lambda c: c.prioritized,
     )
-    anneal_importance: bool = setting(True, "Raise that exponent to 1 over --anneal_steps.")
+    anneal_importance: bool = setting(
+        True, "Raise that exponent to 1 over `anneal_steps`.", needs=lambda c: c.prioritized
+    )
+
+    def replay_arguments(self) -> dict[str, Any]:
+        """Those that a `Replay` and `Sequences` share."""
+        return {
+            "capacity": self.replay_capacity,
+            "batch_size": self.batch_size,
+            "priority_exponent": self.prioritized,
+            "importance_exponent": self.importance_exponent if self.prioritized else 1.0,
+            "anneal_steps": self.anneal_steps if self.prioritized and self.anneal_importance else 0,
+            "learning_starts": self.learning_starts,
+            "update_period": self.update_period,
+        }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -193,6 +229,12 @@ class DQNConfig(ReplayConfig):
 
     topic: ClassVar[str] = "DQN only"
 
+    replay_ratio: float = setting(
+        0.0,
+        "Updates for each step, in place of `update_period`; 0 to use that.",
+        at_least=0,
+        at_most=1000,
+    )
     c51: int = setting(
         0,
         "Atoms of a categorical distribution of returns; 0 for none. Without a value it means 51.",
@@ -200,8 +242,8 @@ class DQNConfig(ReplayConfig):
         at_most=1000,
         when_true=51,
     )
-    min_value: float = setting(-10.0, "The lowest atom of --c51.")
-    max_value: float = setting(10.0, "The highest atom of --c51.")
+    min_value: float = setting(-10.0, "The lowest atom of `c51`.", needs=lambda c: c.c51)
+    max_value: float = setting(10.0, "The highest atom of `c51`.", needs=lambda c: c.c51)
     quantile: int = setting(
         0,
         "Quantiles of the return to learn; 0 for none. Without a value it means 200.",
@@ -218,7 +260,11 @@ class DQNConfig(ReplayConfig):
         when_true=64,
     )
     policy_quantiles: int = setting(
-        32, "Levels over which that network's Q-values are averaged.", at_least=1, at_most=1000
+        32,
+        "Levels over which that network's Q-values are averaged.",
+        at_least=1,
+        at_most=1000,
+        needs=lambda c: c.implicit_quantile,
     )
     munchausen: float = setting(
         0.0,
@@ -228,27 +274,33 @@ class DQNConfig(ReplayConfig):
         at_most=1,
         when_true=0.9,
     )
-    munchausen_temperature: float = setting(0.03, "Temperature of that policy.", above=0)
+    munchausen_temperature: float = setting(
+        0.03, "Temperature of that policy.", above=0, needs=lambda c: c.munchausen
+    )
     munchausen_online: bool = setting(
-        False, "Take that log-policy from the online network instead of the target network."
+        False,
+        "Take that log-policy from the online network instead of the target network.",
+        needs=lambda c: c.munchausen,
     )
 
     def check(self) -> None:
         heads = [name for name in ("c51", "quantile", "implicit_quantile") if getattr(self, name)]
         if len(heads) > 1:
             raise InputError(
-                f"--{heads[0]} and --{heads[1]} are two distributional heads. "
-                f"Turn one off with --no{heads[0]} or --no{heads[1]}."
+                f"`{heads[0]}` and `{heads[1]}` are two distributional heads. "
+                f"Turn one off with `{heads[0]}=False` or `{heads[1]}=False`."
             )
         for head in heads:
             if getattr(self, head) == 1 and head != "implicit_quantile":
-                raise InputError(f"--{head}=1 is no distribution. Give 2 or more, or --{head}.")
+                raise InputError(f"`{head}=1` is no distribution. Give 2 or more, or `{head}`.")
             if self.huber:
-                raise InputError(f"--{head} has a loss of its own. Add --nohuber.")
+                raise InputError(f"`{head}` has a loss of its own. Set `huber=False`.")
+        if 0 < self.replay_ratio < 1e-4:
+            raise InputError("`replay_ratio` must be at least 0.0001. Use `update_period`.")
         if self.min_value >= self.max_value:
-            raise InputError("--min_value must be below --max_value.")
+            raise InputError("`min_value` must be below `max_value`.")
         if self.replay_capacity < self.batch_size:
-            raise InputError(f"--replay_capacity must hold a batch, {self.batch_size} steps.")
+            raise InputError(f"`replay_capacity` must hold a batch, {self.batch_size} steps.")
 
     @property
     def atoms(self) -> int:
@@ -264,7 +316,7 @@ class RecurrenceConfig(QConfig):
     topic: ClassVar[str] = "PQN and R2D2"
 
     recurrent: bool = setting(
-        False, "Add a recurrent layer of --hidden_size units: a GRU in PQN, and an LSTM in R2D2."
+        False, "Add a recurrent layer of `hidden_size` units: a GRU in PQN, and an LSTM in R2D2."
     )
     forget_bias: float = setting(
         0.0,
@@ -272,12 +324,13 @@ class RecurrenceConfig(QConfig):
         "longer.",
         at_least=-10,
         at_most=10,
+        needs=lambda c: c.recurrent,
     )
 
     def _check_parts(self, agent: str) -> None:
         for part in ("noisy", "augment", "spectral_norm"):
             if getattr(self, part):
-                raise InputError(f"--{part} does not combine with {agent}. Add --no{part}.")
+                raise InputError(f"`{part}` does not combine with {agent}. Set `{part}=False`.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -298,10 +351,10 @@ class PQNConfig(RecurrenceConfig):
     def check(self) -> None:
         if not self.recurrent:
             return
-        self._check_parts("--recurrent")
+        self._check_parts("`recurrent`")
         if self.batch_size % self.rollout_length:
             raise InputError(
-                "With --recurrent a batch holds whole rollouts. Make "
-                f"--batch_size={self.batch_size} a multiple of "
-                f"--rollout_length={self.rollout_length}."
+                "With `recurrent` a batch holds whole rollouts. Make "
+                f"`batch_size={self.batch_size}` a multiple of "
+                f"`rollout_length={self.rollout_length}`."
             )

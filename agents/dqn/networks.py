@@ -11,7 +11,7 @@ from jax import Array
 from agents import specs
 from agents.dqn import losses
 from agents.dqn.config import QConfig
-from agents.networks import compact, compute, convolution, images, layers
+from agents.networks import compact, convolution, images, layers
 from agents.networks.spectral import spectral_norm
 from agents.observations import EnvSpec, Image, as_images, as_vector
 from agents.settings import InputError
@@ -38,37 +38,21 @@ class BuiltInNetwork(Network):
     observation: Tree = None
 
 
-def make_network(
-    config: QConfig,
-    num_actions: int | EnvSpec,
-    *,
-    cpu_kernels: bool | None = None,
-    bfloat16: bool | None = None,
-) -> Network:
+def make_network(config: QConfig, num_actions: int | EnvSpec, *, features: bool = False) -> Network:
     """The network that `config` describes. Its outputs are [batch, actions, atoms].
 
     With `implicit_quantile`, its functions take `levels=` [batch, n], and it gives
     [batch, actions, n].
 
-    The two options change how it is computed, and leave its parameters as they are. In a run they
-    follow its flags, and anywhere else they are off.
-
     Args:
         config: A `DQNConfig` or a `PQNConfig`.
         num_actions: An `EnvSpec`, for a network that takes any observation. With a number,
             observations are vectors, or images [batch, frames, height, width] of 0 to 255.
-        cpu_kernels: Compute in the way that is fastest on a CPU, inside `lax.scan` too.
-        bfloat16: Compute in bfloat16. The parameters and the last layer stay float32.
+        features: Give a pair: the outputs, and what the torso made of each observation.
     """
-    cpu_kernels = compute.current().cpu_kernels if cpu_kernels is None else cpu_kernels
-    bfloat16 = compute.current().bfloat16 if bfloat16 is None else bfloat16
-    env = num_actions if isinstance(num_actions, EnvSpec) else None
-    module = QNetwork(
-        config,
-        env or EnvSpec(observation=None, num_actions=num_actions),  # type: ignore[arg-type]
-        cpu_kernels,
-        jnp.bfloat16 if bfloat16 else jnp.float32,
-    )
+    is_spec = isinstance(num_actions, EnvSpec)
+    env: Any = num_actions if is_spec else EnvSpec(observation=None, num_actions=num_actions)  # type: ignore[arg-type]
+    module = QNetwork(config, env, features)
 
     def apply(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
         rngs = {} if key is None else {"noise": key}
@@ -82,7 +66,7 @@ def make_network(
         is_impala = config.network == "impala"
         network = spectral_norm(network, _RESIDUAL_LAYERS if is_impala else _HIDDEN_LAYERS)
     built_in = BuiltInNetwork(*network)
-    built_in.observation = env and env.observation
+    built_in.observation = env.observation
     return built_in
 
 
@@ -95,21 +79,20 @@ class QNetwork(nn.Module):
 
     config: QConfig
     env: EnvSpec
-    cpu_kernels: bool
-    dtype: Any
+    gives_features: bool = False
 
     @nn.compact
-    def __call__(self, observation: Tree, levels: Array | None = None) -> Array:
+    def __call__(self, observation: Tree, levels: Array | None = None) -> Tree:
         config, features, vectors = self.config, [], []
         if config.adaptive_pool and config.network in ("mlp", "compact"):
             raise InputError(
-                f"--network={config.network} has no feature map for --adaptive_pool. "
-                "Add --noadaptive_pool."
+                f"`network={config.network}` has no feature map for `adaptive_pool`. "
+                "Set `adaptive_pool=False`."
             )
         if config.normalization == "residual" and config.network != "impala":
             raise InputError(
-                f"--network={config.network} has no residual blocks for --normalization=residual. "
-                "Choose another --normalization."
+                f"`network={config.network}` has no residual blocks for `normalization=residual`. "
+                "Choose another `normalization`."
             )
         for prefix, declared, spec, x in self._entries(observation):
             is_image = isinstance(spec, Image)
@@ -125,19 +108,28 @@ class QNetwork(nn.Module):
                 x = x if background is None else x - background.reshape(1, *x.shape[1:])
                 vectors.append(x.reshape(x.shape[0], -1) / (255 if is_image else 1))
         if config.network != "mlp" and not features:
-            raise InputError(f"--network={config.network} needs images. Use --network=mlp.")
+            raise InputError(f"`network={config.network}` needs images. Use `network=mlp`.")
         if vectors:
             x = self._dense(config.hidden_size, "input")(jnp.concatenate(vectors, axis=1))
             features.append(self._activate(x, "input"))
 
         x = jnp.concatenate(features, axis=1)
-        if not config.is_implicit:
+        outputs = self._outputs(x, levels)
+        return (outputs, x) if self.gives_features else outputs
+
+    @nn.nowrap
+    def _outputs(self, x: Array, levels: Array | None) -> Array:
+        if not (config := self.config).is_implicit:
             return self._head(x)
         if levels is None:
             levels = jnp.tile(losses.midpoints(vars(config)["policy_quantiles"]), (x.shape[0], 1))
         x = layers.QuantileEmbedding(self._initializer(), self.dtype, name="embedding")(x, levels)
         outputs = self._head(x.reshape(-1, x.shape[2]), rows=levels.shape[1])
         return outputs.reshape(*levels.shape, -1).transpose(0, 2, 1)
+
+    @property
+    def dtype(self) -> Any:
+        return jnp.bfloat16 if self.env.bfloat16 else jnp.float32
 
     @property
     def _is_normalized(self) -> bool:
@@ -163,8 +155,8 @@ class QNetwork(nn.Module):
         padded = name == "small" or (name in _CONVOLUTIONS and self.config.pad_convolutions)
         if not padded and min(x.shape[2:]) < SMALLEST_IMAGE.get(name, 1):
             raise InputError(
-                f"--network={name} needs images of {SMALLEST_IMAGE[name]} pixels a side or more, "
-                f"and these are {x.shape[2]} × {x.shape[3]}. Use --network=small."
+                f"`network={name}` needs images of {SMALLEST_IMAGE[name]} pixels a side or more, "
+                f"and these are {x.shape[2]} × {x.shape[3]}. Use `network=small`."
             )
         if name == "compact":
             return self._compact(x, background, prefix)
@@ -180,8 +172,8 @@ class QNetwork(nn.Module):
     def _flatten(self, x: Array) -> Array:
         if (size := self.config.adaptive_pool) > min(x.shape[1:3]):
             raise InputError(
-                f"--adaptive_pool={size} is larger than the {x.shape[1]} × {x.shape[2]} feature "
-                f"map of --network={self.config.network}. Lower it, or add --noadaptive_pool."
+                f"`adaptive_pool={size}` is larger than the {x.shape[1]} × {x.shape[2]} feature "
+                f"map of `network={self.config.network}`. Lower it, or set `adaptive_pool=False`."
             )
         return (layers.adaptive_max_pool(x, size) if size else x).reshape(x.shape[0], -1)
 
@@ -193,7 +185,7 @@ class QNetwork(nn.Module):
             for name, shape in zip(names, shapes, strict=True)
         ]
         # LayerNorm has parameters, and Flax cannot make those inside a loop.
-        in_pieces = self.cpu_kernels and self.config.normalization != "layer"
+        in_pieces = self.env.cpu_kernels and self.config.normalization != "layer"
         activate = lambda x, index: self._activate(x, names[index])  # noqa: E731
         return compact.torso(x, background, weights, activate, in_pieces)
 
@@ -215,6 +207,8 @@ class QNetwork(nn.Module):
     def _head(self, x: Array, rows: int = 1) -> Array:
         """From features to [batch, actions, atoms]. An example is `rows` consecutive rows."""
         config = self.config
+        if not self.env.num_actions:
+            raise InputError(f"Q-learning needs one discrete action, not {self.env.action}.")
 
         def hidden(name: str) -> Array:
             wide = self._dense(config.hidden_size, name, config.noisy, wide=True, rows=rows)
@@ -247,7 +241,7 @@ class QNetwork(nn.Module):
     @nn.nowrap
     def _conv(self, name: str, features: int, size: int, stride: int, padded: bool = False) -> Any:
         init = self._initializer()
-        convolve = convolution.cpu_conv if self.cpu_kernels else convolution.xla_conv
+        convolve = convolution.cpu_conv if self.env.cpu_kernels else convolution.xla_conv
         return layers.Conv(features, size, stride, convolve, init, self.dtype, padded, name=name)
 
     @nn.nowrap

@@ -1,19 +1,31 @@
 """The keyboard: successor features of a few base policies, as pure functions of their state."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from agents.keyboard.config import KeyboardConfig
 from agents.keyboard.gpi import gpe, gpi_actions
 from agents.observations import mask_illegal
 from agents.replay import Transition
-from agents.settings import InputError
+from agents.settings import Config, InputError, setting
 from agents.types import Network, Report, Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KeyboardConfig(Config):
+    """Learning successor features, or Q-values, by TD. The defaults are Barreto et al.'s (2020)."""
+
+    topic: ClassVar[str] = "Learning successor features or Q-values (every study but phi)"
+
+    discount: float = setting(0.9, "The discount factor.", at_least=0, at_most=1)
+    learning_rate: float = setting(3e-4, "Adam's step size.", above=0)
+    batch_size: int = setting(10, "Steps in each batch.", at_least=1, at_most=65_536)
+    epsilon: float = setting(0.1, "Chance of a random action.", at_least=0, at_most=1)
 
 
 class State(NamedTuple):

@@ -71,6 +71,6 @@ def count_cumulants(cumulants: Cumulants, step: TimeStep) -> int:
 def check_width(name: str, weights: np.ndarray, cumulants: int) -> None:
     if weights.ndim != 2 or weights.shape[1] != cumulants or not weights.size:
         raise InputError(
-            f"{name} needs a weight for each of the {cumulants} cumulants in each row, "
+            f"`{name}` needs a weight for each of the {cumulants} cumulants in each row, "
             f"and it is {weights.tolist()}."
         )

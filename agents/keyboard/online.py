@@ -11,7 +11,7 @@ from jax import Array
 
 from agents import observations, schedules
 from agents.agent import Agent
-from agents.keyboard.config import KeyboardConfig
+from agents.keyboard.agent import KeyboardConfig
 from agents.keyboard.cumulants import Cumulants, check_width, count_cumulants, described
 from agents.keyboard.gpi import spell
 from agents.observations import EnvSpec
@@ -29,11 +29,11 @@ class OnlineConfig(KeyboardConfig):
         numbers="rows",
     )
     tasks: str = setting(
-        "", "The tasks w to evaluate. Empty means --policy_weights.", numbers="rows"
+        "", "The tasks w to evaluate. Empty means `policy_weights`.", numbers="rows"
     )
     hidden_size: int = setting(256, "Units in a dense layer.", at_least=1, at_most=16_384)
     learning_rate_end: float = setting(
-        0.1, "Fraction of the learning rate left after --anneal_steps.", at_least=0, at_most=1
+        0.1, "Fraction of the learning rate left after `anneal_steps`.", at_least=0, at_most=1
     )
     anneal_steps: int = setting(
         0,
@@ -41,15 +41,15 @@ class OnlineConfig(KeyboardConfig):
         at_least=0,
         whole_run=True,
     )
-    epsilon_steps: int = setting(30_000, "Steps over which ε falls to --epsilon.", at_least=1)
+    epsilon_steps: int = setting(30_000, "Steps over which ε falls to `epsilon`.", at_least=1)
 
     def weights(self, cumulants: int) -> tuple[np.ndarray, np.ndarray]:
         """The tasks of the base policies, and those to evaluate. Both are [tasks, cumulants]."""
         identity = np.eye(cumulants, dtype=np.float32)
         policies = matrix(self.policy_weights) if self.policy_weights else identity
         tasks = matrix(self.tasks) if self.tasks else policies
-        check_width("--policy_weights", policies, cumulants)
-        check_width("--tasks", tasks, cumulants)
+        check_width("policy_weights", policies, cumulants)
+        check_width("tasks", tasks, cumulants)
         return policies, tasks
 
 
@@ -60,8 +60,7 @@ class OnlineAgent(Agent):
         self, config: OnlineConfig, env: EnvSpec, cumulants: Cumulants, anneal_updates: int
     ) -> None:
         self.config, self._cumulants, self._num_actions = config, cumulants, env.num_actions
-        number, flag = np.float32(0), np.False_
-        step = TimeStep(env.observation, number, number, flag, flag, flag, flag, flag, number)
+        step = jax.tree.map(lambda x: x[0], env.blank_step(1))._replace(observation=env.observation)
         self.policy_weights, self._tasks = config.weights(count_cumulants(cumulants, step))
         self._anneal_updates = anneal_updates
         self._optimizer = optax.adam(self._learning_rate, b2=0.99)
@@ -83,18 +82,13 @@ class OnlineAgent(Agent):
         return {"epsilon": self._epsilon(step), "learning_rate": self._learning_rate(state.updates)}
 
     def _explore(self, key: Array, greedy: Array, observation: Tree, step: Tree) -> Array:
-        legal = observations.action_mask(observation)
-        uniform = jax.random.uniform(key, (2, len(greedy)))
-        random = observations.random_action(
-            uniform[1], self._num_actions if legal is None else legal
-        )
-        return jnp.where(uniform[0] < self._epsilon(step), random, greedy)
+        uniform, chance = jax.random.uniform(key, (2, len(greedy))), self._epsilon(step)
+        return observations.explored(greedy, observation, self._num_actions, uniform, chance)
 
     def _epsilon(self, step: Tree) -> Array:
         return schedules.linear(1.0, self.config.epsilon, self.config.epsilon_steps, step)
 
     def _learning_rate(self, updates: Tree) -> Array:
         config = self.config
-        return schedules.learning_rate(
-            config.learning_rate, config.learning_rate_end, self._anneal_updates, updates
-        )
+        falling = config.learning_rate, config.learning_rate_end, self._anneal_updates
+        return schedules.learning_rate(*falling, updates)

@@ -1,5 +1,6 @@
 """Learns cumulants φ(observation, action) in which the rewards of several tasks are linear."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,10 +9,18 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from agents.keyboard.config import PhiConfig
 from agents.keyboard.episodes import Moves, unroll
 from agents.keyboard.worlds import World
+from agents.settings import Config, setting
 from agents.types import Network, Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PhiConfig(Config):
+    """Learning cumulants from the rewards of several tasks."""
+
+    phi_learning_rate: float = setting(3e-3, "Adam's step size for φ.", above=0)
+    phi_batch_size: int = setting(128, "Steps in each batch for φ.", at_least=2, at_most=65_536)
 
 
 class Rewarded(NamedTuple):

@@ -48,19 +48,19 @@ class ReplayedKeyboardConfig(OnlineConfig):
 
     def check(self) -> None:
         if self.replay_capacity < self.batch_size:
-            raise InputError(f"--replay_capacity must hold a batch, {self.batch_size} steps.")
+            raise InputError(f"`replay_capacity` must hold a batch, {self.batch_size} steps.")
 
     def followed(self, policies: int, num_envs: int) -> np.ndarray:
         """The base policy of each environment."""
         shares = counts(self.policy_shares) if self.policy_shares else [1] * policies
         if len(shares) != policies:
-            raise InputError(f"--policy_shares needs a share for each of {policies} base policies.")
+            raise InputError(f"`policy_shares` needs a share for each of {policies} base policies.")
         ends = np.cumsum(shares)
         followed = np.searchsorted(ends, (np.arange(num_envs) + 0.5) * ends[-1] / num_envs)
         if len(set(followed.tolist())) < policies:
             raise InputError(
-                f"--num_envs={num_envs} leaves a base policy without an environment at "
-                f"--policy_shares={','.join(map(str, shares))}. Raise it, or even out the shares."
+                f"`num_envs={num_envs}` leaves a base policy without an environment at "
+                f"`policy_shares={','.join(map(str, shares))}`. Raise it, or even out the shares."
             )
         return followed
 

@@ -29,13 +29,13 @@ class GPIConfig(Config):
 
     gpi_over: str = setting(
         "both",
-        "The policies that GPI combines on a task w: the one for w, those of --gpi_policies, or "
+        "The policies that GPI combines on a task w: the one for w, those of `gpi_policies`, or "
         "both.",
         choices=("w", "policies", "both"),
     )
     gpi_policies: str = setting(
         "",
-        "The task of each policy for GPI, such as '1,0;1,-1'. Empty means --policy_weights.",
+        "The task of each policy for GPI, such as '1,0;1,-1'. Empty means `policy_weights`.",
         numbers="rows",
     )
 
@@ -61,7 +61,7 @@ class UniversalFeaturesConfig(GPIConfig, OnlineConfig):
     def check(self) -> None:
         if self.gpi_over == "w" and self.gpi_policies:
             raise InputError(
-                "--gpi_over=w takes no --gpi_policies. Empty that, or set --gpi_over to policies "
+                "`gpi_over=w` takes no `gpi_policies`. Empty that, or set `gpi_over` to policies "
                 "or both."
             )
 
@@ -126,18 +126,19 @@ class UniversalFeatures(OnlineAgent):
         tasks, width = self.policy_weights.shape
         if env.num_envs < tasks:
             raise InputError(
-                f"--num_envs={env.num_envs} leaves a training task without an environment. Raise "
+                f"`num_envs={env.num_envs}` leaves a training task without an environment. Raise "
                 f"it to {tasks} or more."
             )
         self._trajectories, rest = divmod(config.batch_size, config.rollout_length)
         if rest or env.num_envs % self._trajectories:
             raise InputError(
-                f"--batch_size={config.batch_size} must be --rollout_length="
-                f"{config.rollout_length} times a divisor of --num_envs={env.num_envs}."
+                f"`batch_size={config.batch_size}` must be "
+                f"`rollout_length={config.rollout_length}` times a divisor of "
+                f"`num_envs={env.num_envs}`."
             )
         self._played = self.policy_weights[np.arange(env.num_envs) % tasks]
         self._chosen = matrix(config.gpi_policies) if config.gpi_policies else self.policy_weights
-        check_width("--gpi_policies", self._chosen, width)
+        check_width("gpi_policies", self._chosen, width)
         self._network = universal_features(env, config.hidden_size)
 
     def init(self, key: Array, observation: Tree) -> State:
@@ -184,7 +185,9 @@ class UniversalFeatures(OnlineAgent):
         def loss_of(params: Tree) -> Array:
             psi = self.features(params, seen, jnp.repeat(z, length, axis=0))
             psi = psi.reshape(size, length, *psi.shape[1:])
-            errors = jax.vmap(jax.vmap(errors_of, (1, 0, None)))(psi, z, batch)
+            errors = jax.vmap(jax.vmap(errors_of, (1, 0, None)))(
+                psi, z, batch._replace(weight=None)
+            )
             return optax.l2_loss(errors).sum() / (transitions * config.z_samples)
 
         loss, gradients = jax.value_and_grad(loss_of)(state.params)
@@ -196,10 +199,8 @@ class UniversalFeatures(OnlineAgent):
 
     def policy(self, params: Tree, observation: Tree, w: Tree) -> dict[str, Array]:  # type: ignore[override]
         """The GPI actions for the tasks `w`, [batch, cumulants]. The policy for w comes last."""
-        own, chosen = (
-            [w[:, None]],
-            [jnp.broadcast_to(self._chosen, (w.shape[0], *self._chosen.shape))],
-        )
+        own = [w[:, None]]
+        chosen = [jnp.broadcast_to(self._chosen, (w.shape[0], *self._chosen.shape))]
         z = {"w": own, "policies": chosen, "both": chosen + own}[self.config.gpi_over]
         features = self.features(params, observation, jnp.concatenate(z, axis=1))
         return {"successor_features": features, "action": gpi_actions(features, w, observation)}

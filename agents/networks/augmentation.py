@@ -1,5 +1,7 @@
 """DrQ's image augmentation (Kostrikov et al., 2021): a random shift, and a random brightness."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -27,7 +29,7 @@ def augment(key: Array, observation: Tree, shift: int, intensity: Tree, spec: Tr
     kinds = jax.tree.leaves(as_images(spec))
     if not any(isinstance(kind, Image) for kind in kinds):
         raise InputError(
-            "--augment needs images, and these observations have none. Add --noaugment."
+            "`augment` needs images, and these observations have none. Set `augment=False`."
         )
     changed = [
         _augment(key, x, kind, shift, intensity) if isinstance(kind, Image) else x
@@ -36,11 +38,17 @@ def augment(key: Array, observation: Tree, shift: int, intensity: Tree, spec: Tr
     return jax.tree.unflatten(structure, changed)
 
 
+def augment_fields(key: Array, batch: Tree, fields: Sequence[str], *how: Tree) -> Tree:
+    """The NamedTuple `batch`, with `augment` applied to each of `fields` by draws of its own."""
+    keys = dict(zip(fields, jax.random.split(key, len(fields)), strict=True))
+    return batch._replace(**{x: augment(keys[x], getattr(batch, x), *how) for x in fields})
+
+
 def _augment(key: Array, images: Array, spec: Image, shift: int, intensity: Tree) -> Array:
     top = int(spec.channels_first)
     height, width = spec.shape[top : top + 2]
     if shift >= min(height, width):
-        raise InputError(f"--augment={shift} could move a {height} × {width} image away. Lower it.")
+        raise InputError(f"`augment={shift}` could move a {height} × {width} image away. Lower it.")
     margins = [shift * (top <= axis < top + 2) for axis in range(len(spec.shape))]
     padded = jnp.pad(images, [(each, each) for each in (0, *margins)], "edge")
 

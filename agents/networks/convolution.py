@@ -61,6 +61,11 @@ def channels_last(function: Callable[..., Tree]) -> Callable[..., Tree]:
     return rearranged
 
 
+def for_backend(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`function`, in which any network's convolutions are fast inside a loop."""
+    return channels_last(function) if jax.default_backend() == "cpu" else function
+
+
 def convolves(traced: Any) -> bool:
     """Whether there is a convolution in what `jax.make_jaxpr` gave."""
     if isinstance(traced, ClosedJaxpr | Jaxpr):
@@ -111,9 +116,8 @@ def _sum_of_each_channel(images: Array) -> Array:
 
 def _convolve_channels_last(x: Array, kernel: Array, dimension_numbers: Any, **rest: Any) -> Array:
     """Each of `dimension_numbers` lists the batch or output axis, the input's, and then space."""
-    (x_batch, x_channel, *x_space), (out, into, *k_space), (batch, channel, *space) = (
-        dimension_numbers
-    )
+    (x_batch, x_channel, *x_space), (out, into, *k_space) = dimension_numbers[:2]
+    batch, channel, *space = dimension_numbers[2]
     convolve = _subpixel if _is_transposed(**rest) else lax.conv_general_dilated_p.bind
     result = convolve(
         x.transpose(x_batch, *x_space, x_channel),

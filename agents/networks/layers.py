@@ -64,9 +64,8 @@ class Conv(nn.Module):
 
         def convolve(x: Array) -> Array:
             if self.padded:
-                margins = jax.lax.padtype_to_pads(
-                    x.shape[1:3], shape[:2], [self.stride] * 2, "SAME"
-                )
+                strides = [self.stride] * 2
+                margins = jax.lax.padtype_to_pads(x.shape[1:3], shape[:2], strides, "SAME")
                 # TFLite cannot pad uint8.
                 x = jnp.pad(x.astype(self.dtype), ((0, 0), *margins, (0, 0)))
             return self.convolve(x, kernel, self.stride)
@@ -88,9 +87,8 @@ class WideDense(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param(
-            "kernel", lambda key: self.kernel_init(key, (x.shape[1], self.features)).T
-        )
+        shape = x.shape[1], self.features
+        kernel = self.param("kernel", lambda key: self.kernel_init(key, shape).T)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         kernel, bias, x = (each.astype(self.dtype) for each in (kernel, bias, x))
         return jax.lax.dot_general(kernel, x, (((1,), (1,)), ((), ()))).T + bias[None]

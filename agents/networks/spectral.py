@@ -56,7 +56,12 @@ def spectral_norm(network: AnyNetwork, layers: str) -> Network:
         observed = inner.observe(normalized(params), observation) if inner.observe else params
         return {**observed, "params": params["params"], "spectral": unflatten_dict(moved)}
 
-    return Network(init, apply, observe)
+    def train(params: Tree, observation: Tree, *key: Array | None, **inputs: Tree) -> Tree:
+        assert inner.train
+        outputs, moved = inner.train(normalized(params), observation, *key, **inputs)
+        return outputs, {**params, **moved, "params": params["params"]}
+
+    return Network(init, apply, observe, inner.train and train)
 
 
 def _first_vector(key: Array, kernel: Array) -> Array:

@@ -1,7 +1,7 @@
 """R2D2 (Kapturowski et al., 2019) and recurrent PQN (Gallici et al., 2024)."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,12 @@ from jax import Array
 
 from agents import observations
 from agents.agent import RecurrentAgent
+from agents.dqn import exploration
+from agents.dqn.agent import State, move_target, step_of_update, with_online_params, with_target
 from agents.dqn.config import PQNConfig
-from agents.dqn.learning import C, QLearning, State, move_target, update_step, with_target
 from agents.dqn.losses import rescale, td_loss, unscale
+from agents.dqn.optimizer import Optimizer
+from agents.networks.modules import weights_of, with_weights
 from agents.recurrent import losses
 from agents.recurrent.config import R2D2Config
 from agents.recurrent.networks import RecurrentNetwork
@@ -40,17 +43,20 @@ class _Steps(NamedTuple):
         return jax.tree.map(lambda x: x[time], self)
 
 
-class _RecurrentQAgent(QLearning[C], RecurrentAgent):
+class _RecurrentQAgent(RecurrentAgent):
+    config_class: ClassVar[type]
+
     def __init__(
         self,
-        config: C,
+        config: Any,
         network: RecurrentNetwork,
         axis_name: str | None = None,
         *,
         optimizer: optax.GradientTransformation | None = None,
     ) -> None:
         """The arguments are as `DQN`'s, but for `network`."""
-        super().__init__(config, axis_name, optimizer)
+        self.config = config.checked_as(self.config_class, type(self).__name__)
+        self._optimizer = Optimizer(config, optimizer, axis_name)
         if not isinstance(network, RecurrentNetwork):
             raise InputError(
                 f"{type(self).__name__} needs a RecurrentNetwork, such as "
@@ -69,7 +75,15 @@ class _RecurrentQAgent(QLearning[C], RecurrentAgent):
         size = len(jax.tree.leaves(observation)[0])
         past = jnp.ones(size, bool), jnp.zeros(size, jnp.int32), jnp.zeros(size)
         inputs = _one_step(observation, Context(self.initial_carry(size), *past))
-        return self._first_state(self._network.init(key, *inputs))
+        params = self._network.init(key, *inputs)
+        return State(params, None, self._optimizer.init(params), jnp.int32(0))
+
+    def with_params(self, state: Tree, params: Tree) -> Tree:
+        return with_online_params(super().with_params, state, params)
+
+    def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
+        epsilon = exploration.epsilon(self.config, step)
+        return {"epsilon": epsilon} | self._optimizer.metrics(step, state.updates)
 
     def policy(self, params: Tree, observation: Tree, context: Context) -> tuple[Tree, Tree]:
         outputs, carry = self._network.apply(params, *_one_step(observation, context))
@@ -81,23 +95,26 @@ class _RecurrentQAgent(QLearning[C], RecurrentAgent):
     ) -> tuple[Decision, Tree]:
         """ε-greedy actions, `step` steps into the run, and the next carry."""
         greedy, carry = self.policy(state.params, observation, context)
-        explores, random = self._explore(key, greedy["q_values"], observation, step)
-        return Decision(jnp.where(explores, random, greedy["action"])), carry
+        q = greedy["q_values"]
+        epsilon = exploration.epsilon(self.config, step)
+        action = exploration.epsilon_greedy(self.config, key, q, observation, epsilon)
+        return Decision(action), carry
 
     def update(
         self, state: State, key: Array, batch: Trajectory, step: Tree = 0
     ) -> tuple[State, Report]:
         """One gradient step. `step` matters only to a learning rate that anneals."""
 
-        def loss_of(params: Tree) -> tuple[Array, Report]:
-            each, report = self._loss(params, state, batch)
+        def loss_of(weights: Tree) -> tuple[Array, Report]:
+            each, report = self._loss(with_weights(state.params, weights), state, batch)
             loss = self.config.loss_scale * jnp.mean(batch.weight * each)
-            metrics = self._shared({"loss": loss} | report.metrics)
+            metrics = self._optimizer.mean({"loss": loss} | report.metrics)
             return metrics["loss"], Report(metrics, report.errors)
 
-        gradients, report = jax.grad(loss_of, has_aux=True)(state.params)
+        gradients, report = jax.grad(loss_of, has_aux=True)(weights_of(state.params))
         seen = jax.tree.map(lambda x: x[:, 0], batch.observation)
-        return self._step(state, gradients, step, self._network.observe, seen), report
+        observe = self._network.observe
+        return self._optimizer.step(state, gradients, step, state.params, observe, seen), report
 
     def _unroll(self, params: Tree, steps: _Steps, carry: Tree) -> tuple[Array, Tree]:
         context = Context(carry, steps.first, steps.previous_action, steps.reward)
@@ -130,14 +147,14 @@ class _RecurrentQAgent(QLearning[C], RecurrentAgent):
         return jnp.where(valid, errors, 0), valid, {"q": self._value(taken).mean()}
 
 
-class R2D2(_RecurrentQAgent[R2D2Config]):
+class R2D2(_RecurrentQAgent):
     """Learns n-step returns from replayed sequences, against a target network.
 
     Both networks begin at a sequence's stored state, and bring it up to date over the burn-in.
     No gradient flows into that. The loss is summed over the other steps.
     """
 
-    _CONFIG = R2D2Config
+    config_class = R2D2Config
 
     def memory(self) -> Sequences:
         return make_replay(self.config)
@@ -149,7 +166,7 @@ class R2D2(_RecurrentQAgent[R2D2Config]):
         self, state: State, key: Array, batch: Trajectory, step: Tree = None
     ) -> tuple[State, Report]:
         """One gradient step, which the target network follows as in `DQN.update`."""
-        step = update_step(state, self.config, step)
+        step = step_of_update(state, self.config, step)
         state, report = super().update(state, key, batch, step)
         return move_target(state, self.config, step), report
 
@@ -169,13 +186,13 @@ class R2D2(_RecurrentQAgent[R2D2Config]):
         return td_loss(errors, config.huber).sum(axis=0), Report(metrics, priority)
 
 
-class RecurrentPQN(_RecurrentQAgent[PQNConfig]):
+class RecurrentPQN(_RecurrentQAgent):
     """Unrolls whole rollouts from their stored states, and takes Q(λ) targets from that pass.
 
     A batch is `batch_size / rollout_length` environments. The loss is averaged over their steps.
     """
 
-    _CONFIG = PQNConfig
+    config_class = PQNConfig
 
     def memory(self) -> Trajectories:
         config = self.config
@@ -200,18 +217,8 @@ class RecurrentPQN(_RecurrentQAgent[PQNConfig]):
 
 def make_replay(config: R2D2Config) -> Sequences:
     """The replay that `config` describes."""
-    anneals = config.prioritized and config.anneal_importance
-    return Sequences(
-        capacity=config.replay_capacity,
-        batch_size=config.batch_size,
-        length=config.sequence_length,
-        period=config.sequence_period or -(-config.trained_steps // 2),
-        priority_exponent=config.prioritized,
-        importance_exponent=config.importance_exponent if config.prioritized else 1.0,
-        anneal_steps=config.anneal_steps if anneals else 0,
-        learning_starts=config.learning_starts,
-        update_period=config.update_period,
-    )
+    period = config.sequence_period or -(-config.trained_steps // 2)
+    return Sequences(**config.replay_arguments(), length=config.sequence_length, period=period)
 
 
 def _one_step(observation: Tree, context: Context) -> tuple[Tree, Context]:

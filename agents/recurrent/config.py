@@ -13,7 +13,7 @@ class R2D2Config(RecurrenceConfig, ReplayConfig):
 
     topic: ClassVar[str] = "R2D2 only"
 
-    recurrent: bool = setting(True, "Add an LSTM of --hidden_size units.")
+    recurrent: bool = setting(True, "Add an LSTM of `hidden_size` units.")
     sequence_length: int = setting(
         48, "Steps in a replayed sequence, with its burn-in.", at_least=1, at_most=10_000
     )
@@ -31,20 +31,21 @@ class R2D2Config(RecurrenceConfig, ReplayConfig):
         "mean error.",
         at_least=0,
         at_most=1,
+        needs=lambda c: c.prioritized,
     )
 
     def check(self) -> None:
         self._check_parts("R2D2")
         if self.burn_in >= self.sequence_length:
             raise InputError(
-                f"--burn_in={self.burn_in} leaves nothing to learn from in --sequence_length="
+                f"`burn_in={self.burn_in}` leaves nothing to learn from in `sequence_length`="
                 f"{self.sequence_length}, which includes it. Make it shorter than the sequence."
             )
         for name in ("sequence_period", "n_step"):
             if (value := getattr(self, name)) > self.trained_steps:
                 raise InputError(
-                    f"--{name}={value} is more than the {self.trained_steps} steps that a sequence "
-                    "has after its burn-in. Lower it, or raise --sequence_length."
+                    f"`{name}={value}` is more than the {self.trained_steps} steps that a sequence "
+                    "has after its burn-in. Lower it, or raise `sequence_length`."
                 )
 
     @property

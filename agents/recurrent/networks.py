@@ -11,7 +11,6 @@ from jax import Array
 
 from agents.dqn.config import RecurrenceConfig
 from agents.dqn.networks import QNetwork
-from agents.networks import compute
 from agents.observations import EnvSpec
 from agents.recurrent import cells
 from agents.recurrent.config import R2D2Config
@@ -44,8 +43,7 @@ def make_network(config: RecurrenceConfig, env: EnvSpec) -> RecurrentNetwork:
     the tanh of its reward. PQN's has a GRU that sees the action. The head is one linear layer, or
     with `dueling` two streams that each have a hidden layer.
     """
-    how = compute.current()
-    module = _Network(config, env, how.cpu_kernels, jnp.bfloat16 if how.bfloat16 else jnp.float32)
+    module = _Network(config, env)
     arrays = (2 if isinstance(config, R2D2Config) else 1) if config.recurrent else 0
 
     def initial_carry(batch_size: int) -> Tree:
@@ -53,7 +51,7 @@ def make_network(config: RecurrenceConfig, env: EnvSpec) -> RecurrentNetwork:
 
     def apply(params: Tree, observation: Tree, context: Context) -> Tree:
         encode = functools.partial(module.apply, params, method="encode")
-        if len(context.first) > 1 and config.network == "impala" and how.cpu_kernels:
+        if len(context.first) > 1 and config.network == "impala" and env.cpu_kernels:
             # The activations of a whole batch take gigabytes. Those of one step are recomputed.
             x = jax.lax.map(jax.checkpoint(encode), observation)
         else:
@@ -72,13 +70,10 @@ class _Network(nn.Module):
 
     config: RecurrenceConfig
     env: EnvSpec
-    cpu_kernels: bool
-    dtype: Any
 
     def setup(self) -> None:
         config = self.config
-        parts = config, self.env, self.cpu_kernels, self.dtype
-        self.torso, self.head = _Torso(*parts), _Head(*parts)
+        self.torso, self.head = _Torso(config, self.env), _Head(config, self.env)
         if config.recurrent:
             cell = cells.LSTM if isinstance(config, R2D2Config) else cells.GRU
             self.cell = cell(config.forget_bias)

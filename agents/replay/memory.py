@@ -11,12 +11,13 @@ from agents.observations import EnvSpec
 from agents.replay import ring as rings
 from agents.settings import InputError
 from agents.types import TimeStep, Tree
+from agents.update_schedule import UpdateSchedule
 
 
 class Memory(abc.ABC):
     """Pure functions of a state that holds experience.
 
-    At each step the loop calls `add` with the time step, `record` with the agent's decision on it,
+    At each step, training calls `add` with the time step, `record` with the agent's decision on it,
     and then `batch` for each update that has become due.
     """
 
@@ -45,13 +46,20 @@ class Memory(abc.ABC):
     def record(self, state: Tree, decision: Tree, carry: Tree = None) -> Tree:
         """Stores what the agent decided at the newest time step, and its carry before that."""
 
-    @abc.abstractmethod
-    def updates_due(self, rows: int, num_envs: int) -> int:
-        """The total of updates once each of the run's `num_envs` environments has `rows` steps."""
+    def update_schedule(self, num_envs: int) -> UpdateSchedule:
+        """When it suggests updating, in a run of so many environments. By default at every step."""
+        return UpdateSchedule()
 
-    def update_step(self, update: Tree, step: Tree) -> Tree:
-        """The step at which the run's `update`-th update fell due, if it is made at `step`."""
-        return step
+    def updates_due(self, rows: int, num_envs: int) -> int:
+        """The total of updates once each environment has `rows` steps.
+
+        Override it, in plain Python, for what no `UpdateSchedule` describes.
+        """
+        return self.update_schedule(num_envs).due(rows * num_envs)
+
+    def observation(self, state: Tree, step: TimeStep) -> Tree:
+        """That of `step`, which has just been added, and may have held only its newest frame."""
+        return step.observation
 
     @abc.abstractmethod
     def batch(self, state: Tree, key: Array, update: Tree, step: Tree) -> tuple[Tree, Tree]:
@@ -116,3 +124,18 @@ class RingMemory(Memory):
     def record(self, state: Tree, decision: Tree, carry: Tree = None) -> Tree:
         """Stores what was decided at the newest time step."""
         return state._replace(ring=rings.record(state.ring, decision, carry))
+
+    def observation(self, state: Tree, step: TimeStep) -> Tree:
+        is_stack = self.frame_stack > 1
+        return rings.observations_at(state.ring, 1, self.stack) if is_stack else step.observation
+
+    def previous(self, state: Tree) -> tuple[Tree, Array]:
+        """The observation and the action that led to the newest time step."""
+        ring = state.ring
+        return rings.observations_at(ring, 2, self.stack), ring.action[(ring.count - 2) % ring.rows]
+
+    def with_reward(self, state: Tree, reward: Array) -> Tree:
+        """`state` with another reward for the newest time step."""
+        ring = state.ring
+        rewards = rings.put(ring.reward, (ring.count - 1) % ring.rows, reward)
+        return state._replace(ring=ring._replace(reward=rewards))

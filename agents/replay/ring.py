@@ -133,9 +133,9 @@ def observations(ring: Ring, row: jax.Array, env: jax.Array, stack: Stack) -> Tr
     return frames.reshape(len(row), -1, *frames.shape[3:]) if stack.channels > 1 else frames
 
 
-def newest_observations(ring: Ring, stack: Stack) -> Tree:
-    """What every environment shows now."""
-    return observations(ring, jnp.full(ring.envs, ring.count - 1), jnp.arange(ring.envs), stack)
+def observations_at(ring: Ring, back: int, stack: Stack) -> Tree:
+    """What every environment showed so many rows from the end. The newest is 1."""
+    return observations(ring, jnp.full(ring.envs, ring.count - back), jnp.arange(ring.envs), stack)
 
 
 def _frame(step: TimeStep, stack: Stack) -> Tree:

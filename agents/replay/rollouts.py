@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from agents.observations import EnvSpec
-from agents.replay import origin
 from agents.replay import ring as rings
 from agents.replay.memory import RingMemory
 from agents.settings import InputError
 from agents.types import TimeStep, Tree
+from agents.update_schedule import UpdateSchedule
 
 
 class Target(NamedTuple):
@@ -108,15 +108,18 @@ class _Epochs(RingMemory):
         if (examples := self._examples(env.num_envs)) % self.batch_size:
             raise InputError(
                 f"The batch size, {self.batch_size}, must divide the {examples} examples of a "
-                f"rollout of {self.length} steps with --num_envs={env.num_envs}."
+                f"rollout of {self.length} steps with `num_envs={env.num_envs}`."
             )
         return super().for_env(env, processes)
 
-    def updates_due(self, rows: int, num_envs: int) -> int:
-        per_rollout = self.epochs * self._examples(num_envs) // self.batch_size
-        if self.overlap:
-            return max(0, rows - self.length) * per_rollout // self.length
-        return max(0, rows - 1) // self.length * per_rollout
+    def update_schedule(self, num_envs: int) -> UpdateSchedule:
+        steps = self.length * num_envs
+        return UpdateSchedule(
+            updates=self.epochs * self._examples(num_envs) // self.batch_size,
+            steps=steps,
+            start=steps if self.overlap else num_envs,
+            together=not self.overlap,
+        )
 
     def batch_key(self, run_key: jax.Array, update: Tree) -> jax.Array:
         """The minibatches of an epoch share one shuffle."""
@@ -189,7 +192,6 @@ class Rollouts(_Epochs):
             value=returns[time, env],
             weight=1.0 - ring.first[rows[time + 1], env],
         )
-        batch = origin.marked(batch, discount=self.discount, td_lambda=self.lambda_)
         return (batch, rings.take(ring, ring.decision, rows[time], env)) if self.extras else batch
 
     def prepare(self, state: RolloutState, run_key: jax.Array, update: Tree) -> RolloutState:

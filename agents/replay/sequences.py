@@ -17,6 +17,7 @@ from agents.replay.replay import BaseReplay, ReplayState
 from agents.replay.rollouts import Trajectory, trajectories
 from agents.settings import InputError
 from agents.types import TimeStep, Tree
+from agents.update_schedule import UpdateSchedule
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,8 +45,8 @@ class Sequences(BaseReplay):
         """Refuses a capacity that leaves an environment no whole sequence."""
         if self.capacity < (needed := self.length * num_envs):
             raise InputError(
-                f"--sequence_length={self.length} is longer than the replay: --replay_capacity="
-                f"{self.capacity} is {self.capacity // num_envs} steps for each of --num_envs="
+                f"`sequence_length={self.length}` is longer than the replay: `replay_capacity`="
+                f"{self.capacity} is {self.capacity // num_envs} steps for each of `num_envs`="
                 f"{num_envs}. Raise it to {needed} or more, or shorten the sequence."
             )
 
@@ -60,12 +61,11 @@ class Sequences(BaseReplay):
         priorities = sum_tree.empty((slots + 1) * envs)
         return ReplayState(ring._replace(carry=carries), priorities, jnp.ones(()))
 
-    def updates_due(self, rows: int, num_envs: int) -> int:
-        wait = max(self.learning_starts, self.length * num_envs)
-        return max(0, rows - -(-wait // num_envs)) * num_envs // self.update_period
+    def update_schedule(self, num_envs: int) -> UpdateSchedule:
+        rows = max(-(-self.learning_starts // num_envs), self.length)
+        return UpdateSchedule(start=rows * num_envs, steps=self.update_period)
 
     def add(self, state: ReplayState, step: TimeStep) -> ReplayState:
-        """Stores a time step. Donate `state` to `jit`, or the whole of it is copied."""
         ring = rings.add(state.ring, step, self.stack)
         newest = ring.count - 1
         completed = self._slot(ring, newest - self.length)

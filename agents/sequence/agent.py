@@ -175,9 +175,8 @@ class SequencePolicy:
         for name in self._cameras:
             # A loader may have resized the frames already, as the network would.
             if np.shape(observation.get(name))[axes:-1] == (size, size):
-                spec[name] = dataclasses.replace(
-                    spec[name], shape=(size, size, spec[name].shape[2])
-                )
+                shape = size, size, spec[name].shape[2]
+                spec[name] = dataclasses.replace(spec[name], shape=shape)
         specs.check_fields("observation", observation, spec, axes)
         prepared = {}
         for name, field in spec.items():

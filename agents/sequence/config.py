@@ -70,7 +70,7 @@ class SequenceConfig(Config):
 
     def check(self) -> None:
         if self.encoder == "patches" and self.normalization != "frame":
-            raise InputError("--encoder=patches needs --normalization=frame.")
+            raise InputError("`encoder=patches` needs `normalization=frame`.")
 
 
 SMALL = SequenceConfig(

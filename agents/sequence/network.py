@@ -1,17 +1,18 @@
 """RT-1's network, in the two halves that let a frame be encoded once and used many times."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
+from agents.networks.images import normalize_map
 from agents.sequence.config import SequenceConfig
-from agents.sequence.efficientnet import EfficientNet, FiLM
-from agents.sequence.patches import PatchEncoder
+from agents.sequence.efficientnet import EfficientNet, FiLM, patches
 from agents.sequence.resnet import ResNet18
 from agents.sequence.tokenizer import Tokenizer
 from agents.sequence.transformer import Transformer
@@ -22,6 +23,8 @@ from agents.types import Tree
 
 # The entry of a network's parameters that is measured and not learned.
 STATISTICS = "batch_stats"
+# Each kernel, stride and channels of `PatchEncoder`. A place of the last map sees 16 × 16 pixels.
+_PATCH_LAYERS = ((4, 4, 32), (2, 2, 48), (2, 1, 64))
 
 
 class SequenceNetwork(NamedTuple):
@@ -64,6 +67,19 @@ def make_network(
     )
 
 
+def with_frozen_encoder(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """`optimizer` for the parameters of `make_network`. Of the encoder, it changes only FiLM."""
+
+    def label(path: Any, leaf: Tree) -> str:
+        _, part, layer, *_ = (entry.key for entry in path)
+        return "frozen" if part == "encoder" and not layer.endswith("_film") else "learned"
+
+    return optax.partition(
+        {"frozen": optax.set_to_zero(), "learned": optimizer},
+        lambda params: jax.tree.map_with_path(label, params),
+    )
+
+
 class _RT1(nn.Module):
     config: SequenceConfig
     action_tokens: int
@@ -86,10 +102,8 @@ class _RT1(nn.Module):
                 raise InputError(f"An observation needs an image or a {STATE}.")
             fields = [observation[name] for name in (STATE, INSTRUCTION) if name in observation]
             return self.state_encoder(jnp.concatenate(fields, axis=1))
-        image, instruction = (
-            _one_batch(images, self.config.image_size),
-            observation.get(INSTRUCTION),
-        )
+        image = _one_batch(images, self.config.image_size)
+        instruction = observation.get(INSTRUCTION)
         if instruction is not None:
             instruction = jnp.repeat(instruction, len(images), axis=0)
         features = self.encoder(image, instruction, train)
@@ -118,9 +132,21 @@ def _one_batch(images: list[Array], size: int) -> Array:
     if len(shapes := {x.shape[1:] for x in images}) > 1:
         raise InputError(
             f"Cameras share an encoder, and these give {' and '.join(map(str, sorted(shapes)))}. "
-            "Set --image_size, and choose --image_keys with the same number of channels."
+            "Set `image_size`, and choose `image_keys` with the same number of channels."
         )
     return jnp.stack(images, axis=1).reshape(-1, *shapes.pop())
+
+
+class PatchEncoder(nn.Module):
+    """Three matrix products, from images in [0, 1] to a map with a place for each 8 × 8 pixels."""
+
+    @nn.compact
+    def __call__(self, image: Array, instruction: Array | None, train: bool = False) -> Array:
+        x = 4 * image - 2
+        for index, (kernel, stride, channels) in enumerate(_PATCH_LAYERS):
+            x = Dense(channels, name=f"conv{index}")(patches(x, kernel, stride))
+            x = nn.relu(FiLM(name=f"conv{index}_film")(x, instruction))
+        return normalize_map(x)
 
 
 class _StateEncoder(nn.Module):

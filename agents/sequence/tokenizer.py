@@ -35,7 +35,7 @@ class Tokenizer:
         for name, field in self.spec.items():
             size = bins if isinstance(field, Bounded) else field.count
             if size > bins:
-                raise InputError(f"The action {name} has {size} values. Raise --bins to that.")
+                raise InputError(f"The action {name} has {size} values. Raise `bins` to that.")
             start = len(sizes)
             sizes += [size] * (1 if isinstance(field, OneHot) else math.prod(field.shape))
             self._places[name] = slice(start, len(sizes))
@@ -86,12 +86,13 @@ def _flat(value: Tree, shape: tuple[int, ...]) -> Array:
     return value.reshape((*value.shape[: value.ndim - len(shape)], math.prod(shape)))
 
 
-def _bounds(field: Bounded | Discrete | OneHot, rank: int) -> list[np.ndarray]:
+def limits(field: Bounded | Discrete | OneHot) -> tuple[Tree, Tree]:
+    """The least and the greatest values of an action's field."""
     if isinstance(field, Bounded):
-        bounds = np.array([field.low, field.high], np.float32)
-    else:
-        whole = (
-            (0, 1) if isinstance(field, OneHot) else (field.start, field.start + field.count - 1)
-        )
-        bounds = np.array(whole, np.int32)
+        return field.low, field.high
+    return (0, 1) if isinstance(field, OneHot) else (field.start, field.start + field.count - 1)
+
+
+def _bounds(field: Bounded | Discrete | OneHot, rank: int) -> list[np.ndarray]:
+    bounds = np.array(limits(field), np.float32 if isinstance(field, Bounded) else np.int32)
     return [bound.reshape(*[1] * (rank - 1), -1) for bound in bounds]

@@ -57,9 +57,7 @@ class Meta:
 
     def tasks(self) -> dict[int, Any]:
         """Each is a text, or null."""
-        file = (
-            self._folder / "meta" / ("tasks.parquet" if self.version == "v3.0" else "tasks.jsonl")
-        )
+        file = self._folder / f"meta/tasks.{'parquet' if self.version == 'v3.0' else 'jsonl'}"
         with _reading(file):
             # pandas stores the text as its index, which has a name only in later data sets.
             return {

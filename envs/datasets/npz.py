@@ -132,9 +132,8 @@ def _headers(file: Path) -> dict[str, _Header]:
 
 def _header(member: IO[bytes]) -> _Header:
     npy = np.lib.format
-    read = (
-        npy.read_array_header_1_0 if npy.read_magic(member)[0] == 1 else npy.read_array_header_2_0
-    )
+    is_first = npy.read_magic(member)[0] == 1
+    read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
     return _Header(*read(member))
 
 

@@ -14,10 +14,10 @@ from agents.settings import InputError
 from envs.datasets import reader
 
 
-def whole(file: Path, without: str = "stats/") -> list[dict[str, Any]]:
-    """Every row, without the columns whose names begin with `without`."""
+def whole(file: Path) -> list[dict[str, Any]]:
+    """Every row, without the columns of statistics."""
     with _opened(file) as opened:
-        names = [name for name in opened.schema_arrow.names if not name.startswith(without)]
+        names = [name for name in opened.schema_arrow.names if not name.startswith("stats/")]
         return opened.read(names).to_pylist()
 
 

@@ -4,19 +4,16 @@ import time
 from typing import Any
 
 import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.dqn import DQN, DQNConfig
-from agents.observations import EnvSpec
-from agents.types import Decision
+from agents.dqn import DQN
 from envs.pool import training_seeds
 from experiments.benchmarks.racing import Contestant, Race
 from experiments.recipes.dqn import presets, programs
-from experiments.recipes.online.settings import MakeAgent, OnlineSettings
-from experiments.recipes.online.task import OnlineTask
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.training.host_driver import HostDriver
+from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.stopwatch import Stopwatch
 
 _EPSILON = {"epsilon_start": 0.1, "epsilon_end": 0.1}
 _DQN = presets.ATARI["dqn"].replace(replay_capacity=20_000, learning_starts=500, **_EPSILON)
@@ -41,7 +38,7 @@ def pqn(race: Race, values: dict[str, Any]) -> None:
 
 def overhead(race: Race, values: dict[str, Any]) -> None:
     settings = _DQN.replace(**{"num_envs": 128} | values)
-    ours = _qdeck(settings, make_agent=_tiny_dqn)
+    ours = _qdeck(settings, make_agent=lambda config, env: DQN(config, _Tiny(env.num_actions)))
     contestants = {"EnvPool alone": _emulator(settings), "qdeck": ours}
     race.run(f"DQN with a tiny network on {settings.env.name}", contestants, first_steps=1024)
 
@@ -69,30 +66,24 @@ class _Tiny(nn.Module):
         return nn.Dense(self.num_actions)(frames[:, :, ::12, ::12].reshape(len(frames), -1) / 255)
 
 
-def _tiny_dqn(config: DQNConfig, env: EnvSpec) -> DQN:
-    return DQN(config, _Tiny(env.num_actions))
-
-
 def _qdeck(
     settings: OnlineSettings, multiple: int = 1, make_agent: MakeAgent = programs.make_agent
 ) -> Contestant:
     """Each turn is a `multiple` of so many steps."""
-    task, envs = OnlineTask(settings, make_agent, Stopwatch()), settings.play.num_envs
-    task.allocate()
-    task.start()
+    driver, envs = HostDriver(settings, make_agent, Stopwatch()), settings.play.num_envs
+    driver.allocate()
+    driver.start()
     # Playing a million steps would take minutes. Speed does not depend on what the frames show.
     step = settings.env.blank_step(envs)
-    decision = Decision(jnp.zeros(envs, jnp.int32), jnp.zeros(envs))
-    while not task.updates:
-        task.buffer.add(step)
-        task.buffer.record(decision)
+    while not driver.training.schedule.due(driver.step + envs):
+        driver.act(step)
 
     def run(steps: int) -> float:
-        first, start = task.step, time.perf_counter()
-        while task.step < first + steps + -steps % multiple:
-            task.advance()
-        task.wait()
-        return (task.step - first) / (time.perf_counter() - start)
+        first, start = driver.step, time.perf_counter()
+        while driver.step < first + steps + -steps % multiple:
+            driver.advance()
+        driver.wait()
+        return (driver.step - first) / (time.perf_counter() - start)
 
     run(2 * envs)
     return run

@@ -15,9 +15,11 @@ import psutil
 from agents.settings import InputError
 from envs.datasets.windows import Windows
 from experiments.benchmarks import racing
+from experiments.hardware import devices
 from experiments.recipes.sequence.dataset import DatasetSource
 from experiments.recipes.sequence.settings import PRESETS, DatasetConfig
-from experiments.runtime import devices, extras, run_folder
+from experiments.settings import extras
+from experiments.storage import run_folder
 
 _BATCH_SIZE, _WINDOWS, _COPIES = 16, (1, 3), 10
 _POOL_BYTES = 100e6
@@ -53,7 +55,7 @@ def compare(race: racing.Race, data: str) -> None:
 def _epoch(folder: Path, image_size: int, window: int, pool_bytes: float = 2e9) -> float:
     """Windows/s, from closed files to the last batch, so every frame is decoded meanwhile."""
     values = {"data": str(folder), "instruction_key": "none", "train_split": "train"}
-    settings = PRESETS["small"].forms["dataset"]
+    settings = PRESETS["small"].make("dataset")
     settings = settings.replace(**values, held_out_split="none", image_size=image_size)
     assert isinstance(settings.source, DatasetConfig)
     data = DatasetSource(settings.source, settings.agent).training

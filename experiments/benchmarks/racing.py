@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import InputError
-from experiments.runtime import run_folder
+from experiments.storage import run_folder
 
 # Does about so many steps, and returns its steps/s.
 Contestant = Callable[[int], float]
@@ -24,14 +24,9 @@ class Race:
     peer_python: str
 
     def run(self, title: str, contestants: Mapping[str, Contestant], first_steps: int = 64) -> None:
-        steps = {
-            name: int(run(first_steps) * self.seconds) + 1 for name, run in contestants.items()
-        }
-        rounds = [
-            {name: run(steps[name]) for name, run in contestants.items()}
-            for _ in range(self.rounds)
-        ]
-        show(title, rounds)
+        each = contestants.items()
+        steps = {name: int(run(first_steps) * self.seconds) + 1 for name, run in each}
+        show(title, [{name: run(steps[name]) for name, run in each} for _ in range(self.rounds)])
 
     @contextlib.contextmanager
     def peer(

@@ -19,8 +19,8 @@ import psutil
 from agents.settings import InputError
 from envs.atari_sets import RANDOM_AND_HUMAN
 from experiments.recipes.dqn.programs import ATARI
-from experiments.runtime import checked_files, progress, run_folder, stored_config, sweeps
-from experiments.runtime.requests import Request
+from experiments.settings.commands import Command
+from experiments.storage import checked_files, progress, run_folder, stored_config, sweeps
 
 # 24 methods. On 57 games, 3,000 runs are two or three seeds of each.
 _GRID = {"learning_rate": (5e-5, 1e-4, 2e-4, 4e-4), "n_step": (1, 3, 5), "double": (False, True)}
@@ -46,28 +46,28 @@ def measure(rounds: int, data: str) -> None:
 def write_sweep(root: Path, runs: int = _RUNS) -> None:
     """Every file that a report reads, as a sweep of `dqn_atari` leaves it."""
     grid = [dict(zip(_GRID, each, strict=True)) for each in itertools.product(*_GRID.values())]
-    methods = [(x, request := ATARI.request(x), request.recipe.to_yaml()) for x in grid]
+    methods = [(x, command := ATARI.parse_values(x), command.settings.to_yaml()) for x in grid]
     rng, points = np.random.default_rng(0), []
     every = itertools.product(range(runs), RANDOM_AND_HUMAN, enumerate(methods))
-    for seed, game, (place, (values, request, text)) in itertools.islice(every, runs):
+    for seed, game, (place, (values, command, text)) in itertools.islice(every, runs):
         flags = [
             f"{name}={value}" for name, value in (values | {"env": game, "seed": seed}).items()
         ]
-        steps = request.recipe.flat()["total_steps"]
+        steps = command.settings.record()["total_steps"]
         points.append(sweeps.Point("_".join(flags), [f"--{flag}" for flag in flags], steps))
         (run := root / points[-1].name).mkdir(parents=True)
         # Writing YAML anew for each run would take longer than the report does.
         text = re.sub("(?m)^env: .*", f"env: {game}", re.sub("(?m)^seed: 0", f"seed: {seed}", text))
         stored_config.write(run / "config.yaml", text)
-        _write_results(run, request, game, rng.lognormal(place / 24 - 1, 0.5), rng)
+        _write_results(run, command, game, rng.lognormal(place / 24 - 1, 0.5), rng)
     sweeps.Sweep(ATARI.name, points).write(root)
 
 
 def _write_results(
-    run: Path, request: Request, game: str, level: float, rng: np.random.Generator
+    run: Path, command: Command, game: str, level: float, rng: np.random.Generator
 ) -> None:
     """The run's scores rise towards `level`, which is human-normalised."""
-    settings, (random, human) = request.recipe.settings, RANDOM_AND_HUMAN[game]
+    settings, (random, human) = command.settings, RANDOM_AND_HUMAN[game]
     protocol, steps = settings.protocol() | {"env": game}, settings.flat()["total_steps"]
     shares = np.arange(1, _LINES + 1) / _LINES
     scores = random + (human - random) * level * shares**0.5 * rng.normal(1, 0.05, _LINES)
@@ -84,7 +84,7 @@ def _write_results(
             line |= {"eval_return": sum(returns) / 10, "eval_returns": returns}
             line |= {"eval_timeouts": 0, "protocol": protocol}
         texts.append(json.dumps(line))
-    facts = {"preset_values": request.preset.flat(), "default_values": settings.defaults().flat()}
+    facts = {"preset_values": command.preset.flat(), "default_values": settings.defaults().flat()}
     files = {
         "metrics.jsonl": "".join(f"{text}\n" for text in texts),
         "metrics.checksums": "".join(f"{checked_files.checksum(x.encode())}\n" for x in texts),

@@ -8,9 +8,9 @@ import jax
 from envs import names
 from experiments.benchmarks import racing
 from experiments.recipes.dqn import programs
-from experiments.recipes.online.device_task import DeviceTask
-from experiments.recipes.online.settings import OnlineSettings
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.training.device_driver import DeviceDriver
+from experiments.training.online_settings import OnlineSettings
+from experiments.training.stopwatch import Stopwatch
 
 # rejax has one network: two dense layers of 64, with LayerNorm in its PQN. Nothing is evaluated.
 _BOTH: dict[str, Any] = {
@@ -32,7 +32,7 @@ def compare(race: racing.Race, values: dict[str, Any]) -> None:
     values["env"] = names.with_prefix(values["env"], names.GYMNAX)
     for agent, own in _AGENTS.items():
         period = {"update_period": values["num_envs"]} if agent == "DQN" else {}
-        settings = programs.ANY.request(values | own | period).recipe.settings
+        settings = programs.ANY.parse_values(values | own | period).settings
         work = settings.flat() | {"env": settings.env.name, "agent": agent}
         with race.peer("rejax_seeds.py", "rejax 'gymnax<1'", work) as peer:
             contestants = peer | {"qdeck": lambda _, settings=settings: _whole_run(settings)}
@@ -48,11 +48,11 @@ def compare(race: racing.Race, values: dict[str, Any]) -> None:
 def _whole_run(settings: OnlineSettings) -> tuple[float, float]:
     """Steps/s of all seeds, from nothing and from the end of the first compiled call."""
     jax.clear_caches()
-    began, task = time.perf_counter(), DeviceTask(settings, programs.make_agent, Stopwatch())
-    task.allocate()
-    task.advance()
-    first, compiled = task.step, time.perf_counter()
-    while task.step < settings.run.total_steps:
-        task.advance()
-    end, steps = time.perf_counter(), task.members * task.step
-    return steps / (end - began), (steps - task.members * first) / (end - compiled)
+    began, driver = time.perf_counter(), DeviceDriver(settings, programs.make_agent, Stopwatch())
+    driver.allocate()
+    driver.advance()
+    first, compiled = driver.step, time.perf_counter()
+    while driver.step < settings.run.total_steps:
+        driver.advance()
+    end, steps = time.perf_counter(), driver.members * driver.step
+    return steps / (end - began), (steps - driver.members * first) / (end - compiled)

@@ -13,9 +13,9 @@ import numpy as np
 from agents.observations import ILLEGAL
 from agents.settings import InputError, choose
 from envs import arguments
-from experiments.formats import argmax
 from experiments.formats.model import AgentsPolicy, Model, Runner
-from experiments.runtime import extras, ownership, run_folder
+from experiments.settings import extras
+from experiments.storage import outputs, run_folder
 
 # Each format's module, which has `write` and `load`, and the extra that it imports.
 FORMATS = {
@@ -61,13 +61,10 @@ def export(
     module = importlib.import_module(f"experiments.formats.{name}")
     if arguments.has_secret(model.metadata.get("config")):
         model = dataclasses.replace(model, metadata=arguments.hidden(model.metadata))
-    output = ownership.written(path, _is_export, folder=format == "saved_model")
+    output = outputs.written(path, _is_export, folder=format == "saved_model")
     # An accelerator's matrix products are less precise than the tolerance.
     with jax.default_device(jax.local_devices(backend="cpu")[0]), output as draft:
-        plain = dataclasses.replace(model, function=argmax.spelled_out(model.function))
-        module.write(
-            plain if format == "tflite" else model, draft, **({"opset": opset} if opset else {})
-        )
+        module.write(model, draft, **({"opset": opset} if opset else {}))
         return _compare(model, module.load(draft), tolerance)
 
 
@@ -91,7 +88,7 @@ def check_request(format: str, path: Path, overwrite: bool, opset: int | None) -
         return
     if path.exists() and format == "saved_model" and not (path / "saved_model.pb").is_file():
         raise InputError(f"{path} exists and is no SavedModel. Choose another --output.")
-    ownership.check(path, _is_export, folder=True)
+    outputs.check(path, _is_export, folder=True)
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Add --overwrite, or choose another --output.")
 

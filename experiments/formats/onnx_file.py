@@ -68,9 +68,8 @@ def _translate(model: Model) -> onnx.GraphProto:
     results = _call(graph, traced, [Tensor(name) for name in sorted(inputs)])
     for name, result in zip(sorted(outputs), results, strict=True):
         graph.op("Identity", result, named=name)
-    return helper.make_graph(
-        graph.nodes, "qdeck", _declare(inputs), _declare(outputs), graph.constants
-    )
+    declared = _declare(inputs), _declare(outputs)
+    return helper.make_graph(graph.nodes, "qdeck", *declared, graph.constants)
 
 
 def _call(graph: Graph, function: Any, arguments: Sequence[Value]) -> list[Value]:

@@ -180,9 +180,8 @@ def _convolve(g: Graph, eqn: JaxprEqn, images: Value, kernel: Value) -> Value:
 
 def _pool(g: Graph, eqn: JaxprEqn, x: Value) -> Value:
     params = eqn.params
-    window, strides, padding = (
-        params[k] for k in ("window_dimensions", "window_strides", "padding")
-    )
+    window, strides = params["window_dimensions"], params["window_strides"]
+    padding = params["padding"]
     plain = [a for a in range(len(window)) if (window[a], strides[a], *padding[a]) == (1, 1, 0, 0)]
     if len(plain) < 2 or {*params["base_dilation"], *params["window_dilation"]} != {1}:
         raise Unsupported("a window that is dilated, or that spans the batch or the channels")

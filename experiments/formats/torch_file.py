@@ -68,7 +68,6 @@ def read(path: Path) -> TorchFile:
         raise InputError(f"{path} is a web page, not the checkpoint. Download the raw file.")
     try:
         with warnings.catch_warnings(record=True, action="always") as warned:
-            _check_zip(data)
             data, settings = _unwrapped(data)
             with torch.serialization.safe_globals([(_Skipped, name) for name in _SKIPPED]):
                 loaded = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
@@ -88,24 +87,21 @@ class _Skipped:
         pass
 
 
-def _check_zip(data: bytes) -> None:
-    """Reading an entry checks its checksum, which PyTorch does not."""
-    if zipfile.is_zipfile(io.BytesIO(data)):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            for entry in archive.infolist():
-                # PyTorch writes 0 if it is told to compute no checksums.
-                if entry.CRC:
-                    archive.read(entry)
-
-
 def _unwrapped(data: bytes) -> tuple[bytes, dict[str, Any]]:
-    """Stable-Baselines3 puts PyTorch's file in a zip, beside its settings."""
-    if zipfile.is_zipfile(io.BytesIO(data)):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if "policy.pth" in (names := archive.namelist()):
-                _check_zip(policy := archive.read("policy.pth"))
-                return policy, json.loads(archive.read("data")) if "data" in names else {}
-    return data, {}
+    """PyTorch's file, which Stable-Baselines3 puts in a zip beside its settings.
+
+    Reading an entry checks its checksum, which PyTorch does not.
+    """
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return data, {}
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        for entry in archive.infolist():
+            if entry.CRC:  # PyTorch writes 0 if it is told to compute no checksums.
+                archive.read(entry)
+        if "policy.pth" not in (names := archive.namelist()):
+            return data, {}
+        policy, _ = _unwrapped(archive.read("policy.pth"))
+        return policy, json.loads(archive.read("data")) if "data" in names else {}
 
 
 def _problem(error: Exception, warned: list[warnings.WarningMessage]) -> str:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from agents.settings import Config, InputError, suggest
-from experiments.recipes.online.program import OnlineProgram
-from experiments.recipes.online.stored import Stored
-from experiments.runtime.program import Program
-from experiments.runtime.requests import Opening
-from experiments.runtime.run_folder import RunFolder, local
+from experiments.settings.commands import Opening
+from experiments.storage.run_folder import RunFolder, local
+from experiments.training.online_program import OnlineProgram
+from experiments.training.program import Program
+from experiments.training.stored import Stored
 
 BUILT_IN = {
     "dqn": ("dqn.programs", "ANY"),
@@ -23,8 +23,8 @@ BUILT_IN = {
     "option_keyboard": ("keyboard.program", "PROGRAM"),
     "sequence_policy": ("sequence.program", "PROGRAM"),
 }
-# What the module of an experiment's file is named, before the file's own name.
-LOADED_AS = "qdeck_experiment_"
+# The experiments' files that are being run by `load_file`, and so must not start to train.
+loading: list[Path] = []
 
 AnyExperiment = Program | str | os.PathLike[str]
 
@@ -49,7 +49,8 @@ def find(experiment: AnyExperiment) -> Program:
 def own_file(experiment: str | os.PathLike[str]) -> Path | None:
     """The user's file that `experiment` names, if it names one."""
     text = str(experiment).strip()
-    if _name(text) in BUILT_IN and (not text.endswith(".py") or _is_ours(local(text))):
+    is_ours = local(text).resolve().parent == Path(__file__).resolve().parents[1]
+    if _name(text) in BUILT_IN and (is_ours or not text.endswith(".py")):
         return None
     return next((p.resolve() for p in (local(text), local(f"{text}.py")) if p.is_file()), None)
 
@@ -89,16 +90,9 @@ def load(
     return program.load(path, checkpoint, seed_index)
 
 
-def own_flags(
-    program: Program,
-    opening: Opening,
-    declared: Config,
-    given: dict[str, Any],
-    others: Iterable[Config],
-) -> dict[str, Any]:
-    """Those of `given` that `declared` has. Any other is refused, unless it is at its default."""
-    defaults = {name: str(value) for each in others for name, value in vars(each).items()}
-    foreign = [k for k, v in given.items() if k not in vars(declared) and v != defaults[k]]
+def check_flags(program: Program, opening: Opening, declared: Config, given: Iterable[str]) -> None:
+    """Refuses those of `given` that are another program's."""
+    foreign = [name for name in given if name not in vars(declared)]
     if opening.env and not isinstance(program, OnlineProgram):
         foreign.append("env")
     if foreign:
@@ -106,15 +100,10 @@ def own_flags(
             f"--{foreign[0]} has no meaning for {opening.run}, a run of {program.name}. "
             "Leave it out."
         )
-    return {name: value for name, value in given.items() if name in vars(declared)}
 
 
 def _name(text: str) -> str:
     return re.sub(r"^experiments[./]|\.py$", "", text)
-
-
-def _is_ours(path: Path) -> bool:
-    return path.resolve().parent == Path(__file__).resolve().parents[1]
 
 
 def load_file(path: Path, copy: Path | None = None) -> Program:
@@ -124,8 +113,9 @@ def load_file(path: Path, copy: Path | None = None) -> Program:
     path = path.resolve()
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
-    spec: Any = importlib.util.spec_from_file_location(LOADED_AS + path.stem, path)
+    spec: Any = importlib.util.spec_from_file_location(f"qdeck_experiment_{path.stem}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    loading.append(path)
     try:
         # Cached bytecode would hide an edit made within a second of the last.
         exec(compile((copy or path).read_bytes(), copy or path, "exec"), vars(module))
@@ -133,6 +123,8 @@ def load_file(path: Path, copy: Path | None = None) -> Program:
         raise InputError(
             f'{path} exits when it is imported. Put that code under `if __name__ == "__main__":`.'
         ) from error
+    finally:
+        loading.pop()
     if not isinstance(program := getattr(module, "EXPERIMENT", None), Program):
         raise InputError(f"{path} must define EXPERIMENT = Experiment(...), outside any function.")
     return program

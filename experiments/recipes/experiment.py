@@ -3,38 +3,24 @@
 import dataclasses
 import inspect
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agents import usage
-from agents.settings import Config, InputError, suggest
-from envs.atari import AtariConfig
-from experiments.recipes.catalog import BUILT_IN, LOADED_AS
+from agents.settings import Config, InputError, chosen, suggest
+from experiments.recipes.catalog import BUILT_IN, loading
 from experiments.recipes.dqn import presets as built_in
-from experiments.recipes.online.program import OnlineProgram
-from experiments.recipes.online.settings import AnyEnv, MakeAgent, OnlineSettings
-from experiments.runtime import config as runtime_config
-from experiments.runtime.requests import Invocation
+from experiments.settings import config as runtime_config
+from experiments.settings import entry
+from experiments.settings.commands import CommandConfig
+from experiments.training.online_program import OnlineProgram
+from experiments.training.online_settings import MakeAgent, OnlineSettings
 
-_RESERVED = {*vars(Invocation()), "experiment", "preset", "format_version", "checksum", "help"}
-
-
-class AnyEnvProgram(OnlineProgram):
-    """Its default preset suits the observation."""
-
-    def default_preset(self, values: Mapping[str, Any]) -> str:
-        form = runtime_config.form_for(next(iter(self.presets.values())), values)
-        kind = "atari"
-        if not isinstance(form.env, AtariConfig):
-            own = {name: values[name] for name in values.keys() & vars(form.env).keys()}
-            observation = dataclasses.replace(form.env, **own).spec().observation
-            kind = built_in.kind_of(observation, form.env.on_device)
-        suitable = [name for name in built_in.DEFAULTS[kind] if name in self.presets]
-        return [*suitable, *self.presets][0]
+_RESERVED = {*vars(CommandConfig()), "experiment", "preset", "format_version", "checksum", "help"}
 
 
-class Experiment(AnyEnvProgram):
+class Experiment(OnlineProgram):
     """An agent of your own. Name it `EXPERIMENT`, and call its `main()` or pass it to `train`.
 
     A setting's value is that of the preset, then of `config`, `defaults`, `--config` and the flags.
@@ -58,27 +44,38 @@ class Experiment(AnyEnvProgram):
                 "_ . + -, and no name of a built-in command."
             )
         _check_declared(config)
-        bases = {k: p.settings for k, p in built_in.ANY.items() if _extends(config, p.settings)}
+        bases: dict[str, Any] = {
+            k: x for k, x in built_in.ANY.items() if isinstance(config, type(x.agent))
+        }
         bases = bases or {"default": built_in.PLAIN}
         inherited = type(next(iter(bases.values())).agent)
-        own = {*usage.chosen(config), *_declared_after(type(config), inherited)}
+        own = {*chosen(config), *_declared_after(type(config), inherited)}
         overrides = {key: vars(config)[key] for key in own} | dict(defaults)
-        presets = {key: AnyEnv(_with_agent(base, config), overrides) for key, base in bases.items()}
-        known = [key for form in next(iter(presets.values())).examples() for key in form.flat()]
+        bases = {key: _with_agent(base, config) for key, base in bases.items()}
+        presets = built_in.for_any_envs(bases, overrides)
+        forms = runtime_config.forms(next(iter(presets.values())))
+        known = [key for form in forms for key in form.flat()]
         if unknown := [key for key in defaults if key not in known]:
             raise InputError(
                 f"defaults: there is no setting {unknown[0]!r}. {suggest(unknown[0], known)}"
             )
         presets = {key: preset for key, preset in presets.items() if _combines(preset)}
-        super().__init__(name, presets, make_agent)
+        super().__init__(name, presets, make_agent, built_in.suited_to)
         self.own_settings = frozenset(overrides)
-        self.chosen_settings = frozenset({*usage.chosen(config), *defaults})
-        file = inspect.stack(0)[1].frame.f_globals.get("__file__")
-        self.source = Path(file).absolute() if file and Path(file).is_file() else None
+        self.chosen_settings = frozenset({*chosen(config), *defaults})
+
+    def source(self) -> Path | None:
+        """The file that calls it `EXPERIMENT`, or else the one that defines its `make_agent`."""
+        # A module takes its last place here when its import ends, and `__main__` is first of all.
+        modules = sorted(sys.modules.copy().items(), key=lambda item: item[0] == "__main__")
+        owners = [x for _, x in modules if getattr(x, "__dict__", {}).get("EXPERIMENT") is self]
+        files = (getattr(x, "__file__", "") for x in (*owners, inspect.getmodule(self.make_agent)))
+        paths = (Path(file).absolute() for file in files if file)
+        own = (path for path in paths if path.is_file() and (owners or entry.is_users(path)))
+        return next(own, None)
 
     def main(self, argv: Sequence[str] | None = None) -> None:
-        caller = inspect.stack(0)[1].frame.f_globals["__name__"]
-        if caller.startswith(LOADED_AS):
+        if loading:
             raise InputError('Put EXPERIMENT.main() under `if __name__ == "__main__":`.')
         super().main(argv)
 
@@ -107,14 +104,10 @@ def _check_declared(config: Config) -> None:
             raise InputError(f"Give the setting {kind.__name__}.{field.name} {problem}.")
 
 
-def _extends(config: Config, preset: OnlineSettings) -> bool:
-    return isinstance(config, type(preset.agent))
-
-
-def _combines(preset: AnyEnv) -> bool:
+def _combines(preset: runtime_config.Preset) -> bool:
     """A file that chooses one distributional head, say, has no preset with another."""
     try:
-        preset.form({})
+        preset.make(None)
     except InputError:
         return False
     return True

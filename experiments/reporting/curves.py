@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agents.settings import InputError
-from experiments.runtime.metrics import read_batches
+from experiments.storage.metrics import read_batches
 
 # Each kind of score, by its key in a line of metrics.
 KINDS = {"evaluation": "eval_return", "training": "train_return"}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agents.settings import InputError
-from experiments.runtime import ownership
+from experiments.storage import outputs
 
 FIGURES = "-figures"
 _FIGURE = re.compile(r"protocol\d+-[\w-]+\.(svg|pdf)")
@@ -32,16 +32,16 @@ def drafted(page: Path, endings: Iterable[str]) -> Iterator[Path]:
     figures = {path for path in folder.glob("*") if _FIGURE.fullmatch(path.name)}
     recognise = _written_with(page).__contains__
     for path in (page, *(beside(page, ending) for ending in endings), *sorted(figures)):
-        ownership.check(path, recognise)
+        outputs.check(path, recognise)
     page.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=page.parent, prefix=".draft-") as scratch:
         yield Path(scratch, page.name)
         new = {page.parent / x.relative_to(scratch): x for x in Path(scratch).rglob("*")}
         for path in sorted(path for path in new if new[path].is_file()):
-            with ownership.written(path, recognise) as draft:
+            with outputs.written(path, recognise) as draft:
                 shutil.move(new[path], draft)
     for path in figures - new.keys():
-        ownership.check(path, recognise)
+        outputs.check(path, recognise)
         path.unlink()
 
 

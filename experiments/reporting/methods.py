@@ -10,8 +10,7 @@ from typing import Any
 
 from experiments.reporting import published
 from experiments.reporting.curves import KINDS
-from experiments.reporting.endings import FAILURES
-from experiments.reporting.results import CODE, NO_FILE, Result
+from experiments.reporting.results import CODE, FAILURES, NO_FILE, Result
 from experiments.reporting.wording import printable, spell
 
 

@@ -11,7 +11,7 @@ from agents.settings import Config, InputError, setting
 from experiments.reporting import curve_charts, drawing, methods, results, wording
 from experiments.reporting.curves import KINDS
 from experiments.reporting.results import Result
-from experiments.runtime import run_folder
+from experiments.storage import run_folder
 
 _DOTS: drawing.Pen = {"marker": "o", "markersize": 4, "linestyle": "none"}
 _MOST_COLUMNS, _PANEL_WIDTH = 6, 2.5

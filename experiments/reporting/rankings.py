@@ -8,9 +8,9 @@ import numpy as np
 
 from envs.atari_sets import RANDOM_AND_HUMAN, SETS, human_normalized
 from experiments.reporting import statistics, wording
-from experiments.reporting.endings import FAILURES
 from experiments.reporting.methods import Method, Section
 from experiments.reporting.published import Reference
+from experiments.reporting.results import FAILURES
 from experiments.reporting.statistics import Estimate
 from experiments.reporting.wording import counted, listed
 

@@ -1,5 +1,6 @@
 """What the folders hold, with each run that failed, is unfinished or is damaged marked as such."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -9,10 +10,19 @@ from typing import Any
 
 from agents.settings import InputError
 from envs import arguments
-from experiments.reporting import curves, endings
+from experiments.reporting import curves
 from experiments.reporting.curves import Curve
 from experiments.reporting.wording import printable, spell
-from experiments.runtime import descriptions, entry, run_folder, sweeps
+from experiments.settings import entry
+from experiments.storage import (
+    checked_files,
+    descriptions,
+    run_folder,
+    stopping,
+    stored_config,
+    sweeps,
+)
+from experiments.storage.run_folder import RunFolder
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -26,6 +36,8 @@ _INCIDENTAL = {
 }
 # More points of a curve than a figure can show.
 _KEPT_POINTS = 500
+# The states of runs that ended by a fault, and so may hide a method's worst scores.
+FAILURES = ("diverged", "failed", "killed")
 
 
 @dataclasses.dataclass
@@ -141,7 +153,7 @@ def _read(path: Path) -> list[Result]:
         if (path / sweeps.FILE).exists():
             sweeps.read(path)
         if not any((path / file).exists() for file in ("config.yaml", "metrics.jsonl")):
-            return [Result(name, *endings.of_unstarted(path))]
+            return [Result(name, *_from_log(path) or ("unfinished", "It has not started."))]
         return list(_read_run(name, run_folder.RunFolder(path)))
     except entry.EXPECTED as error:
         return [Result(name, "damaged", printable(entry.explain(error)))]
@@ -174,7 +186,8 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
         result.folder = name if len(members) > 1 else ""
         result.defaults = description.get("default_values", {})
         result.steps, result.seconds = last.get("step"), last.get("wall_seconds")
-        if endings.has_diverged(last, index):
+        # A member that diverges logs nothing more, while the others go on.
+        if "seeds" in last and all(each[index] is None for each in last["seeds"].values()):
             result.state = "diverged"
             result.note = "Its loss or its parameters stopped being finite. The others went on."
         elif state == "finished":
@@ -191,12 +204,51 @@ def _state(run: Path, summary: dict[str, Any], logged: int) -> tuple[str, str]:
     if "imported" in summary:
         return "left out", "It holds an imported policy, and has no scores."
     if not summary:
-        state, note = endings.of_started(run, logged)
+        state, note = _ending(run, logged)
         return state, printable(note)
     if logged != summary["steps"]:
         raise InputError(f"metrics.jsonl does not end at the summary's step, {summary['steps']}.")
     steps = ", ".join(f"{each['step']:,}" for each in summary.get("inexact_resumes", []))
     return "finished", steps and f"It resumed with new episodes at step {steps}, so not exactly."
+
+
+def _ending(run: Path, logged: int) -> tuple[str, str]:
+    """The state of a run with no summary, whose metrics end at step `logged`, and a note."""
+    if _is_running(run):
+        return "unfinished", f"It is running, and has reached step {logged:,}."
+    if (run / stopping.FILE).exists():
+        stop = checked_files.read_json(run / stopping.FILE)
+        if stop["cause"] == "interrupted":
+            return "unfinished", f"It was interrupted at step {stop['step']:,}."
+        state = "diverged" if stop["cause"] == "diverged" else "failed"
+        # The message of a run that diverged gives the step too.
+        message = stop["message"].replace(f" at step {stop['step']}.", ".")
+        return state, f"Stopped at step {stop['step']:,}. {message}"
+    if ending := _from_log(run):
+        return ending[0], f"After step {logged:,}: {ending[1]}"
+    # Format 1 recorded no ending, not even an interrupt.
+    if stored_config.version(run / "config.yaml") == 1:
+        return "unfinished", f"It has reached step {logged:,}."
+    return "killed", (
+        f"It ended after step {logged:,} and left no cause, as when memory or a job's time runs "
+        "out. A copy of a running run looks the same."
+    )
+
+
+def _from_log(run: Path) -> tuple[str, str] | None:
+    """The same from the log of a sweep's point, if it has failed."""
+    if not (cause := sweeps.failure(run)):
+        return None
+    if "not finite at step" in cause:
+        return "diverged", cause
+    return "killed" if cause.startswith("killed by signal") else "failed", cause
+
+
+def _is_running(run: Path) -> bool:
+    # Reading must not add a lock file, and cannot take the lock in a read-only folder.
+    with contextlib.suppress(OSError):
+        return (run / ".lock").exists() and RunFolder(run).in_use()
+    return False
 
 
 def _code(description: dict[str, Any]) -> tuple[dict[str, list[str]], dict[str, str]]:

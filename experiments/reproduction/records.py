@@ -12,9 +12,9 @@ from agents.settings import InputError
 from experiments.recipes import catalog
 from experiments.reproduction.claims import Claim
 from experiments.reproduction.scores import Score
-from experiments.runtime import progress
-from experiments.runtime.checked_files import write_atomically
-from experiments.runtime.run_folder import RunFolder
+from experiments.storage import progress
+from experiments.storage.checked_files import write_atomically
+from experiments.storage.run_folder import RunFolder
 
 FILE = Path(__file__).with_name("records.jsonl")
 # These change what a run writes or how it computes, and not what it learns.
@@ -59,11 +59,11 @@ def from_run(name: str, claim: Claim, folder: RunFolder) -> Record:
     stored, (module, *flags) = folder.stored_values(), shlex.split(claim.command)
     if not (summary := folder.summary()):
         raise InputError(f"{folder.path} has not finished. Run its command again to resume it.")
-    wanted = catalog.find(module).understand(flags).recipe
+    wanted = catalog.find(module).parse_flags(flags).settings
     if stored["preset"] != wanted.preset:
         raise InputError(f"{name} needs a run of {wanted.preset}, not of {stored['preset']}.")
-    usual = wanted.settings.flat()
-    values = wanted.settings.defaults().flat() | stored
+    usual = wanted.flat()
+    values = wanted.defaults().flat() | stored
     changed = {key: values[key] for key in usual if values[key] != usual[key]}
     for key in sorted(changed.keys() - {*_FREE, *claim.free}):
         if not _keeps_every_step(key, values, usual):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.settings import InputError
-from experiments.runtime import figures
-from experiments.runtime.metrics import read_metrics
-from experiments.runtime.run_folder import RunFolder
+from experiments.formats import figures
+from experiments.storage.metrics import read_metrics
+from experiments.storage.run_folder import RunFolder
 
 
 class Score(NamedTuple):

@@ -1,11 +1,13 @@
 import dataclasses
+import re
 
 import numpy as np
 import pytest
 
 from agents.dqn import DQNConfig
 from agents.settings import Config, InputError, matrix, setting
-from tests.programs import python
+from experiments.settings.entry import naming_flags
+from tests.programs import ROOT, python
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_values_are_read_as_people_type_them(name, typed, meant):
     ],
 )
 def test_a_bad_value_is_refused_by_the_name_of_its_flag(values, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message), naming_flags():
         DQNConfig(**values)
 
 
@@ -95,3 +97,8 @@ def test_rows_of_numbers_have_one_spelling(typed):
 def test_numbers_that_do_not_fit_are_refused(values, message):
     with pytest.raises(InputError, match=message):
         Numbers(**values)
+
+
+def test_agents_name_no_flag():
+    sources = (path.read_text() for path in (ROOT / "agents").rglob("*.py"))
+    assert not [found for text in sources for found in re.findall(r"--[a-z{].*", text)]

@@ -14,8 +14,8 @@ import pytest
 
 from agents.settings import InputError
 from experiments.recipes import catalog
-from experiments.runtime import flags
-from experiments.runtime.program import Program
+from experiments.settings import flags
+from experiments.training.program import Program
 from tests.docs import pages
 from tests.programs import ROOT
 
@@ -24,7 +24,7 @@ FIRST_WORK = {
     "experiments.benchmark": "experiments.benchmarks.racing.Race",
     "experiments.evaluate": "experiments.recipes.catalog.for_run",
     "experiments.export": "experiments.recipes.catalog.for_run",
-    "experiments.import_torch": "experiments.runtime.imports.check_empty",
+    "experiments.import_torch": "experiments.storage.imports.check_empty",
     "experiments.plot": "experiments.reporting.results.find",
     "experiments.report": "experiments.reporting.results.find",
     "experiments.reproduce": "experiments.reproduction.records.from_run",
@@ -92,12 +92,12 @@ def check(command, monkeypatch):
     if name == "launch.train":
         name, *arguments = arguments
     if name.endswith(".py") and "EXPERIMENT" in Path(name).read_text(encoding="utf-8"):
-        catalog.find(name).understand(arguments)
+        catalog.find(name).parse_flags(arguments)
     elif name.endswith(".py") or name.startswith("tests."):
         assert name.endswith(".py") or importlib.util.find_spec(name)
         assert not any(each.startswith("-") for each in arguments), f"{name} has no flags"
     elif name.removeprefix("experiments.") in catalog.BUILT_IN:
-        catalog.find(name).understand(arguments)
+        catalog.find(name).parse_flags(arguments)
     else:
         assert name in FIRST_WORK, f"Say in FIRST_WORK where {name} begins its work."
         # Alone, it is the name of a command in a sentence.

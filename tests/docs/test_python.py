@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from experiments import export, keyboards, option_keyboard, runs, sequence_policy
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.training.stopwatch import Stopwatch
 from tests.docs import pages
 from tests.programs import TINY_SEQUENCE
 
@@ -91,13 +91,17 @@ def run_page(page, request, monkeypatch):
         exec(compile(in_place(block), page, "exec"), vars(module))
         if "EXPERIMENT = " in block.text:
             # This makes the agent, and traces its acting and learning.
-            module.EXPERIMENT.make_task(module.EXPERIMENT.understand([]), Stopwatch(False)).close()
+            module.EXPERIMENT.make_driver(
+                module.EXPERIMENT.parse_flags([]), Stopwatch(False)
+            ).close()
     return module
 
 
 def _case(page):
     is_slow = any(TRAINS.search(block.text) for block in examples(page))
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if is_slow else [])
+    return pytest.param(
+        page, id=page.name, marks=[pytest.mark.slow, pytest.mark.ci] if is_slow else []
+    )
 
 
 @pytest.fixture(autouse=True)

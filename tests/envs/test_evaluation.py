@@ -2,9 +2,10 @@ import numpy as np
 
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
-from envs.evaluation import evaluate
+from envs.evaluation import Remembers, evaluate
 from envs.gymnasium_config import GymnasiumConfig
-from envs.pool import Pool, evaluation_seeds
+from envs.pool import Pool
+from envs.seeds import evaluation_seeds
 
 
 def lean(seen):
@@ -73,7 +74,7 @@ def test_random_actions_are_legal():
 
 
 def test_a_policy_can_observe_the_steps_of_the_games_that_it_still_plays():
-    class Counting:
+    class Counting(Remembers):
         def __init__(self):
             self.steps = []
 

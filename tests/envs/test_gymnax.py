@@ -41,13 +41,12 @@ def test_a_game_that_is_won_on_its_last_step_is_not_cut_off():
 @pytest.mark.parametrize("id", PLAYABLE)
 def test_each_environment_gives_steps_of_the_form_that_it_declares(id):
     config = find(f"gymnax:{id}")
-    env, key = config.functions(), jax.random.key(0)
-    first = jax.eval_shape(env.reset, key)
-    second = jax.eval_shape(env.step, key, first, 0)
+    env, key = config.pure(), jax.random.key(0)
+    state, first = jax.eval_shape(env.reset, key)
+    _, second = jax.eval_shape(env.step, state, 0, key)
     blank = jax.tree.map(lambda x: x[0], config.blank_step(1))
     forms = [jax.tree.map(lambda x: (x.shape, x.dtype), each) for each in (first, second, blank)]
-    assert forms[0] == forms[1]
-    assert forms[0].step == forms[2]
+    assert forms[0] == forms[1] == forms[2]
 
 
 @pytest.mark.parametrize(

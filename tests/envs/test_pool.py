@@ -4,7 +4,8 @@ import pytest
 
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
-from envs.pool import Pool, evaluation_seeds, training_seeds
+from envs.pool import Pool
+from envs.seeds import evaluation_seeds, training_seeds
 
 
 def play(config, actions):

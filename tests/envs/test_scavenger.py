@@ -6,7 +6,7 @@ import pytest
 
 from agents.settings import InputError
 from envs.scavenger import Scavenger
-from envs.scavenger_env import ScavengerEnv
+from envs.worlds.scavenger_env import ScavengerEnv
 from tests.programs import ROOT
 
 RECORDED = ROOT.parent / "shared/reference/scavenger_episodes.jsonl"

@@ -56,7 +56,7 @@ def test_the_channels_are_where_the_shape_or_the_user_says(space, image_layout, 
 
 @pytest.mark.parametrize("shape", [(4, 9, 3), (8, 8, 8), (6, 12, 9)])
 def test_the_layout_of_pixels_is_asked_for_if_the_shape_fits_both(shape):
-    with pytest.raises(InputError, match="Add --image_layout=channels_first or"):
+    with pytest.raises(InputError, match="Add `image_layout=channels_first` or"):
         layout(pixels(*shape), 2, "Example").read("auto", "", "Example")
 
 

@@ -1,4 +1,3 @@
-import os
 import types
 import zlib
 
@@ -6,18 +5,17 @@ import gymnasium
 import numpy as np
 import pytest
 
-from envs import deadline
+from envs import training
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from envs.envpool_config import EnvPoolConfig
 from envs.seeds import training_seeds
 from envs.training import TrainingEnvs
+from experiments.storage.migrations import upgraded_state
 
 ACTIONS = np.random.default_rng(0).integers(4, size=(420, 3))
 # Random play loses its five lives after 130 to 300 steps, so some games reach this limit.
 BREAKOUT, PERIOD = AtariConfig(sticky_actions=0.25, max_episode_steps=180), 20
-
-FORMAT_1 = {"scores": np.zeros(32, np.float32), "actions_played": -1}
 
 
 def make(seed=0):
@@ -81,12 +79,21 @@ def test_restored_games_go_on_exactly(unbroken, caplog):
     assert not caplog.text
 
 
+def restore_format_1(games, actions, counters):
+    old = {"actions": actions, "scores": np.zeros(32, np.float32), "counters": counters}
+    old, wanted = (
+        {f"games.{name}": x for name, x in each.items()} for each in (old, games.state())
+    )
+    new = upgraded_state(old, wanted, step=0)
+    games.restore({name.removeprefix("games."): x for name, x in new.items()})
+
+
 def test_a_state_of_format_1_is_restored(unbroken, caplog):
     steps, log = unbroken[0], np.zeros((30_000, 3), np.uint8)
     log[:15] = ACTIONS[:15]
     counters = np.array([0, 15, zlib.crc32(steps[14].observation[:, -1].tobytes()), 0])
     games = make()
-    games.restore(FORMAT_1 | {"actions": log, "counters": counters})
+    restore_format_1(games, log, counters)
     np.testing.assert_equal(play(games, ACTIONS[15:30]), steps[15:30])
     assert not caplog.text
 
@@ -164,12 +171,12 @@ def test_other_environments_all_begin_a_generation_at_once():
 def clock(monkeypatch):
     """A made-up one, whose `now` moves only when a test moves it."""
     clock = types.SimpleNamespace(now=0.0)
-    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(training, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
-@pytest.mark.parametrize(("seconds", "spent"), [(0, 50), (51, 50), (49, 10), (8, 0.5)])
-def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, seconds, spent):
+@pytest.mark.parametrize(("seconds", "spent"), [(0, 50), (51, 50), (49, 49.5), (8, 8.5)])
+def test_a_log_that_takes_too_long_is_given_up(registered, clock, caplog, seconds, spent):
     class Slow(Dice):
         def step(self, action):
             clock.now += 0.25
@@ -185,41 +192,6 @@ def test_a_log_that_takes_too_long_is_given_up_early(registered, clock, caplog, 
         assert (cause, shown[-1]) == ("", (200, 200))
         np.testing.assert_equal(after.receive(), before.receive())
     else:
-        assert f"about 50 s, which is more than --resume_seconds={seconds}" in cause
+        assert f"takes more than --resume_seconds={seconds}" in cause
         assert "will differ from an uninterrupted run" in caplog.text
         assert after.receive().new_game.all()
-
-
-def test_a_hiccup_at_the_start_does_not_cost_the_exact_games(clock):
-    shown = []
-    limit = deadline.Deadline(25, 50, lambda done, total: shown.append(done))
-    limit.made()
-    # The first step alone foretells 75 s.
-    for clock.now in np.linspace(1.5, 3, 50):
-        limit.played(1)
-    assert shown == list(range(1, 51))
-
-
-def test_a_few_emulators_show_that_many_would_take_too_long(clock, monkeypatch):
-    made = []
-
-    def make_slowly(config, seeds):
-        """Each game takes a second to make, and a step takes an eighth. They are CartPole's."""
-
-        def step(action):
-            clock.now += len(action) / 8
-
-        clock.now += len(seeds)
-        made.append(len(seeds))
-        pool = CartPoleConfig().make(seeds)
-        pool.step = step
-        return pool
-
-    monkeypatch.setattr(AtariConfig, "make", make_slowly)
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
-    games = TrainingEnvs(BREAKOUT, 0, 16)
-    log, counters = np.zeros((101, 16), np.uint8), np.array([0, 101, 0, 0])
-    games.restore(FORMAT_1 | {"actions": log, "counters": counters})
-    # 5.5 s for the trial, 16 s to make the games, and 1,600 steps.
-    assert "about 222 s" in games.start(25)
-    assert made == [4, 16]

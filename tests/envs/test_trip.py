@@ -6,7 +6,7 @@ import pytest
 from agents.keyboard import gpi_action
 from agents.settings import InputError
 from envs import catalog
-from envs.trip import Trip
+from envs.worlds.trip import Trip
 
 COFFEE, FOOD, EXPLORE = 0, 6, 7
 ANGLES = [math.radians(1.8 * j) for j in range(51)]

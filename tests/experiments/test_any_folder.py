@@ -17,7 +17,8 @@ import pytest
 
 from experiments import dqn_cartpole, evaluate, export, report
 from experiments.runs import load_run
-from experiments.runtime import arrays, entry
+from experiments.settings import entry
+from experiments.storage import arrays
 from tests.programs import TINY_CARTPOLE, contents, outcome
 
 # Each of the first is special to a pattern, a URL or a shell.

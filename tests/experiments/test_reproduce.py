@@ -11,7 +11,7 @@ from experiments.recipes import catalog
 from experiments.reproduction import records, scores, tables
 from experiments.reproduction.claims import CLAIMS, Claim, Figure
 from experiments.reproduction.scores import Published, Score
-from experiments.runtime.run_folder import RunFolder
+from experiments.storage.run_folder import RunFolder
 from tests.programs import ROOT, TINY_CARTPOLE, contents, summary
 
 TINY = " ".join(["dqn_cartpole", *TINY_CARTPOLE])
@@ -46,7 +46,7 @@ def test_the_docs_hold_the_list_and_every_record_is_whole(capsys):
 @pytest.mark.parametrize("name", CLAIMS)
 def test_each_claims_command_is_valid_and_measures_what_its_figures_read(name):
     module, *flags = shlex.split(CLAIMS[name].command)
-    settings = catalog.find(module).understand(flags).recipe.settings
+    settings = catalog.find(module).parse_flags(flags).settings
     measured = [stage for stage in getattr(settings, "stages", ()) if stage.measure]
     if not measured:
         assert settings.flat()["env"].lower().split(":")[-1].split("-")[0] in name
@@ -150,7 +150,7 @@ def test_training_returns_are_weighted_by_the_games_that_ended_in_the_span(tmp_p
 @pytest.mark.parametrize("name", [name for name in CLAIMS if "minatar" in name or "dopa" in name])
 def test_a_claims_own_command_logs_often_enough_for_its_training_games(name, tmp_path):
     module, *flags = shlex.split(CLAIMS[name].command)
-    values = catalog.find(module).understand(flags).recipe.settings.flat()
+    values = catalog.find(module).parse_flags(flags).settings.flat()
     period, envs = values["log_every"], values["num_envs"]
     # A line is written at the first step of all environments that reaches a multiple of the period.
     steps = [-(-due // envs) * envs for due in range(period, values["total_steps"] + 1, period)]

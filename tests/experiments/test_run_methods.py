@@ -79,7 +79,7 @@ def test_an_environments_module_is_imported_only_if_the_caller_has_named_it():
     ("call", "message"),
     [
         (lambda run: run.evaluate(episode=1), "no episode for this run. Did you mean episodes"),
-        (lambda run: run.evaluate(episodes=0), "episodes must be at least 1"),
+        (lambda run: run.evaluate(episodes=0), "--episodes must be at least 1"),
         (lambda run: run.evaluate(checkpoint="latest"), "Give it to load_run"),
         (lambda run: run.export("a.onnx", seed_index=1), "Give it to load_run"),
         (lambda run: run.export("a.onnx", "tflite"), "does not fit the name"),

@@ -28,6 +28,7 @@ def test_a_loaded_policy_is_the_network_that_its_parameters_describe(cartpole_ru
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_a_run_from_a_machine_with_other_devices_loads_and_goes_on(cartpole_run, tmp_path):
     code = """
 import sys, jax

@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 from agents.settings import InputError
-from envs import fetch
+from envs.worlds import fetch
 from experiments import sequence_policy, serve
 from experiments.policies import load_policy
 from experiments.recipes.sequence.policy import Actor

@@ -7,7 +7,7 @@ import pytest
 
 from agents.settings import InputError
 from envs.atari_games import GAMES
-from experiments.runtime.sweeps import Point
+from experiments.storage.sweeps import Point
 from launch import backend, children, grid, plan, sweep
 
 CASES = Path(__file__).parents[3] / "shared/data/config_cases"

@@ -5,7 +5,7 @@ import pytest
 
 from agents.settings import InputError
 from experiments import report
-from experiments.runtime.run_folder import saved_steps
+from experiments.storage.run_folder import saved_steps
 from launch import local, sweep
 from tests.programs import AWKWARD, TINY_PONG, contents, launch, summary, wait_for
 

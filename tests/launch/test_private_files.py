@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agents.settings import InputError
-from experiments.runtime import sources
+from experiments.storage import sources
 from launch import archive, plan, sweep
 from tests.programs import ROOT, contents
 

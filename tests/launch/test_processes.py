@@ -8,8 +8,8 @@ import pytest
 from agents.settings import InputError
 from experiments import dqn_atari
 from experiments.runs import load_run
-from experiments.runtime import arrays
-from experiments.runtime.run_folder import saved_steps
+from experiments.storage import arrays
+from experiments.storage.run_folder import saved_steps
 from tests.launch.own_code import TINY
 from tests.programs import (
     AWKWARD,
@@ -47,6 +47,7 @@ def worker(launcher, index):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_two_processes_are_one_run_that_survives_a_kill_and_a_stop(tmp_path):
     alone, run = tmp_path / "alone", tmp_path / "disturbed"
     assert finish(start(alone, *BREAKOUT))[0] == 0
@@ -89,6 +90,7 @@ def test_a_batch_that_does_not_divide_is_refused_once(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_two_processes_share_a_sequence_policys_recording_and_resume_exactly(pong_run, tmp_path):
     flags = "--task=atari --demonstrations=6 --demonstration_steps=20 --eval_episodes=1".split()
     flags = [*TINY_SEQUENCE, *flags, f"--data={pong_run}"]
@@ -117,8 +119,8 @@ def test_two_processes_train_an_experiments_file_that_has_no_main(tmp_path):
 def test_making_an_experiment_and_choosing_its_preset_start_no_backend():
     code = """
 from experiments.recipes import catalog
-from experiments.runtime import devices
-catalog.find("examples/penalised.py").understand(["--env=Acrobot-v1"])
+from experiments.hardware import devices
+catalog.find("examples/penalised.py").parse_flags(["--env=Acrobot-v1"])
 print(devices.have_started())
 """
     assert python(code).split() == ["False"]

@@ -9,7 +9,7 @@ import pytest
 
 from agents.settings import InputError
 from experiments import dqn_cartpole
-from experiments.runtime.run_folder import saved_steps
+from experiments.storage.run_folder import saved_steps
 from launch import sweep
 from tests.programs import AWKWARD, TINY_CARTPOLE, launch, summary, wait_for
 

@@ -90,7 +90,7 @@ def test_environments_in_a_grid_are_copied_with_their_entry_points(own, monkeypa
 def test_tuples_and_arguments_reach_a_point_as_they_were_typed(own):
     axes = grid.parse(["widths=(1,100),[8],()", "env_args={size: 3, map: [a, 'b c']},size=4"])
     made = plan.make(str(own[0] / "mine"), axes, ["--preset=dqn", "--env=gymnasium:Taxi"])
-    values = (made.program.understand(point.flags).recipe.flat() for point in made.points)
+    values = (made.program.parse_flags(point.flags).settings.record() for point in made.points)
     assert [(each["widths"], each["env_args"]) for each in values] == [
         (widths, arguments)
         for widths in ((1, 100), (8,), ())

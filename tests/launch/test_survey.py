@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from experiments.runtime.sweeps import START_LINE, Point, Sweep
+from experiments.storage.sweeps import START_LINE, Point, Sweep
 from launch import survey
 
 FULL = "Error: No space left on device."

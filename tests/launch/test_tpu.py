@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from agents.settings import InputError
-from experiments.runtime.run_folder import saved_steps
-from experiments.runtime.yaml_files import read_yaml
+from experiments.settings.yaml_files import read_yaml
+from experiments.storage.run_folder import saved_steps
 from launch import archive, backend, plan, sweep, tpu
 from tests.launch.own_code import TINY
 from tests.programs import AWKWARD, ROOT, TINY_CARTPOLE, launch, summary, wait_for

@@ -12,11 +12,11 @@ import pytest
 
 from agents.settings import InputError
 from experiments import dqn_cartpole
-from experiments.runtime import arrays
-from experiments.runtime.checked_files import Damaged
-from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.metrics import read_metrics
-from experiments.runtime.run_folder import RunFolder
+from experiments.storage import arrays
+from experiments.storage.checked_files import Damaged
+from experiments.storage.checkpoints import Checkpoints
+from experiments.storage.metrics import read_metrics
+from experiments.storage.run_folder import RunFolder
 from tests.programs import TINY_CARTPOLE, contents, metrics, summary
 
 BRACKETS, BACKSLASH = "old [2024]/lr[1]", "back\\slash"

@@ -11,12 +11,14 @@ from agents.dqn.networks import SMALLEST_IMAGE
 from agents.observations import Image, Integers, is_grid
 from agents.settings import Config, InputError
 from agents.types import Tree
+from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
+from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from experiments.recipes.dqn import published, recurrent
 from experiments.recipes.dqn.settings import QSettings
-from experiments.recipes.online.settings import AnyEnv, OnlineSettings, PlayConfig
-from experiments.runtime.config import Forms, RunConfig
+from experiments.settings.config import Preset, RunConfig
+from experiments.training.online_settings import OnlineSettings, PlayConfig, for_any_env
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,26 +29,6 @@ class _CartPoleSettings(QSettings):
         super().check()
         if self.agent.network != "mlp":
             raise InputError(f"--network={self.agent.network} needs images. Use --network=mlp.")
-
-
-class _FastByLength(Forms[OnlineSettings]):
-    """In `dqn_atari`, `--preset=fast` with a million steps or more has `fast_long`'s settings."""
-
-    flag = "total_steps"
-
-    def examples(self) -> list[OnlineSettings]:
-        return [_FAST]
-
-    def form(self, values: Mapping[str, Any]) -> OnlineSettings:
-        steps = RunConfig(total_steps=values.get("total_steps", 1)).total_steps
-        return _FAST.replace(**_LONG) if steps >= 1_000_000 else _FAST
-
-    def usual(self, values: Mapping[str, Any]) -> OnlineSettings:
-        """The folder's name must not depend on the length. A run's own config.yaml gives all."""
-        form = self.form(values)
-        if _LONG.keys() <= values.keys() and form == form.replace(**{k: values[k] for k in _LONG}):
-            return form
-        return _FAST
 
 
 _FAST = published.PRESETS["dqn"].replace(
@@ -76,13 +58,12 @@ _FAST = published.PRESETS["dqn"].replace(
 # Munchausen targets start more slowly, and go further.
 _LONG = {"double": False, "prioritized": 0, "munchausen": 0.9, "n_step": 3, "discount": 0.985}
 
-_ATARI = {
+ATARI: dict[str, Any] = {
     **published.PRESETS,
     "fast": _FAST,
     "fast_long": _FAST.replace(**_LONG, total_steps=2_000_000),
     "r2d2": recurrent.R2D2,
 }
-ATARI: dict[str, Any] = _ATARI | {"fast": _FastByLength()}
 
 _CARTPOLE_RUN = RunConfig(total_steps=200_000, log_every=5_000, eval_every=50_000)
 _CARTPOLE_PLAY = PlayConfig(num_envs=32, eval_episodes=20, eval_epsilon=0)
@@ -202,7 +183,7 @@ _MINATAR = QSettings(
     ),
 )
 # PureJaxQL's, at half its length.
-_PQN_MINATAR = dataclasses.replace(_MINATAR, agent=_ATARI["pqn"].agent).replace(
+_PQN_MINATAR = dataclasses.replace(_MINATAR, agent=ATARI["pqn"].agent).replace(
     num_envs=128,
     network="minatar",
     hidden_size=128,
@@ -211,7 +192,7 @@ _PQN_MINATAR = dataclasses.replace(_MINATAR, agent=_ATARI["pqn"].agent).replace(
     epsilon_end=0.05,
 )
 
-_ANY = {
+ANY = {
     "vectors": _VECTORS,
     # One-hot vectors are long, so that an update costs more.
     "integers": _VECTORS.replace(total_steps=200_000, batch_size=64),
@@ -229,12 +210,20 @@ _ANY = {
     "minatar": _MINATAR,
     "pqn_minatar": _PQN_MINATAR,
     **recurrent.VECTORS,
-    **_ATARI,
+    **ATARI,
 }
-ANY = {name: AnyEnv(settings) for name, settings in _ANY.items()}
-ANY["r2d2"] = recurrent.AnyEnvR2D2(recurrent.R2D2)
+
+
+def for_any_envs(
+    presets: Mapping[str, OnlineSettings], overrides: Mapping[str, Any] = {}
+) -> dict[str, Preset[OnlineSettings]]:
+    """Outside Atari, `r2d2` has the settings of `r2d2_vectors`."""
+    others = {"r2d2": presets.get("r2d2_vectors")}
+    return {name: for_any_env(x, overrides, others.get(name)) for name, x in presets.items()}
+
+
 # For each kind of observation, the default preset of a DQN and of a PQN.
-DEFAULTS = {
+_DEFAULTS = {
     "atari": ("dqn", "pqn", "r2d2"),
     "images": ("images", "pqn"),
     "small_images": ("small_images", "pqn_vectors"),
@@ -245,8 +234,14 @@ DEFAULTS = {
 }
 
 
-def kind_of(observation: Tree, on_device: bool = False) -> str:
-    """The key of `DEFAULTS` for an observation's spec, outside Atari."""
+def suited_to(env: EnvConfig) -> tuple[str, ...]:
+    if isinstance(env, AtariConfig):
+        return _DEFAULTS["atari"]
+    return _DEFAULTS[_kind_of(env.spec().observation, env.on_device)]
+
+
+def _kind_of(observation: Tree, on_device: bool) -> str:
+    """The key of `_DEFAULTS` for an observation's spec, outside Atari."""
     entries = jax.tree.leaves(observation)
     images = [x for x in entries if isinstance(x, Image)]
     if sides := [min(x.shape[-2:] if x.channels_first else x.shape[:2]) for x in images]:

@@ -1,12 +1,11 @@
 """The three commands of the DQN family. They differ only in their presets."""
 
 from agents import recurrent
+from agents.agent import AnyAgent
 from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
 from agents.observations import EnvSpec
 from experiments.recipes.dqn import presets
-from experiments.recipes.experiment import AnyEnvProgram
-from experiments.recipes.online.program import OnlineProgram
-from experiments.recipes.online.settings import AnyAgent
+from experiments.training.online_program import OnlineProgram
 
 
 def make_agent(config: DQNConfig | PQNConfig | recurrent.R2D2Config, env: EnvSpec) -> AnyAgent:
@@ -18,6 +17,6 @@ def make_agent(config: DQNConfig | PQNConfig | recurrent.R2D2Config, env: EnvSpe
     return DQN(config, network) if isinstance(config, DQNConfig) else PQN(config, network)
 
 
-ANY = AnyEnvProgram("dqn", presets.ANY, make_agent)
-ATARI = OnlineProgram("dqn_atari", presets.ATARI, make_agent, lenient=True)
-CARTPOLE = OnlineProgram("dqn_cartpole", presets.CARTPOLE, make_agent, lenient=True)
+ANY = OnlineProgram("dqn", presets.for_any_envs(presets.ANY), make_agent, presets.suited_to)
+ATARI = OnlineProgram("dqn_atari", presets.ATARI, make_agent)
+CARTPOLE = OnlineProgram("dqn_cartpole", presets.CARTPOLE, make_agent)

@@ -3,8 +3,8 @@
 from agents.dqn import DQNConfig, PQNConfig
 from envs.atari import AtariConfig
 from experiments.recipes.dqn.settings import QSettings
-from experiments.recipes.online.protocols import PROTOCOLS
-from experiments.runtime.config import RunConfig
+from experiments.settings.config import RunConfig
+from experiments.training.protocols import PROTOCOLS
 
 _DQN = QSettings(run=RunConfig(), env=AtariConfig(), agent=DQNConfig())
 _PQN = QSettings(run=RunConfig(), env=AtariConfig(), agent=PQNConfig())

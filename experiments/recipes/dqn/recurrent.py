@@ -7,11 +7,10 @@ from agents.dqn import PQNConfig
 from agents.recurrent import R2D2Config
 from agents.recurrent.agent import make_replay
 from envs.atari import AtariConfig
-from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from experiments.recipes.dqn.settings import QSettings
-from experiments.recipes.online.settings import AnyEnv, OnlineSettings, PlayConfig
-from experiments.runtime.config import RunConfig
+from experiments.settings.config import RunConfig
+from experiments.training.online_settings import PlayConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,11 +98,3 @@ _PQN = QSettings(run=RunConfig(), env=EnvPoolConfig(), agent=PQNConfig(recurrent
     epsilon_end=0.4,
 )
 VECTORS = {"r2d2_vectors": _R2D2_VECTORS, "pqn_recurrent": _PQN}
-
-
-class AnyEnvR2D2(AnyEnv):
-    """Outside Atari, `--preset=r2d2` has the settings of `r2d2_vectors`."""
-
-    def _with(self, family: type[EnvConfig]) -> OnlineSettings:
-        settings = self.settings if family is AtariConfig else _R2D2_VECTORS
-        return AnyEnv(settings, self.overrides)._with(family)

@@ -4,7 +4,7 @@ import dataclasses
 
 from agents.dqn import PQNConfig
 from agents.settings import InputError
-from experiments.recipes.online.settings import OnlineSettings
+from experiments.training.online_settings import OnlineSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,23 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.keyboard import (
-    Keyboard,
-    KeyboardConfig,
-    LearnedCumulants,
-    PhiConfig,
-    PhiLearner,
-    World,
-    learn_episode,
-    mlp_features,
-    mlp_phi,
-)
+from agents.keyboard.agent import Keyboard
 from agents.keyboard.cumulants import check_width
-from agents.keyboard.networks import layer_sizes
-from agents.keyboard.phi import random_play
-from agents.keyboard.worlds import Function, as_dictionary
+from agents.keyboard.episodes import learn_episode
+from agents.keyboard.networks import layer_sizes, mlp_features, mlp_phi
+from agents.keyboard.phi import PhiLearner, random_play
+from agents.keyboard.worlds import Function, LearnedCumulants, World, as_dictionary
+from agents.settings import matrix
 from agents.types import Network, Tree
 from envs.scavenger import Scavenger
+from experiments.recipes.keyboard.settings import PhiTrainingConfig, PretrainingConfig
 from experiments.recipes.keyboard.stages import Stage, States
 
 # Episodes that are played, and updates that are then made from them, in a round of learning φ.
@@ -73,14 +66,9 @@ class KeyboardPart:
 
 
 def new_phi(
-    name: str,
-    env: World,
-    config: PhiConfig,
-    tasks: np.ndarray,
-    width: int,
-    updates: int,
-    hidden_sizes: Sequence[int],
+    name: str, env: World, config: PhiTrainingConfig, width: int, hidden_sizes: Sequence[int]
 ) -> PhiPart:
+    tasks = matrix(config.phi_tasks)
     check_width("phi_tasks", tasks, len(_observation(env)["cumulants"]))
     network = mlp_phi(env.num_actions, width, hidden_sizes)
     learner = PhiLearner(config, network)
@@ -98,7 +86,7 @@ def new_phi(
         learn=lambda states, key, size: learner.learn_round(env, tasks, states[name], key, size),
         round_size=_PHI_ROUND,
         metric="loss",
-        episodes=updates,
+        episodes=config.phi_updates,
         steps=env.max_steps,
     )
     return PhiPart(stage, network, width, error)
@@ -114,10 +102,9 @@ def saved_phi(name: str, saved: Tree, actions: int = Scavenger.num_actions) -> P
 def new_keyboard(
     name: str,
     env: World,
-    config: KeyboardConfig,
+    config: PretrainingConfig,
     policy_weights: np.ndarray | None,
     phi: PhiPart | None,
-    episodes: int,
     hidden_sizes: Sequence[int],
 ) -> KeyboardPart:
     cumulants = phi.width if phi else len(_observation(env)["cumulants"])
@@ -134,7 +121,7 @@ def new_keyboard(
         init=lambda key: agent.init(key, blank_arenas(env)),
         keep=functools.partial(_keep_keyboard, name, weights, phi),
         learn=learn,
-        episodes=episodes,
+        episodes=config.keyboard_episodes,
         steps=env.max_steps,
     )
     return KeyboardPart(stage, network, weights, phi)
@@ -144,11 +131,8 @@ def saved_keyboard(name: str, saved: Tree) -> KeyboardPart:
     """`saved` is what a keyboard's stage kept, with a first axis of seeds."""
     weights = saved["policy_weights"][0]
     phi = saved_phi(f"{name}_phi", saved["phi"]) if "phi" in saved else None
-    stage = Stage(
-        name=name,
-        given=_Saved(saved["params"]),
-        keep=functools.partial(_keep_keyboard, name, weights, phi),
-    )
+    keep = functools.partial(_keep_keyboard, name, weights, phi)
+    stage = Stage(name=name, given=_Saved(saved["params"]), keep=keep)
     return KeyboardPart(stage, keyboard_network(saved["params"], weights), weights, phi)
 
 

@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 from agents.settings import Config, InputError, setting
 from experiments.formats.model import Model
-from experiments.recipes.keyboard import atari, exported, stored, studies, universal
+from experiments.hardware import hosts
+from experiments.recipes.keyboard import stored, studies, trained
+from experiments.recipes.keyboard.online import ATARI_PROGRAM, UNIVERSAL_PROGRAM
 from experiments.recipes.keyboard.task import StudyTask
-from experiments.runtime import hosts
-from experiments.runtime.program import Program
-from experiments.runtime.requests import Evaluation, Opening, Request
-from experiments.runtime.run_folder import RunFolder
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.settings.commands import Command, Evaluation, Opening
+from experiments.storage.run_folder import RunFolder
+from experiments.training.program import Program
+from experiments.training.stopwatch import Stopwatch
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,19 +27,19 @@ class _KeyboardProgram(Program):
     export_flags = _ExportFlags()
 
     def __init__(self, loader: str) -> None:
-        online = {**atari.PROGRAM.presets, **universal.PROGRAM.presets}
+        online = {**ATARI_PROGRAM.presets, **UNIVERSAL_PROGRAM.presets}
         super().__init__(stored.EXPERIMENT, {**studies.STUDIES, **online})
         self.loader = f"experiments.keyboards.{loader}"
 
     def for_preset(self, preset: str) -> Program:
-        if preset in universal.PROGRAM.presets:
-            return universal.PROGRAM
-        return {"atari": atari.PROGRAM, "phi": _PHI_PROGRAM}.get(preset, PROGRAM)
+        if preset in UNIVERSAL_PROGRAM.presets:
+            return UNIVERSAL_PROGRAM
+        return {"atari": ATARI_PROGRAM, "phi": _PHI_PROGRAM}.get(preset, PROGRAM)
 
-    def make_task(self, request: Request, stopwatch: Stopwatch) -> StudyTask:
+    def make_driver(self, command: Command, stopwatch: Stopwatch) -> StudyTask:
         if hosts.count() > 1:
             raise InputError("A study runs in one process. For more machines, sweep over --seed.")
-        return StudyTask(request.recipe.settings, stopwatch)
+        return StudyTask(command.settings, stopwatch)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
         if RunFolder(evaluation.run).stored_values().keys() & {"world", "cumulants"}:
@@ -56,7 +57,7 @@ class _KeyboardProgram(Program):
         flags = _ExportFlags(**given)
         saved = stored.load(opening.run, flags.part, opening.checkpoint)
         part = saved.seed(flags.seed_index)
-        return exported.make_model(part, saved.values, step=saved.step, seed_index=flags.seed_index)
+        return trained.make_model(part, saved.values, step=saved.step, seed_index=flags.seed_index)
 
 
 PROGRAM, _PHI_PROGRAM = _KeyboardProgram("load_keyboard"), _KeyboardProgram("load_phi")

@@ -8,7 +8,7 @@ from agents.observations import EnvSpec
 from agents.settings import Config, InputError, matrix, setting
 from agents.specs import Array
 from envs.scavenger import REWARDERS, Scavenger
-from experiments.runtime.config import BaseRunConfig
+from experiments.settings.config import BaseRunConfig
 
 _LONGEST_EPISODE = 10_000
 

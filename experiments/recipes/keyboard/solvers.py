@@ -7,17 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents.keyboard import (
-    Keyboard,
-    KeyboardConfig,
-    Regression,
-    RewardAsCumulant,
-    World,
-    learn_episode,
-    mlp_features,
-    play,
-)
+from agents.keyboard.agent import Keyboard, KeyboardConfig
+from agents.keyboard.episodes import learn_episode, play
 from agents.keyboard.gpi import gpi_actions, spell
+from agents.keyboard.networks import mlp_features
+from agents.keyboard.regression import Regression
+from agents.keyboard.worlds import RewardAsCumulant, World
 from agents.types import Tree
 from envs.scavenger import Scavenger
 from experiments.recipes.keyboard.parts import KeyboardPart, blank_arenas
@@ -58,10 +53,8 @@ class Solvers:
         weights = keyboard.policy_weights
 
         def measure(states: States, key: Array, point: Array) -> Array:
-            row, features = jnp.asarray(weights)[point], keyboard.features(states)
-            return self._mean(
-                self.env, lambda at: gpi_actions(features(at)[:, point, None], row), key
-            )
+            row, psi = jnp.asarray(weights)[point], keyboard.features(states)
+            return self._mean(self.env, lambda at: gpi_actions(psi(at)[:, point, None], row), key)
 
         x = [f"{index + 1}: {spell(row)}" for index, row in enumerate(weights)]
         return Stage(name=name, measure=measure, x=x, steps=self._measured_steps)

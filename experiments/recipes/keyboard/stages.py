@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from agents.types import Tree
-from experiments.runtime import devices
+from experiments.hardware import devices
 
 # Each stage's state, by its name, for one seed.
 States = dict[str, Tree]
@@ -104,11 +104,7 @@ class Stages:
             s.name: jax.jit(jax.vmap(s.measure, (0, 0, None))) for s in stages if s.measure
         }
         self.place = devices.by_seed(num_seeds)
-        self.done, self.logged = 0, dict[str, float]()
-
-    @property
-    def step(self) -> int:
-        return self._steps[self.done]
+        self.done, self.step, self.logged = 0, 0, dict[str, float]()
 
     @property
     def finished(self) -> bool:
@@ -143,7 +139,10 @@ class Stages:
         if point is not None:
             values = self._measure[stage.name](self.states, self._keys(stage, "measure"), point)
             self.curves[stage.name][:, point] = values
-        self.done += 1
+        self.skip_to(self.done + 1)
+
+    def skip_to(self, done: int) -> None:
+        self.done, self.step = done, self._steps[done]
 
     def policy(self) -> Tree:
         """What each stage keeps, with a first axis of seeds."""

@@ -10,8 +10,8 @@ from agents.settings import InputError
 from agents.types import Tree
 from experiments.recipes.keyboard import origins
 from experiments.recipes.keyboard.settings import ArenaConfig
-from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.run_folder import RunFolder
+from experiments.storage.checkpoints import Checkpoints
+from experiments.storage.run_folder import RunFolder
 
 EXPERIMENT = "option_keyboard"
 

@@ -166,10 +166,8 @@ class BasisStudy(_OverSubsets):
 
     def make_stages(self) -> list[Stage]:
         first, *curves = self._subsets(["4", "42", "425", "4251", "42513"], matrix(self.task.w))
-        labels = (", ".join(curve.name.removeprefix("policies_")) for curve in curves)
-        return [first] + [
-            dataclasses.replace(c, x=[x]) for c, x in zip(curves, labels, strict=True)
-        ]
+        labels = {each.name: ", ".join(each.name.removeprefix("policies_")) for each in curves}
+        return [first, *(dataclasses.replace(each, x=[labels[each.name]]) for each in curves)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -193,11 +191,10 @@ class PlayerStudy(WithPolicies):
         def view(states: Any) -> Chords:
             return Chords(solvers.env, keyboard.features(states), chords, config.discount, held)
 
-        player = solvers.q_learning("player", *learner, len(chords), view)
         return [
             keyboard.stage,
             solvers.gpi("fixed_w", keyboard, np.ones((1, kinds), np.float32)),
-            player,
+            solvers.q_learning("player", *learner, len(chords), view),
             solvers.q_learning("q_learning", *learner),
         ]
 

@@ -17,8 +17,8 @@ from experiments.recipes.keyboard import settings as sections
 from experiments.recipes.keyboard.parts import KeyboardPart, PhiPart
 from experiments.recipes.keyboard.solvers import Solvers
 from experiments.recipes.keyboard.stages import Stage, total_steps
-from experiments.runtime import arrays
-from experiments.runtime.config import RunConfig, Settings
+from experiments.settings.config import RunConfig, Settings
+from experiments.storage import arrays
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Study(Settings, abc.ABC):
 
     def check(self) -> None:
         if w := self.flat().get("w"):
-            check_width("--w", matrix(w), self.arena.num_channels)
+            check_width("w", matrix(w), self.arena.num_channels)
 
     def results(self, means: Mapping[str, list[float]]) -> dict[str, float]:
         """The headline numbers, from each curve's means over the seeds."""
@@ -72,8 +72,7 @@ class Study(Settings, abc.ABC):
         self, name: str, config: sections.PhiTrainingConfig, width: int, env: World | None = None
     ) -> PhiPart:
         env = self.arena.make(max_steps=config.phi_steps) if env is None else env
-        tasks, sizes = matrix(config.phi_tasks), counts(self.network.hidden_sizes)
-        return parts.new_phi(name, env, config, tasks, width, config.phi_updates, sizes)
+        return parts.new_phi(name, env, config, width, counts(self.network.hidden_sizes))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,7 +93,7 @@ class WithKeyboard(Study):
     ) -> KeyboardPart:
         config, sizes = self.pretraining, counts(self.network.hidden_sizes)
         env = self.arena.make(max_steps=config.keyboard_steps) if env is None else env
-        return parts.new_keyboard(name, env, config, weights, phi, config.keyboard_episodes, sizes)
+        return parts.new_keyboard(name, env, config, weights, phi, sizes)
 
     def _keyboard(self, weights: np.ndarray | None) -> KeyboardPart:
         """The one that `--keyboard` names, or else a new one."""

@@ -6,59 +6,41 @@ import jax
 import numpy as np
 
 from agents.types import Tree
+from experiments.formats import figures
+from experiments.hardware import devices
 from experiments.recipes.keyboard.stages import Stages
 from experiments.recipes.keyboard.study import Study
-from experiments.runtime import arrays, devices, figures
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.storage import arrays
+from experiments.training.driver import Driver
+from experiments.training.stopwatch import Stopwatch
 
 
-class StudyTask:
-    frames = None
-
+class StudyTask(Stages, Driver):
     def __init__(self, study: Study, stopwatch: Stopwatch) -> None:
         self._study, self._time, run = study, stopwatch.time, study.run
-        self._stages = Stages(study.stages, run.seed, run.num_seeds, run.log_every)
+        super().__init__(study.stages, run.seed, run.num_seeds, run.log_every)
         self._check_memory()
-
-    @property
-    def step(self) -> int:
-        return self._stages.step
 
     @property
     def updates(self) -> int:
         """Of one seed, over all its learners."""
-        states = self._stages.states.values()
-        return sum(int(state.updates[0]) for state in states if hasattr(state, "updates"))
-
-    def allocate(self) -> None:
-        self._stages.allocate()
-
-    def adopt(self, policy: Tree) -> None:
-        raise AssertionError("A study has no --init_from: it takes --keyboard or --phi.")
-
-    def start(self) -> None:
-        """Scavenger needs nothing started."""
+        return sum(int(x.updates[0]) for x in self.states.values() if hasattr(x, "updates"))
 
     def advance(self) -> None:
-        self._time("learning", self._stages.advance)
+        self._time("learning", super().advance)
 
     def wait(self) -> None:
-        jax.block_until_ready(self._stages.states)
-
-    def close(self) -> None:
-        """Scavenger holds nothing to free."""
+        jax.block_until_ready(self.states)
 
     def metrics(self) -> dict[str, float]:
-        return dict(self._stages.logged)
+        return dict(self.logged)
 
     def evaluate(self) -> dict[str, Any]:
-        study, measured = self._study, self._stages.curves
+        study, measured = self._study, self.curves
         stages = [stage for stage in study.stages if stage.measure]
         curves = {s.name: figures.curve(s.points(), measured[s.name]) for s in stages}
         log_x = any(stage.learn for stage in stages)
-        regressed = {
-            name: kept["w"].tolist() for name, kept in self.policy().items() if "w" in kept
-        }
+        regressed = {name: x["w"].tolist() for name, x in self.policy().items() if "w" in x}
         return {
             "regressed_w": regressed,
             "results": study.results({name: curve["mean"] for name, curve in curves.items()}),
@@ -70,25 +52,21 @@ class StudyTask:
         used = {name: value for name, value in self._study.flat().items() if name in names}
         return {"env": "Scavenger", **used, "epsilon": 0}
 
-    def policy(self) -> Tree:
-        return self._stages.policy()
-
     def state(self) -> dict[str, np.ndarray]:
         return arrays.flatten(self._tree())
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        tree, stages = arrays.unflatten(self._tree(), state), self._stages
-        stages.states = jax.device_put(tree["states"], stages.place)
-        stages.curves, stages.done = jax.tree.map(np.array, tree["curves"]), int(tree["done"])
+        tree = arrays.unflatten(self._tree(), state)
+        self.states = jax.device_put(tree["states"], self.place)
+        self.curves = jax.tree.map(np.array, tree["curves"])
+        self.skip_to(int(tree["done"]))
 
     def _tree(self) -> Tree:
         """Its names are part of the checkpoint format."""
-        stages = self._stages
-        return {"states": stages.states, "curves": stages.curves, "done": stages.done}
+        return {"states": self.states, "curves": self.curves, "done": self.done}
 
     def _check_memory(self) -> None:
         # Learning holds gradients besides the state, and saving holds a copy of it.
-        size = 3 * devices.size(jax.eval_shape(self._stages.first_states))
-        place = self._stages.place
+        size = 3 * devices.size(jax.eval_shape(self.first_states))
         remedy = "Lower --num_seeds, --hidden_sizes or --arena_size."
-        devices.check_fits("The networks", size // place.num_devices, place, remedy)
+        devices.check_fits("The networks", size // self.place.num_devices, self.place, remedy)

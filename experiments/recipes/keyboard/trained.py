@@ -3,32 +3,38 @@
 import abc
 import dataclasses
 import os
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from agents.keyboard.episodes import unroll
 from agents.keyboard.gpi import gpi_actions
 from agents.keyboard.networks import layer_sizes
 from agents.observations import EnvSpec, checked
 from agents.settings import InputError
 from agents.types import Network, Tree
+from envs.scavenger import Scavenger
 from experiments.formats import exporting
-from experiments.formats.model import Model
-from experiments.recipes.keyboard import exported, origins, parts, stored
+from experiments.formats.model import Arrays, Model
+from experiments.recipes.keyboard import origins, parts, stored
 from experiments.recipes.keyboard.studies import STUDIES
-from experiments.recipes.online import exported as online_exported
-from experiments.runtime import imports, run_folder
-from experiments.runtime.config import Recipe
+from experiments.settings.versions import FORMAT_VERSION
+from experiments.storage import arrays, imports, run_folder
+from experiments.training import exported
 
 Path = str | os.PathLike[str]
+_EXAMPLES = 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Trained(abc.ABC):
     """`config` has the settings that it was made with, by the names of their flags."""
+
+    # Of its study, and of its part in a stored policy.
+    _name: ClassVar[str]
 
     config: dict[str, Any] = dataclasses.field(repr=False)
     params: Tree = dataclasses.field(repr=False)
@@ -44,8 +50,8 @@ class _Trained(abc.ABC):
         if name == "keyboard":
             # The folder holds the keyboard's φ, wherever that came from.
             settings = settings.replace(phi=path if "phi" in policy[name] else "")
-        recipe = Recipe(stored.EXPERIMENT, name, settings)
-        imports.write(path, recipe, policy, {"from": "experiments.keyboards"})
+        settings = dataclasses.replace(settings, experiment=stored.EXPERIMENT, preset=name)
+        imports.write(path, settings, policy, {"from": "experiments.keyboards"})
 
     def export(self, path: Path, format: str | None = None, overwrite: bool = False) -> None:
         """Writes a SavedModel, unless `format` or the suffix is onnx or tflite, and checks it."""
@@ -57,15 +63,10 @@ class _Trained(abc.ABC):
         return origins.from_values(self.config).spec()
 
     def _model(self, format: str) -> Model:
-        return exported.make_model(self._part(), self.config)
+        return make_model(self._part(), self.config)
 
     def _checked(self, arenas: Tree) -> Tree:
         return jax.tree.map(jnp.asarray, checked(self._env.observation, arenas))
-
-    @property
-    @abc.abstractmethod
-    def _name(self) -> str:
-        """Of its study, and of its part in a stored policy."""
 
     @abc.abstractmethod
     def _part(self) -> Tree:
@@ -145,12 +146,63 @@ class RunKeyboard(TrainedKeyboard):
         return self._run.agent.keyboard.network
 
     def _model(self, format: str) -> Model:
-        if self._run.recipe.settings.env.module:
+        if self._run.settings.env.module:
             raise InputError(
                 "An export is checked in the run's environment, whose module a folder never "
                 f"imports. Use python -m experiments.export, with --env={self.config['env']}."
             )
-        return online_exported.make_model(self._run.playable(), format)
+        return exported.make_model(self._run.playable(), format)
+
+
+def make_model(part: Tree, config: dict[str, Any], **facts: Any) -> Model:
+    """`part` is one seed of a keyboard or a φ, as a run stores it. `facts` join the metadata."""
+    params, origin = part["params"], origins.from_values(config)
+    env, seen = origin.spec(), _examples(origin)
+    metadata = facts | {
+        "format_version": FORMAT_VERSION,
+        "env": env.name,
+        "preprocessing": f"The observation's arena, as {seen.dtype}.",
+        **vars(origin),
+        "params_sha256": arrays.sha256(params),
+        "config": config,
+    }
+    if is_scavenger := not isinstance(origin, origins.OwnWorld):
+        metadata["action_meanings"] = list(Scavenger.action_meanings)
+    if "policy_weights" not in part:
+        phi = parts.phi_network(params, env.num_actions)[0]
+
+        def predict(params: Tree, inputs: Arrays) -> Arrays:
+            return {"phi": phi.apply(params, inputs["observation"])}
+
+        return Model(predict, params, {"observation": seen}, metadata)
+
+    weights = np.asarray(part["policy_weights"])
+    network = parts.keyboard_network(params, weights)
+    metadata["policy_weights"] = weights.tolist()
+    if "phi" in part:
+        metadata["cumulants"] = "a learned phi"
+    elif function := config.get("cumulants"):
+        metadata["cumulants"] = f"those of the function {function}"
+    else:
+        metadata["cumulants"] = "the kinds of object" if is_scavenger else "the world's own"
+
+    def serve(params: Tree, inputs: Arrays) -> Arrays:
+        features = network.apply(params, inputs["observation"])
+        return {"successor_features": features, "action": gpi_actions(features, inputs["w"])}
+
+    w = np.random.default_rng(0).normal(size=(len(seen), weights.shape[1])).astype(np.float32)
+    return Model(serve, params, {"observation": seen, "w": w}, metadata)
+
+
+def _examples(origin: origins.Origin) -> np.ndarray:
+    """Arenas from random play. A user's world is not at hand, so it gets random 0s and 1s."""
+    rng = np.random.default_rng(0)
+    if isinstance(origin, origins.OwnWorld):
+        shape = _EXAMPLES, *origin.observation_shape
+        return rng.integers(2, size=shape).astype(origin.observation_dtype)
+    env, actions = origin.make(), rng.integers(Scavenger.num_actions, size=_EXAMPLES)
+    play = jax.jit(lambda key: unroll(env, env.reset(key), lambda _, action: action, actions))
+    return np.asarray(play(jax.random.key(0))[1].arena)
 
 
 def study_in(origin: origins.Origin, name: str) -> Any:

@@ -20,7 +20,7 @@ from experiments.recipes.sequence import recordings
 from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.policy import Actor, Policy
 from experiments.recipes.sequence.settings import CloneConfig
-from experiments.runtime import arrays
+from experiments.storage import arrays
 
 _CHUNK_GAMES = 4
 
@@ -30,7 +30,7 @@ class CloneSource:
         self._config, self._seed = config, seed
         self._teacher: Any = catalog.load(config.data)
         teacher = self._teacher
-        settings = teacher.recipe.settings
+        settings = teacher.settings
         if teacher.agent.tasks():
             raise InputError(f"--data={config.data} has a policy for each task. Clone a DQN's run.")
         if not isinstance(settings.env, AtariConfig):
@@ -67,7 +67,7 @@ class CloneSource:
         }
 
     def protocol(self) -> dict[str, Any]:
-        return self._teacher.recipe.settings.protocol()
+        return self._teacher.settings.protocol()
 
     @functools.cached_property
     def _references(self) -> tuple[float, float]:
@@ -99,7 +99,7 @@ class CloneSource:
         ]
 
 
-class ClonePlayer:
+class ClonePlayer(evaluation.Remembers):
     """Plays under the teacher's protocol. Finished games stay in the batch, to compile once."""
 
     def __init__(self, policy: Policy) -> None:

@@ -20,6 +20,7 @@ from experiments.recipes.sequence.demonstrations import Demonstrations
 from experiments.recipes.sequence.interface import Interface, describe_encoder, load_encoder
 from experiments.recipes.sequence.policy import Policy
 from experiments.recipes.sequence.settings import DatasetConfig
+from experiments.storage import migrations
 
 # An instruction of so many episodes is a task, and not one episode's own wording.
 _TASK_EPISODES = 5
@@ -34,18 +35,13 @@ class DatasetSource:
         """A run that has `begun` keeps its keys, splits and bounds, however they were inferred."""
         self._config, self._agent = config, agent
         self._keep = episode_filter.parse(config.episode_filter)
-        early = bool(begun and identity.is_early(begun.origin))
-        reader = readers.open_reader(
-            config.data, config.task == "rlds", config.encoded_colors, early
-        )
-        self._reader = reader
+        early = bool(begun and migrations.has_early_data(begun.origin))
+        only_rlds, colors = config.task == "rlds", config.encoded_colors
+        self._reader = reader = readers.open_reader(config.data, only_rlds, colors, early)
         if begun and not identity.may_match(reader, begun.origin):
             raise self._changed(begun)
-        self._splits = (
-            begun.origin["splits"]
-            if begun
-            else readers.choose_splits(reader, config.train_split, config.held_out_split)
-        )
+        given = config.train_split, config.held_out_split
+        self._splits = begun.origin["splits"] if begun else readers.choose_splits(reader, *given)
         self._chunks = [reader.chunks(split) if split else [] for split in self._splits]
         if readers.overlap(*self._chunks):
             raise InputError(
@@ -122,9 +118,8 @@ class DatasetSource:
 
     def _sample(self, wanted: Sequence[str]) -> Iterator[Episode]:
         chunks, tally = self._chunks[0], episode_filter.Tally(self._keep)
-        order = np.random.default_rng(0).permutation(
-            scan.spread(chunks, self._config.scan_episodes)
-        )
+        some = scan.spread(chunks, self._config.scan_episodes)
+        order = np.random.default_rng(0).permutation(some)
         read = (each for at in order for each in self._reader.read(chunks[at], wanted, tally))
         yield from (each for each in read if len(each.mask))
         tally.check_any_kept()
@@ -147,9 +142,8 @@ class DatasetSource:
             action = self._scan.action_spec(self._config, self._agent)
             origin = {"keys": used.stored(fields), "splits": self._splits}
             origin |= identity.record(self._reader, self._splits, used, self._keep)
-        return Interface(
-            observation, action, origin, describe_encoder(encoder) if encoder else None
-        )
+        described = describe_encoder(encoder) if encoder else None
+        return Interface(observation, action, origin, described)
 
     def _summary(self) -> list[str]:
         reader, found = self._reader, self._scan

@@ -1,18 +1,19 @@
 """A sequence policy as a model to export. A SavedModel has the names of RT-1's saved policy."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from agents import specs
 from agents.sequence.agent import History
+from agents.sequence.tokenizer import limits
 from agents.settings import InputError
 from agents.types import Tree
 from experiments.formats.model import AgentsPolicy, Arrays, Model
 from experiments.recipes.sequence.policy import Policy
-from experiments.runtime import arrays
-from experiments.runtime.versions import FORMAT_VERSION
+from experiments.settings.versions import FORMAT_VERSION
+from experiments.storage import arrays
 
 _EXAMPLES = 8
 # Of TF-Agents' `StepType`.
@@ -67,7 +68,7 @@ def make_model(policy: Policy, format: str) -> Model:
         "0/reward": np.zeros(_EXAMPLES, np.float32),
         "0/discount": np.ones(_EXAMPLES, np.float32),
     }
-    bounds = {name: _bounds(field) for name, field in policy.interface.action.items()}
+    bounds = {name: limits(field) for name, field in policy.interface.action.items()}
     return AgentsPolicy(step, policy.params, examples, metadata, choices, bounds)
 
 
@@ -81,11 +82,3 @@ def _examples(policy: Policy) -> tuple[dict[str, np.ndarray], Tree]:
     tokens = jax.eval_shape(lambda: agent.initial_history(policy.params, _EXAMPLES)).tokens
     lengths = (agent.config.window - np.arange(_EXAMPLES)).clip(0).astype(np.int32)
     return observation, (rng.standard_normal(tokens.shape, np.float32), lengths)
-
-
-def _bounds(field: specs.Bounded | specs.Discrete | specs.OneHot) -> tuple[Any, Any]:
-    if isinstance(field, specs.Bounded):
-        return field.low, field.high
-    if isinstance(field, specs.Discrete):
-        return field.start, field.start + field.count - 1
-    return 0, 1

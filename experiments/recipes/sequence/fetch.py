@@ -1,5 +1,6 @@
 """`--task=fetch`: a scripted expert's demonstrations, and trials in new scenes."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from agents import specs
-from envs import fetch, opengl
 from envs.datasets.windows import Episodes
+from envs.worlds import fetch, opengl
+from experiments.formats import video
 from experiments.recipes.sequence import recordings
 from experiments.recipes.sequence.interface import Interface, describe_encoder, load_encoder
 from experiments.recipes.sequence.policy import Actor, Policy
 from experiments.recipes.sequence.settings import FetchConfig
-from experiments.runtime import video
 
 _CHUNK_EPISODES = 128
 # A film enlarges each screen so many times, and shows it for so many frames.
@@ -32,12 +33,8 @@ class FetchSource:
         self.interface = Interface(observation, fetch.ACTION, {}, describe_encoder(encoder))
 
     def open(self, run: Path) -> tuple[Episodes, Episodes]:
-        return recordings.record(
-            run,
-            self._config.demonstrations,
-            _CHUNK_EPISODES,
-            lambda chunk, count: fetch.demonstrate(self._seed, chunk, count, self._embeddings),
-        )
+        demonstrate = functools.partial(fetch.demonstrate, self._seed, embeddings=self._embeddings)
+        return recordings.record(run, self._config.demonstrations, _CHUNK_EPISODES, demonstrate)
 
     def play(self, policy: Policy, run: Path) -> dict[str, Any]:
         if not (scenes := self._config.eval_episodes):

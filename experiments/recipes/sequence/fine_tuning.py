@@ -10,7 +10,7 @@ from agents import specs
 from agents.types import Tree
 from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.policy import Policy, load_policy
-from experiments.runtime import arrays
+from experiments.storage import arrays
 
 
 def adapt(run: Path, params: Tree, own: Policy) -> Tree:
@@ -23,11 +23,7 @@ def adapt(run: Path, params: Tree, own: Policy) -> Tree:
         return params
     source = load_policy(run)
     there, here = source.agent.config, own.agent.config
-    if (there.width, there.window, there.frame_tokens) != (
-        here.width,
-        here.window,
-        here.frame_tokens,
-    ):
+    if any(vars(there)[name] != vars(here)[name] for name in ("width", "window", "frame_tokens")):
         return params
     params, fresh = jax.tree.map(np.array, (params, own.params))
     new = list[str]()
@@ -40,9 +36,8 @@ def adapt(run: Path, params: Tree, own: Policy) -> Tree:
 
     origins, names = _token_origins(source, own)
     if origins != list(range(len(old["position"]["kernel"]) // here.window)):
-        kernels = [
-            x["position"]["kernel"].reshape(here.window, -1, here.width) for x in (old, wanted)
-        ]
+        shape = here.window, -1, here.width
+        kernels = [x["position"]["kernel"].reshape(shape) for x in (old, wanted)]
         for place, origin in enumerate(origins):
             if origin is not None:
                 kernels[1][:, place] = kernels[0][:, origin]

@@ -9,9 +9,10 @@ from typing import Any
 from agents import specs
 from agents.settings import InputError
 from envs.sentences import SentenceEncoder
-from experiments.runtime import checked_files, extras
-from experiments.runtime.run_folder import saved_steps
-from experiments.runtime.versions import FORMAT_VERSION
+from experiments.settings import extras
+from experiments.settings.versions import FORMAT_VERSION
+from experiments.storage import checked_files, migrations
+from experiments.storage.run_folder import saved_steps
 
 _FILE = "interface.json"
 _KINDS: dict[str, Any] = {
@@ -47,9 +48,6 @@ class Interface:
         """The data's keys that are joined to make the state, each with its count of numbers."""
         return dict(self.origin.get("keys", {}).get("state", []))
 
-    def takes_instruction(self) -> bool:
-        return specs.INSTRUCTION in self.observation
-
     def instruction_key(self) -> str:
         """What the data call the instruction, if the policy takes one."""
         return self.origin.get("keys", {}).get("instruction", specs.INSTRUCTION)
@@ -78,7 +76,7 @@ class Interface:
                 )
             return
         there, here = read(run).to_json(), self.to_json()
-        if "info_sha256" in there["origin"] and not saved_steps(run):
+        if migrations.has_early_data(there["origin"]) and not saved_steps(run):
             return  # An early run that saved nothing begins anew, with today's record of its data.
         for each in (there, here):
             each["sentence_encoder"] = (each["sentence_encoder"] or {}).get("sha256")

@@ -9,7 +9,8 @@ import numpy as np
 from agents.sequence.efficientnet import IMAGENET_DEVIATION
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import extras, run_folder
+from experiments.settings import extras
+from experiments.storage import run_folder
 
 _NAMES = {"scale": "gamma", "mean": "moving_mean", "var": "moving_variance"}
 

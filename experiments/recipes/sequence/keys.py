@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agents import specs
 from agents.settings import InputError
 from envs.datasets.reader import Episode, Field
 from experiments.recipes.sequence.interface import Interface
@@ -76,7 +77,7 @@ def of_run(fields: Fields, interface: Interface) -> Keys:
     def found(names: Sequence[str], fits: Callable[[Field], bool]) -> list[str]:
         return [_find(f"The policy's {name}", name, _keys(fields, fits), fields) for name in names]
 
-    told = [interface.instruction_key()] if interface.takes_instruction() else []
+    told = [interface.instruction_key()] if specs.INSTRUCTION in interface.observation else []
     actions = interface.origin.get("keys", {}).get("actions", list(interface.action))
     return Keys(
         found(list(interface.camera_keys().values()), lambda field: field.is_image),
@@ -232,9 +233,8 @@ def _find_all(flag: str, given: list[str], fitting: list[str], fields: Fields) -
 def _find(subject: str, given: str, fitting: list[str], fields: Fields) -> str:
     """The key that `given` is, or is the end of."""
     name = given.removeprefix("steps/").lstrip("/")
-    found = (
-        [name] if name in fitting else [k for k in fitting if k.endswith((f"/{name}", f".{name}"))]
-    )
+    endings = f"/{name}", f".{name}"
+    found = [name] if name in fitting else [key for key in fitting if key.endswith(endings)]
     found = [key for key in found if not key.startswith("next_obs/")] or found
     if len(found) != 1:
         raise _unknown(f"{subject} names no single key that fits", fields)

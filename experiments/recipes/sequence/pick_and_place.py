@@ -1,7 +1,7 @@
 """`--task=pick_and_place`: a scripted expert's demonstrations, and trials in new scenes."""
 
+import functools
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,15 @@ import numpy as np
 
 from agents import specs
 from agents.settings import InputError
-from agents.types import Steps
-from envs import opengl
-from envs import pick_and_place as arm
 from envs.datasets.reader import Field
 from envs.datasets.windows import Episodes
+from envs.worlds import opengl
+from envs.worlds import pick_and_place as arm
+from experiments.formats import video
 from experiments.recipes.sequence import keys, recordings
 from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.policy import Actor, Policy
 from experiments.recipes.sequence.settings import PickConfig
-from experiments.runtime import video
 
 _CHUNK_EPISODES = 128
 _FIELDS = {
@@ -48,13 +47,9 @@ class PickSource:
     def open(self, run: Path) -> tuple[Episodes, Episodes]:
         lines = ["A scripted expert demonstrates.", *keys.describe(_FIELDS, self._keys)]
         logging.getLogger(__name__).info("\n".join(lines))
-        training, held_out = recordings.record(
-            run,
-            self._config.demonstrations,
-            _CHUNK_EPISODES,
-            lambda chunk, count: arm.demonstrate(self._seed, chunk, count),
-        )
-        return _Chosen(training, self.interface), _Chosen(held_out, self.interface)
+        count, play = self._config.demonstrations, functools.partial(arm.demonstrate, self._seed)
+        seen = functools.partial(_renamed, interface=self.interface)
+        return recordings.record(run, count, _CHUNK_EPISODES, play, seen)
 
     def play(self, policy: Policy, run: Path) -> dict[str, Any]:
         if not (scenes := self._config.eval_episodes):
@@ -84,18 +79,6 @@ def try_out(
     with video.film(film, seconds, _FPS) as add:
         show = (lambda screen: add(screen.repeat(_ZOOM, 0).repeat(_ZOOM, 1))) if add else None
         return arm.evaluate(act, scenes, seed, show).astype(float)
-
-
-class _Chosen:
-    def __init__(self, recording: Episodes, interface: Interface) -> None:
-        self._recording, self._interface = recording, interface
-
-    def __len__(self) -> int:
-        return len(self._recording)
-
-    def __getitem__(self, chunk: int) -> Iterator[Steps]:
-        for episode in self._recording[chunk]:
-            yield episode._replace(observation=_renamed(episode.observation, self._interface))
 
 
 def _renamed(seen: dict[str, np.ndarray], interface: Interface) -> dict[str, np.ndarray]:

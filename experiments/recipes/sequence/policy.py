@@ -15,9 +15,9 @@ from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.observations import Observations
 from experiments.recipes.sequence.settings import EXPERIMENT, PRESETS
-from experiments.runtime.checkpoints import Checkpoints
-from experiments.runtime.resuming import stored_recipe
-from experiments.runtime.run_folder import RunFolder
+from experiments.storage.checkpoints import Checkpoints
+from experiments.storage.resuming import stored_settings
+from experiments.storage.run_folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +67,11 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str | int = "best") ->
         checkpoint: "best", "latest" or a step.
     """
     folder = RunFolder(path)
-    recipe, interface = stored_recipe(folder, EXPERIMENT, PRESETS), interfaces.read(folder.path)
-    agent = make_agent(recipe.settings.agent, interface)
+    settings, interface = stored_settings(folder, EXPERIMENT, PRESETS), interfaces.read(folder.path)
+    agent = make_agent(settings.agent, interface)
     described = jax.eval_shape(agent.init, jax.random.key(0)).params
     step, params = Checkpoints(folder.path).load_policy(checkpoint, like=described)
-    return Policy(recipe.flat(), step, agent, params, interface)
+    return Policy(settings.record(), step, agent, params, interface)
 
 
 class Actor:

@@ -4,17 +4,17 @@ import dataclasses
 from typing import Any, ClassVar
 
 from agents.settings import Config, InputError, setting
-from envs import fetch as arm
+from envs.worlds import fetch as arm
+from experiments.formats import video
 from experiments.formats.model import Model
 from experiments.recipes.sequence import exported, fetch, pick_and_place, recorded, settings
 from experiments.recipes.sequence.clone import ClonePlayer
 from experiments.recipes.sequence.policy import Policy, load_policy
 from experiments.recipes.sequence.task import Imitation
-from experiments.runtime import video
-from experiments.runtime.program import Program
-from experiments.runtime.requests import Evaluation, Opening, Request
-from experiments.runtime.run_folder import RunFolder, local
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.settings.commands import Command, Evaluation, Opening
+from experiments.storage.run_folder import RunFolder, local
+from experiments.training.program import Program
+from experiments.training.stopwatch import Stopwatch
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,9 +36,9 @@ class _SequenceProgram(Program):
     evaluate_flags = _EvaluateFlags()
     loader = "experiments.policies.load_policy"
 
-    def make_task(self, request: Request, stopwatch: Stopwatch) -> Imitation:
-        folder = RunFolder(request.invocation.workdir or self.default_path(request))
-        return Imitation(request.recipe.settings, stopwatch, folder.path)
+    def make_driver(self, command: Command, stopwatch: Stopwatch) -> Imitation:
+        folder = RunFolder(command.options.workdir or self.default_path(command))
+        return Imitation(command.settings, stopwatch, folder.path)
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
         policy, own = load_policy(evaluation.run, evaluation.checkpoint), _EvaluateFlags(**given)

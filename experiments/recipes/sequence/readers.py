@@ -5,8 +5,9 @@ from pathlib import Path
 from agents.settings import InputError
 from envs.datasets import npz, rlds
 from envs.datasets.reader import Chunk, Reader, in_natural_order
-from experiments.runtime import extras, run_folder
-from experiments.runtime.versions import refuse_later
+from experiments.settings import extras
+from experiments.settings.versions import refuse_later
+from experiments.storage import run_folder
 
 HELD_OUT = ("val", "validation", "valid", "test")
 

@@ -15,9 +15,9 @@ from envs.datasets.reader import Episode, Reader, keep_all
 from experiments.recipes.sequence import accuracy, episode_filter, identity, keys, readers
 from experiments.recipes.sequence.demonstrations import Demonstrations
 from experiments.recipes.sequence.policy import Policy
-from experiments.runtime import ownership
-from experiments.runtime.requests import Evaluation
-from experiments.runtime.run_folder import local
+from experiments.settings.commands import Evaluation
+from experiments.storage import migrations, outputs
+from experiments.storage.run_folder import local
 
 _PLOTS = (".png", ".svg", ".pdf")
 _PLOT_COLUMNS = 4
@@ -32,14 +32,13 @@ def score(
     if plot and Path(plot).suffix.lower() not in _PLOTS:
         raise InputError(f"--plot must end in {', '.join(_PLOTS)}, and {plot} does not.")
     if plot:
-        ownership.check(local(plot))
+        outputs.check(local(plot))
     episodes, split = open_episodes(policy, data, split, sentence_encoder)
     compared = []
     for episode in itertools.islice(_shuffled(episodes, evaluation.seed), evaluation.episodes):
         steps = accuracy.cases(policy, episodes.convert(episode), np.flatnonzero(episode.mask))
-        compared.append(
-            (episode.name, accuracy.compare(policy, steps, policy.config["batch_size"]))
-        )
+        comparison = accuracy.compare(policy, steps, policy.config["batch_size"])
+        compared.append((episode.name, comparison))
     if not (parts := [part for _, part in compared if part]):
         raise InputError(f"No episode in {split} of {episodes.reader.path} has an action.")
     names = _dimensions(episodes)
@@ -66,10 +65,11 @@ def open_episodes(
     config, interface = policy.config, policy.interface
     if not data and not local(config["data"]).exists():
         raise InputError(f"The run's data are not at {config['data']}. Give --data=PATH.")
-    in_place = "splits" in interface.origin and _same_path(data, config["data"])
-    early = in_place and identity.is_early(interface.origin)
+    data, run_data = data or config["data"], config.get("data", "")
+    in_place = "splits" in interface.origin and local(data).resolve() == local(run_data).resolve()
+    early = in_place and migrations.has_early_data(interface.origin)
     colors = config.get("encoded_colors", "auto")
-    reader = readers.open_reader(data or config["data"], colors=colors, trust_meta=early)
+    reader = readers.open_reader(data, colors=colors, trust_meta=early)
     used = keys.of_run(reader.fields, interface)
     _check_shapes(reader, used, policy)
     # The run's splits and its filter say nothing of other data.
@@ -96,10 +96,6 @@ def open_episodes(
         interface.open_encoder(encoder) if is_text else None,
         config["image_size"] if config.get("resize_on_load") else 0,
     ), split
-
-
-def _same_path(given: str, own: str) -> bool:
-    return local(given or own).resolve() == local(own).resolve()
 
 
 def _check_shapes(reader: Reader, used: keys.Keys, policy: Policy) -> None:
@@ -145,5 +141,5 @@ def _draw(episode: accuracy.Comparison, names: list[str], title: str, path: Path
     canvas.axes[0].legend(fontsize="small")
     canvas.suptitle(Path(title).name, parse_math=False)
     canvas.supxlabel("Step")
-    with ownership.written(path) as draft:
+    with outputs.written(path) as draft:
         canvas.savefig(draft, dpi=110)

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from agents.types import Steps
-from experiments.runtime import archives, hosts
-from experiments.runtime.checked_files import CHANGED, Damaged
-from experiments.runtime.outputs import drafted
-from experiments.runtime.versions import FORMAT_VERSION, refuse_later
+from agents.types import Steps, Tree
+from experiments.hardware import hosts
+from experiments.settings.versions import FORMAT_VERSION, refuse_later
+from experiments.storage import archives
+from experiments.storage.checked_files import CHANGED, Damaged
+from experiments.storage.outputs import drafted
 
 
 class Recording:
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._files = files
+    """`seen` gives the part of a recorded observation that the policy takes."""
+
+    def __init__(self, files: Sequence[Path], seen: Callable[[Tree], Tree]) -> None:
+        self._files, self._seen = files, seen
 
     def __len__(self) -> int:
         return len(self._files)
@@ -31,11 +34,18 @@ class Recording:
 
         ends = np.cumsum(stored["lengths"])
         times = map(slice, ends - stored["lengths"], ends)
-        return [Steps(part("observation", t), part("action", t), stored["mask"][t]) for t in times]
+        return [
+            Steps(self._seen(part("observation", t)), part("action", t), stored["mask"][t])
+            for t in times
+        ]
 
 
 def record(
-    run: Path, episodes: int, per_chunk: int, play: Callable[[int, int], list[Steps]]
+    run: Path,
+    episodes: int,
+    per_chunk: int,
+    play: Callable[[int, int], list[Steps]],
+    seen: Callable[[Tree], Tree] = dict,
 ) -> tuple[Recording, Recording]:
     """Records what is missing of `episodes` for training, and of one chunk to hold out.
 
@@ -50,7 +60,7 @@ def record(
             if not files[chunk].exists():
                 logging.getLogger(__name__).info(f"Recording part {chunk + 1} of {len(files)}.")
                 _write(files[chunk], play(chunk, counts[chunk])[: counts[chunk]])
-    return Recording(files[1:]), Recording(files[:1])
+    return Recording(files[1:], seen), Recording(files[:1], seen)
 
 
 def _write(path: Path, episodes: list[Steps]) -> None:

@@ -10,7 +10,8 @@ from agents.sequence import SequenceConfig
 from agents.sequence.resnet import ResNet18
 from agents.settings import InputError
 from agents.types import Tree
-from experiments.runtime import extras, run_folder
+from experiments.settings import extras
+from experiments.storage import run_folder
 
 _FILE = "model.safetensors"
 _TORCH_NAMES = {

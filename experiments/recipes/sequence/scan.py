@@ -67,11 +67,8 @@ class Scan:
                 "--action_low and --action_high bound real numbers, and the action has only whole "
                 "numbers. Leave them out, or store the action as floats."
             )
-        if (
-            len(real) > 1
-            and not config.action_keys
-            and "," in config.action_low + config.action_high
-        ):
+        has_list = "," in config.action_low + config.action_high
+        if has_list and len(real) > 1 and not config.action_keys:
             raise InputError(
                 "A list of bounds needs --action_keys, to give the fields' order. "
                 f"The action has {', '.join(self.actions)}."
@@ -146,9 +143,7 @@ def bins_in_use(actions: Mapping[str, np.ndarray], spec: specs.ActionSpec, bins:
     for name, field in spec.items():
         if isinstance(field, specs.Bounded):
             columns = actions[name].reshape(-1, math.prod(field.shape)).T
-            for x, low, high in zip(
-                columns, np.ravel(field.low), np.ravel(field.high), strict=True
-            ):
+            for x, low, high in zip(columns, *map(np.ravel, (field.low, field.high)), strict=True):
                 share = (x.clip(low, high) - low) / ((high - low) or 1)
                 counts.append(len(np.unique(np.minimum(share * bins, bins - 1).astype(int))))
     return counts

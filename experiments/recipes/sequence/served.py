@@ -43,10 +43,6 @@ class Served:
 
         return infer
 
-    def warm_up(self) -> None:
-        """Compiles the policy, so that no robot waits for that."""
-        self.connect()(self.example)
-
     def metadata(self) -> dict[str, Any]:
         config, fields = self._policy.agent.config, self._policy.interface.action
         return {

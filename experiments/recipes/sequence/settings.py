@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any, ClassVar
 
 from agents.sequence import SMALL, SequenceConfig
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, choose, setting
 from envs import sentences
-from experiments.runtime import run_folder
-from experiments.runtime.config import RunConfig, Settings, Variants
+from experiments.settings.config import Preset, RunConfig, Settings
+from experiments.storage import run_folder
 
 EXPERIMENT = "sequence_policy"
 _TASKS = ("rlds", "dataset", "fetch", "pick_and_place", "atari")
@@ -189,31 +189,27 @@ class SequenceSettings(Settings):
     training: TrainingConfig
 
     def check(self) -> None:
-        if self.training.keras_weights and self.run.init_from:
-            raise InputError("--keras_weights and --init_from both start the encoder. Give one.")
-        agent = self.agent
+        agent, training = self.agent, self.training
+        for flag in ("keras_weights", "resnet_weights"):
+            if getattr(training, flag) and self.run.init_from:
+                raise InputError(f"--{flag} and --init_from both start the encoder. Give one.")
         played = self.source.played_actions if isinstance(self.source, PickConfig) else 1
         if played > 1 and (played > agent.action_chunk or agent.window > 1):
             raise InputError(
                 f"--played_actions={played} needs --window=1, and an --action_chunk of at least "
                 f"{played}."
             )
-        if self.training.keras_weights and (
-            agent.encoder != "b3" or agent.normalization == "frame"
-        ):
+        by_frame = agent.normalization == "frame"
+        if training.keras_weights and (agent.encoder != "b3" or by_frame):
             raise InputError(
                 "--keras_weights needs --encoder=b3, and --normalization=batch or frozen, as "
                 "--preset=rt1 has them."
             )
-        if self.training.resnet_weights and self.run.init_from:
-            raise InputError("--resnet_weights and --init_from both start the encoder. Give one.")
-        if self.training.resnet_weights and (
-            agent.encoder != "resnet18" or agent.normalization == "frame"
-        ):
+        if training.resnet_weights and (agent.encoder != "resnet18" or by_frame):
             raise InputError(
                 "--resnet_weights needs --encoder=resnet18, and --normalization=frozen or batch."
             )
-        if self.training.freeze_encoder and agent.normalization == "batch":
+        if training.freeze_encoder and agent.normalization == "batch":
             raise InputError(
                 "--normalization=batch would go on changing the encoder's statistics. Give "
                 "--freeze_encoder with --normalization=frozen."
@@ -235,7 +231,7 @@ class SequenceSettings(Settings):
 
 def _preset(
     agent: SequenceConfig, training: TrainingConfig, run: RunConfig, **tasks: dict[str, Any]
-) -> Variants[SequenceSettings]:
+) -> Preset[SequenceSettings]:
     forms = {}
     rlds = DatasetConfig(
         encoded_colors="auto", bound_percentile=1, split_episodes=True, resize_on_load=True
@@ -244,7 +240,11 @@ def _preset(
     for source in (rlds, dataset, FetchConfig(), PickConfig(), CloneConfig()):
         settings = SequenceSettings(run=run, source=source, agent=agent, training=training)
         forms[source.task] = settings.replace(**tasks.get(source.task, {}))
-    return Variants("task", forms)
+
+    def make(task: Any) -> SequenceSettings:
+        return forms[choose("task", next(iter(forms)) if task is None else task, forms)]
+
+    return Preset("task", make, {task: task for task in forms})
 
 
 PRESETS = {

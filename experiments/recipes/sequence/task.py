@@ -3,19 +3,24 @@
 import contextlib
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
 from agents import schedules, specs
-from agents.sequence.freezing import with_frozen_encoder
+from agents.agent import BaseAgent
+from agents.replay.handed import Handed
+from agents.sequence.agent import SequencePolicy, State
+from agents.sequence.network import with_frozen_encoder
 from agents.settings import InputError
 from agents.types import Report, Steps, Tree
 from envs.datasets.columns import shrunk_shape
 from envs.datasets.windows import Windows
+from experiments.hardware import devices, hosts
 from experiments.recipes.sequence import accuracy, fine_tuning, keras_weights, resnet_weights
 from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.clone import CloneSource
@@ -30,22 +35,45 @@ from experiments.recipes.sequence.settings import (
     SequenceSettings,
 )
 from experiments.recipes.sequence.source import Source
-from experiments.runtime import arrays, devices, hosts
-from experiments.runtime.learner import Learner, LearnerState
-from experiments.runtime.run_folder import local, saved_steps
-from experiments.runtime.sharding import DataParallel
-from experiments.runtime.stopwatch import Stopwatch
+from experiments.storage.run_folder import local, saved_steps
+from experiments.training.dataset_driver import DatasetDriver
+from experiments.training.stopwatch import Stopwatch
 
 _DECODERS = 16
 
 
-class Imitation:
-    frames = None
+class _State(NamedTuple):
+    """A `SequencePolicy`'s, and the count of actions that were outside their bounds."""
 
+    params: Tree
+    optimizer: Tree
+    updates: Array
+    clipped: Array
+
+
+class _Imitator(BaseAgent):
+    def __init__(self, policy: SequencePolicy, batch: Steps) -> None:
+        self._policy, self._batch = policy, batch
+
+    def init(self, key: Array, observation: Tree) -> _State:
+        return _State(*self._policy.init(key), jnp.zeros(()))
+
+    def with_params(self, state: _State, params: Tree) -> _State:
+        return state._replace(params=params)
+
+    def memory(self) -> Handed:
+        return Handed(self._batch)
+
+    def update(self, state: _State, key: Array, batch: Steps, step: Tree) -> tuple[_State, Report]:
+        new, (metrics, _) = self._policy.update(State(*state[:3]), key, batch)
+        clipped = metrics.pop("clipped_share") * batch.mask[:, : self._policy.config.window].sum()
+        return _State(*new, state.clipped + clipped), Report(metrics)
+
+
+class Imitation(DatasetDriver):
     def __init__(self, settings: SequenceSettings, stopwatch: Stopwatch, folder: Path) -> None:
-        self._settings, self._time = settings, stopwatch.time
+        self._settings = settings
         self._per_update = settings.training.batch_size * settings.agent.window
-        self._parallel = DataParallel()
         self._source = _make_source(settings, folder)
         if not self._source.interface.camera_keys():
             for flag in ("keras_weights", "resnet_weights", "freeze_encoder"):
@@ -53,13 +81,8 @@ class Imitation:
                     raise InputError(f"--{flag} needs a camera, and there is none. Leave it out.")
         self._cleanup = contextlib.ExitStack()
         self._agent = make_agent(settings.agent, self._source.interface, self._optimizer())
-        self._cursor, self.updates = np.zeros(3, int), 0
-        self._learner = Learner(self._learn, ("loss", "token_accuracy"), self._parallel)
-        self._learner.check_state_fits(jax.eval_shape(self._agent.init, jax.random.key(0)))
-
-    @property
-    def step(self) -> int:
-        return self.updates * self._per_update
+        agent = _Imitator(self._agent, self._batch_shapes())
+        super().__init__(agent, self._per_update, np.zeros(3, int), settings.run.seed, stopwatch)
 
     def attach(self, folder: Path) -> None:
         self._folder = folder
@@ -74,10 +97,7 @@ class Imitation:
         self._resnet = resnet_weights.read(weights) if weights else None
 
     def allocate(self) -> None:
-        self._learner.allocate(self._agent.init, self._settings.run.seed)
-        self._clipped = self._parallel.join(np.float32(0))
-        with hosts.together():
-            self._learner.check_update_fits(self._batch_shapes(), 0)
+        super().allocate()
         if self._keras:
             self.adopt(keras_weights.transplant(self._keras, jax.device_get(self.policy())))
             self._keras = None
@@ -90,9 +110,6 @@ class Imitation:
         own = Policy({}, 0, self._agent, jax.device_get(self.policy()), self._source.interface)
         return fine_tuning.adapt(run, policy, own)
 
-    def adopt(self, policy: Tree) -> None:
-        self._learner.adopt(policy)
-
     def start(self) -> None:
         settings = self._settings
         hosts.once(lambda: self._source.interface.write(self._folder))
@@ -104,28 +121,20 @@ class Imitation:
         options = hosts.share(), ahead, split, min(devices.cores(), _DECODERS)
         self._windows = Windows(self._data[0], length, seed, size, *options)
         self._cleanup.callback(self._windows.close)
-        self._windows.restore(self._cursor)
+        self._windows.restore(self.cursor)
         with hosts.together():
             self._windows.start()
 
-    def advance(self) -> None:
-        """One update. Its batch is gathered while the last one runs."""
-        own = self._settings.training.batch_size // hosts.count()
-        batch = self._parallel.join(self._time("sampling", self._windows.take, own), 0)
-        self.wait()
-        report = self._time("learning", self._learner.update, batch, self.updates, self.step)
-        self._clipped += report.metrics["clipped"]
-        self._cursor, self.updates = self._windows.state(), self.updates + 1
-
-    def wait(self) -> None:
-        jax.block_until_ready(self._clipped)
+    def next_batch(self) -> tuple[Steps, np.ndarray]:
+        batch = self._windows.take(self._settings.training.batch_size // hosts.count())
+        return batch, self._windows.state()
 
     def close(self) -> None:
         self._cleanup.close()
 
     def metrics(self) -> dict[str, float]:
         rate = self.learning_rate(self._settings)
-        clipped = round(float(self._clipped))
+        clipped = round(float(self._learner.state.agent.clipped))
         return self._learner.means() | {"clipped_actions": clipped, "learning_rate": rate}
 
     def learning_rate(self, settings: SequenceSettings) -> float:
@@ -148,25 +157,6 @@ class Imitation:
     def protocol(self) -> dict[str, Any]:
         return self._source.protocol()
 
-    def policy(self) -> Tree:
-        return self._learner.params()
-
-    def state(self) -> dict[str, np.ndarray]:
-        return arrays.flatten(self._tree())
-
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        tree = arrays.unflatten(self._tree(), state)
-        saved, self._cursor = tree["learner"], tree["data"]
-        self._learner.restore(LearnerState(saved["agent"], saved["means"]))
-        self._clipped = self._parallel.join(saved["clipped"])
-        self.updates = int(saved["agent"].updates)
-
-    def _tree(self) -> Tree:
-        """Its names are part of the checkpoint format."""
-        agent, means = self._learner.state
-        learner = {"agent": agent, "means": means, "clipped": self._clipped}
-        return {"learner": learner, "data": self._cursor}
-
     def _batch_shapes(self) -> Steps:
         interface, settings = self._source.interface, self._settings
         seen = settings.training.batch_size, settings.agent.window
@@ -184,11 +174,6 @@ class Imitation:
                 loaded[name] = specs.Array(shape, "uint8")
         observation, action = jax.tree.map(batch_of, (loaded, dict(interface.action)))
         return Steps(observation, action, jax.ShapeDtypeStruct(acted, bool))
-
-    def _learn(self, state: Tree, key: Array, batch: Steps, step: Tree) -> tuple[Tree, Report]:
-        state, report = self._agent.update(state, key, batch)
-        clipped = report.metrics["clipped_share"] * batch.mask[:, : self._agent.config.window].sum()
-        return state, Report(report.metrics | {"clipped": clipped})
 
     def _learning_rate(self, settings: SequenceSettings, update: Tree) -> Array:
         config, total_steps = settings.training, settings.run.total_steps

@@ -104,7 +104,7 @@ def test_a_grid_gets_a_kernel_over_its_channels_and_an_unknown_layout_is_asked_f
     assert layers(grid)["conv0"]["kernel"].shape == (3, 3, 4, 16)
     assert layers({"a": grid, "b": specs.Array((2,))})["a_conv0"]["kernel"].shape == (3, 3, 4, 16)
     assert len(layers(unknown, "mlp")["input"]["kernel"]) == 45
-    with pytest.raises(InputError, match="Add --image_layout"):
+    with pytest.raises(InputError, match="Add `image_layout="):
         layers(unknown)
 
 
@@ -155,7 +155,7 @@ def test_the_gradient_of_a_convolutions_bias_becomes_a_matrix_product():
 def test_the_compact_network_has_the_same_gradients_in_pieces():
     options = {"normalization": "feature_map", "subtract_background": True, "hidden_size": 8}
     config, frames = DQNConfig(network="compact", **options), np.tile(FRAMES, (4, 1, 1, 1))
-    plain, pieces = (make_network(config, 4, cpu_kernels=each) for each in (False, True))
+    plain, pieces = (make_network(config, four_actions(cpu_kernels=each)) for each in (False, True))
     params = jax.jit(plain.init)(KEY, frames)
 
     def gradient(network):
@@ -167,8 +167,12 @@ def test_the_compact_network_has_the_same_gradients_in_pieces():
 @pytest.mark.parametrize(("option", "tolerance"), [("cpu_kernels", 1e-5), ("bfloat16", 0.02)])
 def test_options_change_how_the_network_is_computed_and_not_what(option, tolerance):
     config = DQNConfig(hidden_size=32)
-    plain, other = make_network(config, 4), make_network(config, 4, **{option: True})
+    plain, other = make_network(config, 4), make_network(config, four_actions(**{option: True}))
     params = jax.jit(plain.init)(KEY, FRAMES)
     q = jax.jit(other.apply)(params, FRAMES)
     assert q.dtype == np.float32
     np.testing.assert_allclose(q, jax.jit(plain.apply)(params, FRAMES), atol=tolerance)
+
+
+def four_actions(**options):
+    return EnvSpec(observation=None, num_actions=4, **options)

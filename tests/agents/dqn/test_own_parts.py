@@ -1,7 +1,6 @@
 """A network, an optimiser, a loss or a memory of one's own, with no run around them."""
 
 import dataclasses
-import pickle
 
 import flax.linen as nn
 import haiku as hk
@@ -10,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
 from agents.observations import EnvSpec, Image, Integers
-from agents.replay import Replay, Rollouts, Transition
+from agents.replay import Replay, Transition
 from agents.settings import InputError
 from agents.types import Decision, TimeStep
 
@@ -58,9 +58,6 @@ def test_the_loss_is_scaled_before_gradients_are_clipped():
 @pytest.mark.parametrize(
     ("values", "parts", "message"),
     [
-        ({"dueling": True}, {}, "dueling=True would be ignored"),
-        ({"learning_rate": 0.5}, {"optimizer": optax.sgd(1)}, "learning_rate=0.5 would be ignored"),
-        ({"huber": True}, {"loss": lambda x: x.q}, "huber=True would be ignored"),
         ({"learning_rate_end": 0.1}, {}, "Set anneal_steps"),
         ({}, {"loss": lambda x: x.default_loss.mean()}, "one value for each example"),
         ({}, {"loss": lambda x: (x.q, {"loss": x.q})}, "logs 'loss' itself"),
@@ -72,19 +69,6 @@ def test_what_could_not_take_effect_is_refused(values, parts, message):
         updated(DQN(DQNConfig(**values), TABLE, **parts))
 
 
-def test_a_class_default_is_refused_too_and_printing_the_config_changes_nothing():
-    kind = dataclasses.make_dataclass(
-        "A", [("dueling", bool, True)], bases=(DQNConfig,), frozen=True
-    )
-    config = kind()
-    assert "dueling=True" in repr(config)
-    assert {config} == {kind()}
-    with pytest.raises(InputError, match="dueling=True would be ignored"):
-        updated(DQN(config, TABLE))
-    with pytest.warns(UserWarning, match="hidden_size=64 would be ignored"):
-        updated(DQN(DQNConfig(hidden_size=64, dueling=False), TABLE))
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -93,7 +77,7 @@ def test_a_class_default_is_refused_too_and_printing_the_config_changes_nothing(
         (lambda: PQN(DQNConfig(), TABLE), "PQN needs a PQNConfig"),
         (lambda: DQN(DQNConfig(), nn.Dense), "must be a flax.linen module"),
         (lambda: DQN(DQNConfig(), hk.transform(lambda x: x)), "without_apply_rng"),
-        (lambda: DQN(DQNConfig(noisy=True), TABLE), "--nonoisy"),
+        (lambda: DQN(DQNConfig(noisy=True), TABLE), "must take a key"),
     ],
 )
 def test_a_part_of_the_wrong_kind_is_named(make, message):
@@ -109,7 +93,7 @@ def test_a_setting_that_ones_own_part_uses_is_accepted():
     assert updated(DQN(config, network, **parts), batch)[0].updates == 1
 
 
-def test_a_module_has_dropout_in_training_only_and_batch_statistics_are_refused():
+def test_a_module_has_dropout_in_training_only():
     class Dropped(nn.Module):
         @nn.compact
         def __call__(self, x):
@@ -120,8 +104,81 @@ def test_a_module_has_dropout_in_training_only_and_batch_statistics_are_refused(
     agent = DQN(DQNConfig(), Dropped())
     assert np.unique(agent.q_values({}, SEEN)).tolist() == [1]
     assert np.unique(agent.q_values({}, SEEN, KEY)).tolist() == [0, 2]
-    with pytest.raises(InputError, match="keeps batch_stats"):
+
+
+class Normed(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.BatchNorm(use_running_average=not train, momentum=0.5, epsilon=0)(x)
+
+
+@pytest.mark.parametrize(
+    "network", [Normed(), lambda rngs: nnx.BatchNorm(2, momentum=0.5, epsilon=0, rngs=rngs)]
+)
+def test_batch_norm_learns_with_the_batchs_statistics_and_acts_with_the_running_ones(network):
+    seen, agent = np.float32([[1, 2], [5, 4]]), DQN(DQNConfig(), network, optimizer=optax.sgd(0))
+    state, report = updated(agent, Transition(seen, np.array([0, 0]), *np.zeros((2, 2)), seen))
+    # The batch becomes ±1. Its means are 3 and 3, and its variances 4 and 1.
+    assert report.metrics["loss"] == pytest.approx(1)
+    wanted = (seen - 1.5) / np.sqrt([[2.5, 1]])
+    np.testing.assert_allclose(agent.q_values(state.params, seen), wanted, rtol=1e-6)
+
+
+def test_an_nnx_module_has_its_seeds_weights_and_dropout_only_in_the_loss():
+    def make(rngs):
+        return nnx.Sequential(nnx.Linear(3, 99, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+
+    agent = DQN(DQNConfig(), make, loss=lambda x: (x.q, {"dropped": (x.q_values == 0).mean()}))
+    q = [agent.q_values(agent.init(jax.random.key(i), SEEN).params, SEEN, KEY) for i in (0, 1)]
+    assert (q[0] != q[1]).all()
+    batch = Transition(SEEN, np.zeros(2, int), np.ones(2), np.zeros(2), SEEN)
+    assert updated(agent, batch)[1].metrics["dropped"] == pytest.approx(0.5, abs=0.12)
+    with pytest.raises(InputError, match=r"a function from nnx\.Rngs"):
+        DQN(DQNConfig(), make(nnx.Rngs(0)))
+    with pytest.raises(InputError, match="changes its batch_stats in every pass"):
         DQN(DQNConfig(), nn.BatchNorm(use_running_average=False)).init(KEY, SEEN)
+
+
+def test_a_loss_can_apply_both_networks_and_read_the_heads():
+    def loss(x):
+        online, target = (
+            x.apply(params, x.batch.next_observation) for params in (x.params, x.target_params)
+        )
+        return (online * target).sum(axis=1) + x.extra * x.heads
+
+    network = TABLE[0], lambda table, state: (table[state], table[state, 0])
+    agent = DQN(DQNConfig(), network, optimizer=optax.sgd(1), loss=loss)
+    state = agent.init(KEY, MOVE.observation)._replace(extra=3.0)
+    # No gradient reaches the target network, so that of the product is its values, 4 and 8.
+    np.testing.assert_allclose(agent.update(state, KEY, MOVE)[0].params, [[-3, 2], [0, 0]])
+
+
+def test_a_subclass_adds_a_head_over_the_built_in_features_and_a_periodic_reset():
+    config, head = DQNConfig(network="mlp", hidden_size=4), nn.Dense(1)
+    torso = make_network(config, 2, features=True)
+
+    def init(key, observation):
+        params = torso.init(key, observation)
+        own = head.init(key, torso.apply(params, observation)[1])["params"]
+        return {"params": params["params"] | {"reward": own}}
+
+    def loss(x):
+        guess = head.apply({"params": x.params["params"]["reward"]}, x.heads)[:, 0]
+        return x.default_loss + (guess - x.batch.reward) ** 2
+
+    class Resetting(DQN):
+        def update(self, state, key, batch, step=None):
+            state, report = super().update(state, key, batch, step)
+            fresh = self.init(key, batch.observation)._replace(updates=state.updates)
+            return jax.tree.map(lambda *x: jnp.where(state.updates % 2, *x), state, fresh), report
+
+    agent = Resetting(config, (init, torso.apply), loss=loss)
+    batch = Transition(SEEN, np.zeros(2, int), np.ones(2), np.zeros(2), SEEN)
+    states, update = [agent.init(KEY, SEEN)], jax.jit(agent.update)
+    for _ in range(2):
+        states.append(update(states[-1], KEY, batch)[0])
+    biases = [abs(state.params["params"]["reward"]["bias"][0]) for state in states]
+    assert biases == pytest.approx([0, config.learning_rate, 0], abs=1e-7)
 
 
 def test_the_agents_memory_has_its_discount_n_step_and_priorities():
@@ -135,33 +192,6 @@ def test_the_agents_memory_has_its_discount_n_step_and_priorities():
     assert memory.reprioritize(state, index, report.errors).max_priority == pytest.approx(
         error**0.5
     )
-
-
-@pytest.mark.parametrize("values", [{"n_step": 3}, {"prioritized": 0.5}, {"discount": 0.9}])
-def test_a_batch_that_contradicts_the_config_is_refused(values):
-    replay = Replay(capacity=8, batch_size=1, discount=0.99)
-    batch, _ = jax.jit(replay.sample)(filled(replay), KEY)
-    with pytest.raises(InputError, match=f"has {next(iter(values))}=.* agent.memory"):
-        updated(DQN(DQNConfig(**values), TABLE), batch)
-    with pytest.warns(UserWarning, match="made by hand"):
-        updated(DQN(DQNConfig(**values), TABLE), Transition(*batch))
-
-
-def test_pqn_refuses_targets_of_another_lambda():
-    rollouts = Rollouts(length=2, epochs=1, batch_size=2, discount=0.99, lambda_=0.5)
-    batch = rollouts.sample(filled(rollouts), KEY, 0)
-    assert updated(PQN(PQNConfig(td_lambda=0.5), TABLE), batch)[0].updates == 1
-    with pytest.raises(InputError, match=r"td_lambda=0\.9"):
-        updated(PQN(PQNConfig(td_lambda=0.9), TABLE), batch)
-
-
-def test_a_replays_batch_is_an_ordinary_transition():
-    replay = Replay(capacity=8, batch_size=1, discount=0.5)
-    batch, _ = replay.sample(filled(replay), KEY)
-    own = MOVE._replace(weight=np.ones(1))
-    for pair in ((batch, own), (own, batch)):
-        assert jax.tree.map(jnp.append, *pair).reward.tolist() == [1, 1]
-    assert type(pickle.loads(pickle.dumps(jax.device_get(batch)))) is Transition
 
 
 @pytest.mark.parametrize("values", [{}, {"double": True}, {"munchausen": 0.9}])
@@ -190,7 +220,10 @@ def test_exploration_is_uniform_over_the_legal_actions(kind, config, seed):
 
 
 def test_bfloat16_keeps_close_values_apart():
-    network = make_network(DQNConfig(network="mlp", hidden_size=4), 2, bfloat16=True)
+    network = make_network(
+        DQNConfig(network="mlp", hidden_size=4),
+        EnvSpec(observation=None, num_actions=2, bfloat16=True),
+    )
     params = network.init(KEY, SEEN)
     params["params"]["output"] = {"kernel": np.zeros((4, 2)), "bias": np.float32([100, 100.01])}
     np.testing.assert_array_equal(network.apply(params, SEEN)[0, :, 0], np.float32([100, 100.01]))

@@ -113,9 +113,9 @@ def test_a_network_without_levels_cannot_be_implicit():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"c51": True}, "--c51 and --implicit_quantile are two"),
-        ({"quantile": True}, "--quantile and --implicit_quantile are two"),
-        ({"huber": True}, "--implicit_quantile has a loss of its own"),
+        ({"c51": True}, "`c51` and `implicit_quantile` are two"),
+        ({"quantile": True}, "`quantile` and `implicit_quantile` are two"),
+        ({"huber": True}, "`implicit_quantile` has a loss of its own"),
     ],
 )
 def test_implicit_quantiles_refuse_another_head_or_loss(values, message):

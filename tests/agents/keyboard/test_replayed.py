@@ -72,9 +72,13 @@ def test_on_images_each_base_policy_learns_from_its_own_environments_alone():
         (
             {"policy_weights": "1,0,0"},
             first_two_actions,
-            "policy_weights .* each of the 2 cumulants",
+            "policy_weights` .* each of the 2 cumulants",
         ),
-        ({"tasks": "1,0,0"}, first_two_actions, "tasks needs a weight for each of the 2 cumulants"),
+        (
+            {"tasks": "1,0,0"},
+            first_two_actions,
+            "tasks` needs a weight for each of the 2 cumulants",
+        ),
         ({"policy_shares": "1,1,1"}, first_two_actions, "a share for each of 2 base policies"),
         ({}, lambda seen, action, step: step.reward, r"it returns \[97\]"),
         ({}, lambda seen, action, step: jnp.stack([seen] * 4), r"it returns \[4, 97\]"),

@@ -165,11 +165,11 @@ def test_on_images_it_learns_policies_for_tasks_that_it_never_played():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"gpi_policies": "1,0,0"}, "gpi_policies needs a weight for each of the 2"),
-        ({"gpi_policies": "1,0", "gpi_over": "w"}, "takes no --gpi_policies"),
+        ({"gpi_policies": "1,0,0"}, "gpi_policies` needs a weight for each of the 2"),
+        ({"gpi_policies": "1,0", "gpi_over": "w"}, "takes no `gpi_policies`"),
         ({"policy_weights": "1,0;" * 5}, "leaves a training task without an environment"),
-        ({"batch_size": 5}, "must be --rollout_length=6 times a divisor of --num_envs=4"),
-        ({"batch_size": 18}, "must be --rollout_length=6 times a divisor of --num_envs=4"),
+        ({"batch_size": 5}, "must be `rollout_length=6` times a divisor of `num_envs=4`"),
+        ({"batch_size": 18}, "must be `rollout_length=6` times a divisor of `num_envs=4`"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(settings, message):

@@ -52,9 +52,9 @@ def test_only_a_dictionarys_images_change():
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        (specs.Array((4,)), "--augment needs images"),
-        (Integers(3, (7, 7, 3), dtype="uint8"), "--augment needs images"),
-        (specs.Array((4, 10, 2)), "--augment=4 could move a 4 × 10 image away"),
+        (specs.Array((4,)), "`augment` needs images"),
+        (Integers(3, (7, 7, 3), dtype="uint8"), "`augment` needs images"),
+        (specs.Array((4, 10, 2)), "`augment=4` could move a 4 × 10 image away"),
     ],
 )
 def test_what_cannot_be_augmented_is_refused(spec, message):

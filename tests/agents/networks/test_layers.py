@@ -24,7 +24,7 @@ def test_adaptive_pooling_has_pytorchs_windows():
 
 @pytest.mark.parametrize(
     ("network", "message"),
-    [("compact", "has no feature map for --adaptive_pool"), ("data_efficient", "than the 3 × 3")],
+    [("compact", "has no feature map for `adaptive_pool`"), ("data_efficient", "than the 3 × 3")],
 )
 def test_adaptive_pooling_needs_a_large_enough_map(network, message):
     with pytest.raises(InputError, match=message):

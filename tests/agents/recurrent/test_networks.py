@@ -1,5 +1,7 @@
 """Against Haiku's LSTM, which Acme's R2D2 has, and Flax's GRU, which PureJaxQL has."""
 
+import dataclasses
+
 import flax.linen as nn
 import haiku as hk
 import jax
@@ -9,7 +11,6 @@ import pytest
 
 from agents import specs
 from agents.dqn import PQNConfig
-from agents.networks import compute
 from agents.observations import EnvSpec, Image
 from agents.recurrent import R2D2Config, cells, make_network
 from agents.types import Context
@@ -122,8 +123,7 @@ def test_impala_step_by_step_on_a_cpu_gives_the_values_of_the_whole_batch():
     env = EnvSpec(observation=Image((1, 8, 8), channels_first=True), num_actions=2)
     config = R2D2Config(network="impala", normalization="residual", hidden_size=4)
     whole = make_network(config, env)
-    with compute.using(compute.Compute(cpu_kernels=True)):
-        stepwise = make_network(config, env)
+    stepwise = make_network(config, dataclasses.replace(env, cpu_kernels=True))
     params, seen, context = shapes_of(whole, env, TIME)
     inputs = randomised(params), np.random.default_rng(0).integers(256, size=seen.shape), context
     inputs[0]["params"]["torso"]["hidden"]["kernel"] /= 10

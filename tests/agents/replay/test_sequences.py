@@ -78,5 +78,5 @@ def test_a_replay_holds_each_frame_once_and_a_carry_for_each_sequence():
 
 def test_a_sequence_longer_than_an_environments_share_is_refused():
     env = EnvSpec(observation=None, num_actions=2, num_envs=4)
-    with pytest.raises(InputError, match=r"--sequence_length=26 .* 25 steps for each .* to 104"):
+    with pytest.raises(InputError, match=r"`sequence_length=26` .* 25 steps for each .* to 104"):
         Sequences(capacity=100, batch_size=2, length=26, period=5).for_env(env)

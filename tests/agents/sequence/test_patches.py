@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from agents.sequence.patches import PatchEncoder
+from agents.sequence.network import PatchEncoder
 from agents.sequence.weights import randomize
 
 

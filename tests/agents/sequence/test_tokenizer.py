@@ -53,5 +53,5 @@ def test_a_constant_dimension_decodes_to_its_value():
 
 
 def test_more_choices_than_bins_are_refused():
-    with pytest.raises(InputError, match=r"18 values. Raise --bins"):
+    with pytest.raises(InputError, match=r"18 values. Raise `bins`"):
         Tokenizer({"joystick": Discrete(18)}, bins=8)

@@ -15,9 +15,9 @@ from agents.dqn import DQN, DQNConfig, PQNConfig, make_network
 from agents.settings import Config, InputError, setting
 from experiments import dqn, evaluate
 from experiments.recipes import catalog
-from experiments.recipes.online.task import OnlineTask
 from experiments.runs import Experiment, load_run, train
-from experiments.runtime import entry
+from experiments.settings import entry
+from experiments.training.host_driver import HostDriver
 from tests.programs import outcome
 
 TINY = {"total_steps": 200, "num_envs": 4, "learning_starts": 40, "batch_size": 8}
@@ -57,7 +57,7 @@ OWN = Experiment("own", config=Own(), make_agent=make_agent, defaults=TINY)
 
 
 def values(experiment, *flags):
-    return experiment.understand(flags).recipe.flat()
+    return experiment.parse_flags(flags).settings.record()
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def test_a_setting_that_the_run_also_has_is_shared():
     kind = dataclasses.make_dataclass("A", [("num_envs", int, 3)], bases=(Config,), frozen=True)
     experiment = Experiment("a", config=kind(), make_agent=make_agent)
     for flags, count in (([], 3), (["--num_envs=5"], 5)):
-        settings = experiment.understand(flags).recipe.settings
+        settings = experiment.parse_flags(flags).settings
         assert settings.agent.num_envs == settings.play.num_envs == count
 
 
@@ -192,12 +192,12 @@ def test_train_repeats_itself_in_any_thread_and_counts_time_from_the_call(run, t
 
 
 def test_an_interrupt_saves_and_is_raised_again(run, tmp_path, monkeypatch):
-    def advance(task, advance=OnlineTask.advance):
+    def advance(task, advance=HostDriver.advance):
         advance(task)
         if task.step == 120:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(OnlineTask, "advance", advance)
+    monkeypatch.setattr(HostDriver, "advance", advance)
     with pytest.raises(KeyboardInterrupt):
         train(OWN, workdir=tmp_path)
     assert load_run(tmp_path, "latest", experiment=OWN).step == 120

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 from experiments import dqn_atari
-from experiments.runtime import checked_files, stored_config
-from experiments.runtime.run_folder import RunFolder
+from experiments.storage import checked_files, stored_config
+from experiments.storage.run_folder import RunFolder
 
 STORED = Path(__file__).parents[2] / "stored"
 
@@ -19,13 +19,13 @@ def made_up(path, score, *flags, program=dqn_atari.PROGRAM, stored=None, **facts
 
     `stored` is added to its `config.yaml`, and `facts` to its `run.json`.
     """
-    (recipe, _, _, preset), folder = program.understand(flags), RunFolder(path)
+    (settings, _, _, preset), folder = program.parse_flags(flags), RunFolder(path)
     folder.path.mkdir(parents=True)
-    protocol, steps = recipe.settings.protocol(), recipe.flat()["total_steps"]
+    protocol, steps = settings.protocol(), settings.record()["total_steps"]
     usual = {"preset_values": preset.flat(), "default_values": preset.defaults().flat()}
-    folder.begin(recipe, {}, usual | {"protocol": protocol} | facts)
+    folder.begin(settings, {}, usual | {"protocol": protocol} | facts)
     if stored:
-        kept = [x for x in recipe.to_yaml().splitlines() if x.partition(":")[0] not in stored]
+        kept = [x for x in settings.to_yaml().splitlines() if x.partition(":")[0] not in stored]
         lines = [*kept, *(f"{name}: {value}" for name, value in stored.items())]
         stored_config.write(folder.path / "config.yaml", "\n".join(lines) + "\n")
     write_lines(

@@ -12,8 +12,8 @@ import pytest
 from agents.settings import InputError
 from experiments import report
 from experiments.reporting import curve_charts, drawing, latex, methods, read_table, results
-from experiments.runtime import ownership
-from experiments.runtime.sweeps import Point, Sweep
+from experiments.storage import outputs
+from experiments.storage.sweeps import Point, Sweep
 from tests.experiments.reporting.folders import made_up, rows_of, stopped, text_of
 from tests.programs import AWKWARD, contents, start
 
@@ -32,7 +32,7 @@ def out(tmp_path_factory):
         stopped(made_up("=s/<script>", 0, "--env=Pong", "--seed=9"), "diverged", TEXT)
         Path("out/r #1-figures").mkdir(parents=True)
         Path("out/r #1-figures/mine.pdf").touch()
-        with ownership.written(Path("out/r #1-figures/protocol7-Alien.pdf")) as earlier:
+        with outputs.written(Path("out/r #1-figures/protocol7-Alien.pdf")) as earlier:
             earlier.write_text("from an earlier report")
         report.main(["=s", "--output=out/r #1.html"])
     return root / "out"
@@ -210,7 +210,7 @@ def test_a_users_file_is_refused_before_any_run_is_read(name, monkeypatch):
     assert contents(Path()) == before
 
 
-@pytest.mark.parametrize("ignored", [(), (ownership.LIST,)], ids=["listed", "unlisted"])
+@pytest.mark.parametrize("ignored", [(), (outputs.LIST,)], ids=["listed", "unlisted"])
 def test_a_report_replaces_its_own_files_unless_they_were_edited(out, ignored):
     Path("s").mkdir()
     Sweep("dqn", [Point("later", [], 1)]).write(Path("s"))

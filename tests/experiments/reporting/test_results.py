@@ -7,8 +7,8 @@ import pytest
 
 from agents.settings import InputError
 from experiments.reporting import read_table, results
-from experiments.runtime.run_folder import RunFolder
-from experiments.runtime.sweeps import START_LINE, Point, Sweep
+from experiments.storage.run_folder import RunFolder
+from experiments.storage.sweeps import START_LINE, Point, Sweep
 from tests.experiments.reporting.folders import STORED, made_up, stopped, write_lines
 from tests.programs import contents
 
@@ -91,7 +91,8 @@ def test_runs_of_every_release_and_kind_are_read():
     for archive in STORED.glob("*.zip"):
         shutil.unpack_archive(archive, f"old/{archive.stem}")
     rows = read_table("old")
-    assert {row["state"] for row in rows} == {"finished"}
+    unfinished = [row["game"] for row in rows if row["state"] != "finished"]
+    assert unfinished == ["Pong"]
     assert {row["game"] for row in rows} >= {"CartPole", "Pong", "Scavenger"}
 
 

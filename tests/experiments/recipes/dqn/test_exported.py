@@ -1,16 +1,16 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
-from agents.networks.compute import Compute
 from envs.pool import Pool, training_seeds
 from experiments import formats
 from experiments.recipes.dqn import presets
 from experiments.recipes.dqn.programs import make_agent
-from experiments.recipes.online import exported
-from experiments.recipes.online.settings import build
-from experiments.recipes.online.stored import Stored
-from experiments.runtime.config import Recipe
+from experiments.training import exported
+from experiments.training.online_settings import build
+from experiments.training.stored import Stored
 from tests.runtimes import FORMATS, q_values
 
 ATARI, CARTPOLE = presets.ATARI, presets.CARTPOLE
@@ -42,7 +42,7 @@ def policy(request):
     for _ in range(8):
         seen = pool.step(rng.integers(2, size=16)).observation
     inputs = make_agent, settings.agent_config(), settings.spec()
-    agent = build(*inputs, Compute(cpu_kernels=True))
+    agent = build(*inputs[:2], dataclasses.replace(inputs[2], cpu_kernels=True))
 
     def draw(leaf):
         fan_in = np.prod(leaf.shape[:-1]) if leaf.ndim > 1 else 4
@@ -53,9 +53,8 @@ def policy(request):
         params["statistics"]["background"]["mean"] = seen.mean(0, np.float32, keepdims=True)
     wanted = np.asarray(jax.jit(agent.q_values)(params, seen))
     assert np.ptp(wanted, axis=0).max() > 1e-3
-    recipe = Recipe("test", "test", settings)
     return (
-        Stored(recipe, 0, params, build(*inputs, Compute()), settings.spec(), make_agent),
+        Stored(settings, 0, params, build(*inputs), settings.spec(), make_agent),
         seen,
         wanted,
     )

@@ -2,12 +2,12 @@ import jax
 import pytest
 
 from agents.settings import InputError
+from agents.training import Training
 from experiments import dqn, dqn_atari
 from experiments.recipes.dqn import presets
 from experiments.recipes.dqn.programs import make_agent
-from experiments.recipes.online import shapes
-from experiments.runtime.config import forms
-from experiments.runtime.run_folder import RunFolder
+from experiments.settings.config import forms
+from experiments.storage.run_folder import RunFolder
 
 # The Nature CNN's layers with their biases, before the hidden one.
 CONVOLUTIONS = (8 * 8 * 4 + 1) * 32 + (4 * 4 * 32 + 1) * 64 + (3 * 3 * 64 + 1) * 64
@@ -41,7 +41,7 @@ SIZES = {
 
 
 def values(program, *flags):
-    return program.PROGRAM.understand(flags).recipe.flat()
+    return program.PROGRAM.parse_flags(flags).settings.record()
 
 
 @pytest.mark.parametrize("name", presets.ATARI)
@@ -49,8 +49,7 @@ def test_each_preset_has_its_network_and_can_update_it(name):
     settings = forms(presets.ATARI[name])[0]
     env = settings.spec()
     agent = make_agent(settings.agent_config(), env)
-    blank = settings.env.blank_step(env.num_envs)
-    params = shapes.trace(agent, agent.memory().for_env(env), env, blank).state.params["params"]
+    params = Training(agent, env).shapes.state.params["params"]
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == SIZES[name]
 
 
@@ -89,22 +88,15 @@ def test_on_atari_dqn_has_the_settings_of_dqn_atari():
         values(dqn, "--env=Acrobot-v1", "--sticky_actions")
 
 
-def test_a_long_fast_run_of_dqn_atari_is_fast_long_but_an_extended_one_keeps_its_own(tmp_path):
+def test_a_presets_algorithm_does_not_depend_on_the_length(tmp_path):
     program = dqn_atari.PROGRAM
 
     def n_step(*flags):
-        request = program.understand(["--preset=fast", *flags])
-        return program.within(RunFolder(tmp_path), request).recipe.settings.agent.n_step
+        request = program.parse_flags(["--preset=fast", *flags])
+        return program.resumed_in(RunFolder(tmp_path), request).settings.agent.n_step
 
-    assert [n_step(), n_step("--total_steps=999999"), n_step("--total_steps=1e6")] == [5, 5, 3]
-    assert n_step("--total_steps=1e6", "--n_step=7") == 7
-    long = values(dqn_atari, "--preset=fast_long")
-    assert values(dqn_atari, "--preset=fast", "--total_steps=2e6") == long | {"preset": "fast"}
-    assert values(dqn, "--preset=fast", "--total_steps=2e6")["n_step"] == 5
-
-    RunFolder(tmp_path).begin(program.understand(["--preset=fast"]).recipe, {})
-    assert n_step("--total_steps=1e6") == 5
-    RunFolder(tmp_path).begin(program.understand(["--preset=fast", "--nodouble"]).recipe, {})
+    assert [n_step(), n_step("--total_steps=2e6")] == [5, 5]
+    RunFolder(tmp_path).begin(program.parse_flags(["--preset=fast", "--nodouble"]).settings, {})
     with pytest.raises(InputError, match="double is False there"):
         n_step()
 
@@ -113,7 +105,7 @@ def test_a_long_fast_run_of_dqn_atari_is_fast_long_but_an_extended_one_keeps_its
 def test_the_default_folder_does_not_depend_on_the_length(flags):
     program = dqn_atari.PROGRAM
     short, long = (
-        program.default_path(program.understand(["--preset=fast", *flags, f"--total_steps={n}"]))
+        program.default_path(program.parse_flags(["--preset=fast", *flags, f"--total_steps={n}"]))
         for n in (1e5, 2e6)
     )
     assert short == long

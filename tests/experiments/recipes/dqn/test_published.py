@@ -8,13 +8,13 @@ from agents.settings import InputError
 from experiments import dqn, dqn_atari, dqn_cartpole
 from experiments.recipes.dqn.programs import make_agent
 from experiments.recipes.dqn.published import PRESETS
-from experiments.recipes.online import protocols
 from experiments.runs import Experiment
+from experiments.training import protocols
 from tests.programs import summary
 
 
 def values(*flags, program=dqn):
-    return program.PROGRAM.understand(flags).recipe.flat()
+    return program.PROGRAM.parse_flags(flags).settings.record()
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,9 @@ def test_what_cannot_combine_is_refused_before_a_folder_is_made(flags, message, 
 
 def test_an_experiment_with_a_head_of_its_own_has_the_presets_that_fit_it():
     own = Experiment("own", config=DQNConfig(implicit_quantile=8), make_agent=make_agent)
-    assert own.understand(["--env=Pong", "--preset=iqn"]).recipe.flat()["implicit_quantile"] == 8
+    assert (
+        own.parse_flags(["--env=Pong", "--preset=iqn"]).settings.record()["implicit_quantile"] == 8
+    )
     assert not {"rainbow", "drq"} & own.presets.keys()
 
 

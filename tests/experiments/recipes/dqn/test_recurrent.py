@@ -7,10 +7,10 @@ import pytest
 
 from agents.recurrent import RecurrentPQN
 from agents.settings import InputError
+from agents.training import Training
 from experiments import dqn, dqn_atari, evaluate, export
 from experiments.recipes.dqn import presets
 from experiments.recipes.dqn.programs import make_agent
-from experiments.recipes.online import shapes
 from experiments.runs import train
 from tests.programs import ROOT, outcome
 from tests.worlds import CUE
@@ -71,21 +71,20 @@ def test_an_exported_policy_carries_its_state_from_call_to_call(trained, tmp_pat
 )
 def test_each_pqn_preset_can_be_recurrent(preset, env):
     flags = f"--preset={preset}", f"--env={env}", "--recurrent", "--subtract_background"
-    settings = dqn.PROGRAM.understand(flags).recipe.settings
+    settings = dqn.PROGRAM.parse_flags(flags).settings
     agent, spec = make_agent(settings.agent_config(), settings.spec()), settings.spec()
-    blank = settings.env.blank_step(spec.num_envs)
-    batch = shapes.trace(agent, agent.memory().for_env(spec), spec, blank).batch
+    batch = Training(agent, spec).shapes.batch
     assert isinstance(agent, RecurrentPQN)
     assert batch.reward.shape == (128 // 32, 32 + 1)
 
 
 def test_r2d2_is_acmes_on_atari_and_small_elsewhere():
     def values(program, *flags):
-        return program.PROGRAM.understand(flags).recipe.settings
+        return program.PROGRAM.parse_flags(flags).settings
 
-    assert values(dqn, "--preset=r2d2") == values(dqn_atari, "--preset=r2d2")
+    assert values(dqn, "--preset=r2d2").flat() == values(dqn_atari, "--preset=r2d2").flat()
     small = (values(dqn, f"--preset={x}", "--env=Acrobot-v1") for x in ("r2d2", "r2d2_vectors"))
-    assert next(small) == next(small)
+    assert next(small).flat() == next(small).flat()
     settings = presets.ATARI["r2d2"]
     replay = make_agent(settings.agent_config(), settings.spec()).memory()
     assert (replay.length, replay.period, replay.anneal_steps) == (8 + 40, 20, 0)
@@ -107,7 +106,7 @@ def test_r2d2_is_acmes_on_atari_and_small_elsewhere():
 )
 def test_settings_that_cannot_combine_are_refused_before_any_work(flags, message):
     with pytest.raises(InputError, match=message):
-        dqn_atari.PROGRAM.understand(f"--preset={flags}".split())
+        dqn_atari.PROGRAM.parse_flags(f"--preset={flags}".split())
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def test_evaluate_scores_any_w_over_any_set_of_policies(trip, capsys):
     assert score() == pytest.approx(8**0.5 - 0.2)
     assert score("--gpi_over=policies") == 2
     assert score("--gpi_over=policies", "--gpi_policies=1,1") == score()
-    with pytest.raises(InputError, match="gpi_policies needs a weight for each of the 2"):
+    with pytest.raises(InputError, match="gpi_policies` needs a weight for each of the 2"):
         score("--gpi_policies=1")
 
 

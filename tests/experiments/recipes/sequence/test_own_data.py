@@ -49,7 +49,7 @@ def policy_of(data):
 
 
 def resumed(data, begun):
-    settings = PRESETS["small"].forms["dataset"].replace(data=str(data))
+    settings = PRESETS["small"].make("dataset").replace(data=str(data))
     return DatasetSource(settings.source, settings.agent, begun)
 
 

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 from agents import specs
 from agents.sequence import SMALL, SequencePolicy, Steps, make_network
-from agents.sequence.freezing import with_frozen_encoder
+from agents.sequence.network import with_frozen_encoder
 from agents.sequence.resnet import ResNet18
 from agents.settings import InputError
 from experiments import sequence_policy

@@ -1,0 +1,1 @@
+"""The small environments that qdeck brings: Scavenger for Gymnasium, Trip and the arm."""

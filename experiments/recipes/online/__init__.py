@@ -1,1 +1,0 @@
-"""Any agent that learns as it plays, on any environment. Nothing here knows an algorithm."""

@@ -1,1 +1,0 @@
-"""What every training program shares. Internal: the commands and files are the contract."""

@@ -1,0 +1,1 @@
+"""Settings: their declarations as flags and YAML files, and what every command does around them."""

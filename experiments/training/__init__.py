@@ -1,0 +1,1 @@
+"""The loop, the three drivers and evaluation. None of it names an algorithm."""

@@ -1,0 +1,103 @@
+"""An agent's policy in a run folder, with the settings that it was trained under."""
+
+import os
+from typing import Any, NamedTuple
+
+import jax
+
+from agents import actions, checks, observations
+from agents.agent import AnyAgent
+from agents.observations import EnvSpec
+from agents.settings import InputError
+from agents.types import Tree
+from experiments.storage import arrays, members
+from experiments.storage.checkpoints import Checkpoints
+from experiments.storage.run_folder import RunFolder
+from experiments.training.backend import Backend
+from experiments.training.device_evaluator import DeviceEvaluator
+from experiments.training.evaluator import Evaluator
+from experiments.training.online_settings import MakeAgent, OnlineSettings, build
+from experiments.training.probes import Probe
+
+
+class Stored(NamedTuple):
+    """`agent` computes in float32 with XLA's own kernels, so that it runs and exports anywhere."""
+
+    settings: OnlineSettings
+    step: int
+    params: Tree
+    agent: AnyAgent
+    env: EnvSpec
+    make_agent: MakeAgent
+
+    def player(self) -> Evaluator | DeviceEvaluator:
+        """It computes as training did, and so repeats the run's own scores."""
+        settings = self.settings
+        env = Backend(settings.backend).computing(self.env)
+        kind = DeviceEvaluator if settings.env.on_device else Evaluator
+        return kind(settings, build(self.make_agent, settings.agent_config(), env))
+
+    def playable(self, env: str = "", **changes: Any) -> "Stored":
+        """With the run's environment made, and perhaps some of its settings changed.
+
+        `env` is what the user typed. A module that only the folder names is never imported.
+        """
+        settings = self.settings
+        if settings.env.module and not env:
+            raise InputError(
+                f"The run's environment is in the module {settings.env.module}, and opening a "
+                f"folder imports no code. If you trust it, add --env={settings.flat()['env']}."
+            )
+        settings = settings.replace(**changes | ({"env": env} if env else {}))
+        now = settings.spec()
+        if (now.observation, now.action) != (self.env.observation, self.env.action):
+            raise InputError(
+                f"The policy is for {self.env.action} and {self.env.observation}. "
+                f"{now.name} now has {now.action} and {now.observation}."
+            )
+        return self._replace(settings=settings)
+
+
+def describe(env: EnvSpec) -> dict[str, Any]:
+    specs = {
+        "observation": observations.to_json(env.observation),
+        "action": actions.to_json(env.action),
+    }
+    return {"env_spec": vars(env) | specs}
+
+
+def load(
+    settings: OnlineSettings,
+    make_agent: MakeAgent,
+    path: str | os.PathLike[str],
+    checkpoint: str | int,
+    seed_index: int | None = None,
+) -> Stored:
+    """It makes no environment of the user's."""
+    folder = RunFolder(path)
+    if stored := folder.description().get("env_spec"):
+        action = stored.get("action") and actions.from_json(stored["action"])
+        seen = observations.from_json(stored["observation"])
+        env = EnvSpec(**stored | {"observation": seen, "action": action})
+    elif settings.env.module:
+        raise InputError(f"{folder.path} has lost its run.json. Restore it from a backup.")
+    else:
+        env = settings.spec()
+    own = members.pick_settings(folder, listed := settings.members(), seed_index)
+    if settings.env.on_device:
+        settings = settings.replace(**own)
+    agent = build(make_agent, settings.agent_config(), env)
+    like = checks.state_of(agent, env).params
+    lead = (len(listed),) if listed[1:] else ()
+    whole = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*lead, *x.shape), x.dtype), like)
+    step, params = Checkpoints(folder.path).load_policy(checkpoint, like=arrays.nested(whole))
+    if lead:
+        params = members.pick(params, seed_index or 0)
+        if not members.finite(jax.tree.leaves(params), 1).any():
+            raise InputError(
+                f"seed_index {seed_index or 0} of {folder.path} had diverged by step {step:,}. "
+                "Choose another with --seed_index."
+            )
+    params = arrays.unflatten(like, arrays.flatten(params))
+    Checkpoints(folder.path).check_outputs(step, Probe(agent, env)(params), seed_index or 0)
+    return Stored(settings, step, params, agent, env, make_agent)
