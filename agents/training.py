@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents import actions, checks, device_envs
+from agents import actions, checks, device_envs, parallel
 from agents.agent import BaseAgent, RecurrentAgent
 from agents.device_envs import DeviceEnv, Episodes
 from agents.networks.convolution import for_backend
@@ -223,6 +223,7 @@ class Training:
         """
         if not self.env or jax.default_backend() != "cpu":
             return None
+        parallel.mend_philox()
         self._generator = "philox4x32"
         try:
             jax.eval_shape(lambda: self.step(self.init(jax.random.key(0))))

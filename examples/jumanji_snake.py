@@ -32,12 +32,13 @@ class Snake:
         return {"grid": step.observation.grid, "action_mask": step.observation.action_mask}
 
 
-def train(key, steps=200_000):
-    env, small = Snake(), {"network": "mlp", "hidden_size": 64, "normalization": "layer"}
+def train(env, key, steps=200_000):
+    small = {"network": "mlp", "hidden_size": 64, "normalization": "layer"}
     config = PQNConfig(**small, batch_size=256, learning_rate=1e-3, epsilon_steps=steps // 4)
     training = Training(PQN(config, make_network(config, env.spec())), env, num_envs=32)
     return jax.lax.scan(lambda x, _: training.step(x), training.init(key), length=steps // 32)[1]
 
 
 if __name__ == "__main__":
-    print(f"Fruits eaten: {jax.jit(train)(jax.random.key(0))['train_return'][-1]:.1f}")
+    metrics = jax.jit(train, static_argnums=0)(Snake(), jax.random.key(0))
+    print(f"Fruits eaten: {metrics['train_return'][-1]:.1f}")

@@ -8,7 +8,7 @@ from tests.programs import python
 
 TRIALS = """
 import json, numpy as np
-from envs import fetch
+from envs.worlds import fetch
 
 made = []
 

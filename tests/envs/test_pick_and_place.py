@@ -8,7 +8,7 @@ from tests.programs import python
 
 TRIALS = """
 import json, numpy as np
-from envs import pick_and_place as task
+from envs.worlds import pick_and_place as task
 
 def red(image):
     return bool(((image[..., 0] > 150) & (image[..., 1] < 90)).any())

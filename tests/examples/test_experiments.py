@@ -83,7 +83,7 @@ def test_the_stock_dqn_solves_the_maze_and_no_command_imports_it_unasked(capsys)
 
     shutil.move("away.py", "maze.py")
     assert scored(capsys, f"--env={MAZE}", "--video=a.gif")["mean_return"] > 0.93
-    with pytest.raises(InputError, match="The policy is for 4 actions and"):
+    with pytest.raises(InputError, match=r"The policy is for Discrete\(count=4"):
         scored(capsys, f"--env={MAZE}", "--env_args=size=5")
     export.main(["--run=run", f"--env={MAZE}", "--output=a.onnx"])
     inputs = {k: np.array(v, np.int8 if k == "action_mask" else np.int32) for k, v in seen.items()}

@@ -54,7 +54,7 @@ def test_it_learns_cartpole(name, tmp_path):
 @pytest.mark.ci
 def test_pqn_learns_jumanjis_snake():
     pytest.importorskip("jumanji")
-    learn = runpy.run_path(str(ROOT / "examples/jumanji_snake.py"))["train"]
     with jax.numpy_rank_promotion("allow"):
-        scores = jax.jit(learn)(jax.random.key(0))["train_return"]
+        example = runpy.run_path(str(ROOT / "examples/jumanji_snake.py"), run_name="__main__")
+    scores = example["metrics"]["train_return"]
     assert scores[-1] > 2 * scores[300]
