@@ -8,11 +8,16 @@ import numpy as np
 from jax import Array
 
 from agents import actions
-from agents.observations import EnvSpec
+from agents.observations import EnvSpec, Integers
 from agents.settings import InputError
 from agents.types import TimeStep, Tree
 
 _RECENT_EPISODES = 32
+_FINITE = "must be finite in float32, and it has NaN or infinity"
+_FAULTS = (
+    *(f"{part} {_FINITE}" for part in ("sum of rewards", "reward", "observation")),
+    "observation has an integer outside its declared space",
+)
 
 
 class DeviceEnv(Protocol):
@@ -32,7 +37,7 @@ class Faults(NamedTuple):
     """Compiled code cannot raise, so it notes what went wrong in each environment.
 
     Attributes:
-        part: 0, or which part of a time step was not finite.
+        part: 0, or which part of a time step was wrong.
         action: One that the spec does not allow, or else one that it does.
     """
 
@@ -42,11 +47,7 @@ class Faults(NamedTuple):
     def check(self, spec: EnvSpec) -> None:
         """Raises `InputError` for any. The arrays may have further leading axes."""
         if part := np.max(self.part, initial=0):
-            what = ("sum of rewards", "reward", "observation")[part - 1]
-            raise InputError(
-                f"{spec.name}'s {what} must be finite in float32, and it has NaN or infinity. Fix "
-                "its reset and step."
-            )
+            raise InputError(f"{spec.name}'s {_FAULTS[part - 1]}. Fix its reset and step.")
         actions.checked(spec.action, np.reshape(self.action, (-1, *spec.action.shape)))
 
 
@@ -130,11 +131,16 @@ def first_faults(env: DeviceEnv, step: TimeStep) -> Faults:
 def noted(env: DeviceEnv, faults: Faults, action: Array, step: TimeStep) -> Faults:
     """`faults`, and any in a batch of actions or in the time steps that they led to."""
     part, is_allowed = faults.part, actions.are_allowed(env.spec().action, action)
-    for code, field in enumerate((step.score, step.reward, step.observation), 1):
-        for x in jax.tree.leaves(field):
-            is_finite = jnp.isfinite(x).all(axis=range(1, x.ndim))
-            # What follows an action that is not finite is no fault of the environment's.
-            part = jnp.maximum(part, jnp.where(is_finite | ~is_allowed, 0, code))
+    checked = [(jnp.isfinite(step.score), 1), (jnp.isfinite(step.reward), 2)]
+    specs = jax.tree.leaves(env.spec().observation)
+    for spec, x in zip(specs, jax.tree.leaves(step.observation), strict=True):
+        checked.append((jnp.isfinite(x), 3))
+        if isinstance(spec, Integers):
+            checked.append(((x >= spec.start) & (x <= spec.start + spec.count - 1), 4))
+    for fits, code in checked:
+        # What follows an action that is not finite is no fault of the environment's.
+        is_sound = fits.all(axis=range(1, fits.ndim)) | ~is_allowed
+        part = jnp.maximum(part, jnp.where(is_sound, 0, code))
     return Faults(part, where(is_allowed, faults.action, action.astype(faults.action.dtype)))
 
 

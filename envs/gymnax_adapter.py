@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from agents import specs
-from agents.observations import EnvSpec
+from agents.observations import ACTION_MASK, EnvSpec
 from agents.settings import InputError, suggest
 from agents.types import TimeStep, Tree
 from envs import arguments, modules, names, spaces
@@ -82,6 +82,12 @@ class Adapter:
                 f"{self._name}'s step must return (observation, state, reward, terminated, "
                 "truncated, info) with info['final_observation'], as in gymnax 1.1. Subclass "
                 "gymnax's Environment, and write step_env and reset_env."
+            )
+        has_mask = ACTION_MASK in result[5] or hasattr(self._env, "action_masks")
+        if has_mask and ACTION_MASK not in self.layout.entries:
+            raise InputError(
+                f"{self._name} has a mask of legal actions outside its observation. Make the "
+                f"observation a dictionary, with the mask under {ACTION_MASK!r}."
             )
         return result
 

@@ -11,9 +11,9 @@ _KEY_OF = (
     "encryption|aws|azure|openai|anthropic|gemini|hf|wandb"
 )
 _SECRET = re.compile(
-    rf"pass_?(word|wd|phrase)|credential|({_KEY_OF})_?keys?(_|$)|(api|access|auth)_?tokens?(_|$)"
-    r"|(token|secrets?|(^|_)(pwd|creds|auth|authori[sz]ation|bearer|jwt)|(^|db_|user_)pass)"
-    r"(_(value|str|string))?$"
+    rf"pass_?(word|wd|phrase|code)|({_KEY_OF})_?keys?(_|$)|(api|access|auth)_?tokens?(_|$)"
+    r"|credential|(token|secrets?|(^|_)(pwd?|pat|cookie|creds|auth|authori[sz]ation|bearer|jwt)"
+    r"|(^|db_|user_)pass)(_(value|str|string))?$"
 )
 # A count of secrets, the place of one, or a token of a vocabulary.
 _ABOUT = re.compile(
@@ -28,6 +28,8 @@ _PAIR = re.compile(
 _IN_TEXT = {
     "a password in a URL": r"://[^\s/:@]*:(?!\d+/)([^\s@]+)@",
     "a token in a URL": r"(?:://(?=[\w-]{20,}@)|[?&](?:key|sig|signature)=)([\w%-]+)",
+    # Its value tells a service's key from a dictionary's: a long run of letters and digits.
+    "a key": r"""(?i)key[\\"']*\s*[=:][\s\\"']*((?=[\w-]{0,40}?(?=[a-z]*\d)[^\W_]{14})[\w-]+)""",
     "a bearer token": r"\bBearer ([\w.~+/=-]+)",
 }
 

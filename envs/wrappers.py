@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
@@ -73,7 +74,8 @@ def unknown(env: gymnasium.Env) -> list[str]:
 
 def refuse_normalizers(env: gymnasium.Env, name: str, of_rewards: bool) -> None:
     """Rewards count too, since a recurrent policy is shown the last one."""
-    for each in layers(env):
+    held = [x for x in vars(env.unwrapped).values() if isinstance(x, gymnasium.Env)]
+    for each in (layer for outer in (env, *held) for layer in layers(outer)):
         remedy = ""
         if isinstance(each, NormalizeObservation):
             remedy = _FIXED_SCALE.format("RescaleObservation")
@@ -120,8 +122,11 @@ def refuse_memory(
     (shown, raw), (other_shown, other_raw) = start_after(dull), start_after(varied)
     same = functools.partial(data_equivalence, exact=True)
     differs = same(raw, other_raw) and not any(map(same, shown, other_shown))
-    # Noise without a seed also differs after the same history.
-    if differs and same(shown, start_after(dull)[0]):
+    # Noise without a seed also differs after the same history. So do statistics that all copies of
+    # the environment share, but those drift one way.
+    flat = [np.concatenate(jax.tree.leaves(x), axis=None, dtype=float) for x in shown]
+    drifts = (abs(np.sign(np.diff(flat, axis=0)).sum(axis=0)) == _REPEATS - 1).any()
+    if differs and (drifts or same(shown, start_after(dull)[0])):
         raise InputError(
             f"{name}'s wrapper {' or '.join(suspects)} changes observations by statistics of "
             f"earlier episodes, {_UNSAVED}. {_FIXED_SCALE.format('RescaleObservation')}"

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from agents import schedules
+from agents import copies, schedules
 from agents.agent import Agent
 from agents.dqn import exploration, losses
 from agents.dqn.config import DQNConfig, ReplayConfig
@@ -120,7 +120,7 @@ class DQN(Agent):
         return with_target(State(params, None, self._optimizer.init(params), jnp.int32(0)))
 
     def with_params(self, state: Tree, params: Tree) -> Tree:
-        return with_online_params(super().with_params, state, params)
+        return with_online_params(state, params, self._optimizer)
 
     def memory(self) -> Replay:
         """The replay that the config describes."""
@@ -237,12 +237,12 @@ def with_target(state: State) -> State:
     return state._replace(target_params=target, last_update=jnp.int32(0))
 
 
-def with_online_params(otherwise: Callable[[Tree, Tree], Tree], state: Tree, params: Tree) -> Tree:
-    """`state` with `params` in both networks. `otherwise` finds them in a subclass's own state."""
+def with_online_params(state: Tree, params: Tree, optimizer: Optimizer) -> Tree:
+    """A first `state` with `params` in both networks, and in any copy that its optimiser keeps."""
     if not isinstance(state, State) or state.extra is not None:
-        return otherwise(state, params)
+        return copies.with_params(state, params)
     target = None if state.last_update is None else params
-    return state._replace(params=params, target_params=target)
+    return state._replace(params=params, target_params=target, optimizer=optimizer.init(params))
 
 
 def step_of_update(state: State, config: ReplayConfig, step: Tree) -> Array:

@@ -79,7 +79,7 @@ class _RecurrentQAgent(RecurrentAgent):
         return State(params, None, self._optimizer.init(params), jnp.int32(0))
 
     def with_params(self, state: Tree, params: Tree) -> Tree:
-        return with_online_params(super().with_params, state, params)
+        return with_online_params(state, params, self._optimizer)
 
     def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
         epsilon = exploration.epsilon(self.config, step)

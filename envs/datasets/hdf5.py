@@ -31,22 +31,26 @@ class Hdf5Reader(reader.ListedReader):
 
     def __init__(self, path: Path, files: Sequence[Path], colors: str = "auto") -> None:
         """`colors` is the order of channels in encoded frames: rgb, bgr, or auto by the layout."""
-        self.path, self._colors = path, colors
+        self.path, self._colors, self.fields = path, colors, {}
         self._episodes: list[tuple[Path, str]] = []
         splits: dict[str, list[int]] = {}
         for file in files:
             with _opened(file) as opened:
                 groups, masks = _groups(file, opened), _masks(opened)
+                self._add_fields(file, opened, groups[0])
             for name, members in ({"train": set(groups)} | masks).items():
                 own = [at for at, group in enumerate(groups) if group in members]
                 splits.setdefault(name, []).extend(len(self._episodes) + at for at in own)
             self._episodes += [(file, group) for group in groups]
-        with _opened(files[0]) as opened:
-            first = opened[self._episodes[0][1]]
-            self.fields = {key: _field(first[key], f"{key} of {files[0]}") for key in _keys(first)}
-            if _instruction(opened):
-                self.fields.setdefault(_INSTRUCTION, Field("text", ()))
         self._list(splits, [(file.name, file.stat().st_size) for file in files])
+
+    def _add_fields(self, file: Path, opened: h5py.File, place: str) -> None:
+        """Of a later file only the actions, which must not depend on the order of the files."""
+        for key in _keys(opened[place]):
+            if not self._episodes or ("action" in key and key not in self.fields):
+                self.fields[key] = _field(opened[place][key], f"{key} of {file}")
+        if not self._episodes and _instruction(opened):
+            self.fields.setdefault(_INSTRUCTION, Field("text", ()))
 
     def _locate(self, number: int) -> tuple[Path, str, str, str]:
         """An episode's file, its place there, that place's own name, and its name for messages."""

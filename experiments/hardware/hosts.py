@@ -64,7 +64,7 @@ def joined(config: ClusterConfig) -> Iterator[None]:
         os._exit(PEER_LOST)
 
 
-def is_shared(error: Exception) -> bool:
+def is_shared(error: BaseException) -> bool:
     """Whether every process has raised it."""
     return count() == 1 or isinstance(error, _Agreed)
 

@@ -17,7 +17,7 @@ from experiments.hardware import devices, hosts
 from experiments.settings.commands import CommandConfig
 from experiments.settings.config import Settings
 from experiments.settings.display import Display, Wait
-from experiments.settings.entry import Diverged
+from experiments.settings.entry import Diverged, RunError
 from experiments.storage import members, stopping
 from experiments.storage.background import BackgroundSaves
 from experiments.storage.checkpoints import Checkpoints, diverged
@@ -137,11 +137,13 @@ class Loop:
         """Keeps what was learned. Several processes can do so only if all have the error."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if self._driver.step and hosts.is_shared(error):
                 with suppress(Exception):
                     self._save()
                     _log.info(f"Saved at step {self._driver.step:,}, before this error.")
+            if isinstance(error, SystemExit) and not error.code:
+                raise RunError("Your code called sys.exit before the run had finished.") from error
             raise
 
     @contextmanager

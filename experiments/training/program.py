@@ -76,6 +76,10 @@ class Program(abc.ABC):
         """Raises `UnusedSetting` if a setting that was chosen would have no effect."""
         return
 
+    def check_inputs(self, settings: Any, folder: RunFolder) -> None:
+        """For a run that has finished: raises `InputError` if its data have changed since."""
+        return
+
     def default_preset(self, values: Mapping[str, Any]) -> str:
         return next(iter(self.presets))
 
@@ -197,6 +201,7 @@ class Program(abc.ABC):
         if hosts.once(folder.finished_steps) >= total_steps:
             if edited and module:
                 raise _edited(folder, f"{edited[0]} has been edited, which may change its scores")
+            hosts.once(lambda: program.check_inputs(settings, folder))
             can_extend = "total_steps" in settings.record()
             hint = " A larger --total_steps extends it." if can_extend else ""
             _say(f"{folder.path} has finished.{hint}")

@@ -58,3 +58,9 @@ def test_a_wrapped_agents_networks_are_replaced_and_its_optimiser_is_not():
 def test_what_may_or_may_not_be_a_copy_is_left_to_the_agent(old, new, rest, message):
     with pytest.raises(InputError, match=rf"state\.rest .*{message}.*with_params"):
         with_params(State(old, rest), new)
+
+
+def test_an_optimiser_that_keeps_the_weights_starts_from_the_new_ones():
+    agent = DQN(DQNConfig(), NETWORK, optimizer=optax.contrib.schedule_free_adamw(1e-3))
+    state = agent.with_params(agent.init(jax.random.key(0), SEEN), NEW)
+    np.testing.assert_equal(*jax.device_get((state.optimizer.z, NEW)))

@@ -5,7 +5,7 @@ from envs import arguments, secret_names
 
 NAMES = """api_key apiKey APIKEY OPENAI_API_KEY api_key_2 token hf_token accessToken password passwd
 db_pass DB_PASSWORD secret client_secret secret_key aws_secret_access_key private_key credentials
-auth passphrase""".split()
+auth passphrase passcode github_pat db_pw cookie""".split()
 TEXTS = [
     "size=3,server={port:1,login:{password:hunter2}}",
     '{"headers": {"X-Api-Key": "hunter2"}}',
@@ -13,6 +13,7 @@ TEXTS = [
     'headers=[["Authorization", "Bearer hunter2"]]',
     'password=";hunter2"',
     "password=no-hunter2",
+    "anything_key=gsk_hunter2AbCdEfGh1jK",
     "url=postgres://me:hunter2@db/x",
     "url=redis://:hunter2@db",
     'url="https://host/x?a=1&access_token=hunter2"',
@@ -40,7 +41,8 @@ def test_innocent_arguments_pass():
     names = """key keys num_keys door_key key_in_box monkey max_tokens token_size tokenizer
     pad_token reward_per_token secret_door num_secrets password_length api_key_file author
     compass passes"""
-    others = "use_token=true,api_key=null,token='',url=http://host:80/a@b,git=ssh://git@host/x"
+    others = "obs_key=robot0_eye_in_hand_image,use_token=true,api_key=null,token='',url=http://host:80/a@b,"
+    others += "git=ssh://git@host/x"
     text = arguments.canonical(",".join([*(f"{name}=3" for name in names.split()), others]))
     secret_names.refuse(text)
     assert arguments.hidden({"env_args": text}) == {"env_args": text}

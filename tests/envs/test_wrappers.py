@@ -35,6 +35,16 @@ class Centred(gymnasium.ObservationWrapper):
         return observation - self.mean
 
 
+class Shared(gymnasium.ObservationWrapper):
+    """All its copies have one mean."""
+
+    mean = 0
+
+    def observation(self, observation):
+        Shared.mean += (observation - Shared.mean) / 100
+        return observation - Shared.mean
+
+
 class Bonus(gymnasium.Wrapper):
     def step(self, action):
         observation, reward, *rest = self.env.step(action)
@@ -59,10 +69,21 @@ def scores(config):
     return evaluate(config, lambda seen: np.zeros(len(seen), int), games=1)
 
 
-@pytest.mark.parametrize("wrap", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred])
+@pytest.mark.parametrize(
+    "wrap", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, Shared]
+)
 def test_a_wrapper_with_running_statistics_is_refused(registered, wrap):
     with pytest.raises(InputError, match=f"{wrap.__name__} .* statistics.* Scale by fixed numbers"):
         registered(lambda: wrap(Cue())).spec()
+
+
+def test_running_statistics_inside_an_adapter_are_refused(registered):
+    class Adapter(Cue):
+        def __init__(self):
+            self.inner = wrappers.NormalizeObservation(Cue())
+
+    with pytest.raises(InputError, match="NormalizeObservation keeps running statistics"):
+        registered(Adapter).spec()
 
 
 @pytest.mark.parametrize("wrap", [frozen, noisy(0), noisy(None)])

@@ -9,6 +9,8 @@ from experiments.formats import video
 from experiments.formats.model import Model
 from experiments.recipes.sequence import exported, fetch, pick_and_place, recorded, settings
 from experiments.recipes.sequence.clone import ClonePlayer
+from experiments.recipes.sequence.dataset import DatasetSource
+from experiments.recipes.sequence.interface import of_run
 from experiments.recipes.sequence.policy import Policy, load_policy
 from experiments.recipes.sequence.task import Imitation
 from experiments.settings.commands import Command, Evaluation, Opening
@@ -39,6 +41,10 @@ class _SequenceProgram(Program):
     def make_driver(self, command: Command, stopwatch: Stopwatch) -> Imitation:
         folder = RunFolder(command.options.workdir or self.default_path(command))
         return Imitation(command.settings, stopwatch, folder.path)
+
+    def check_inputs(self, settings: Any, folder: RunFolder) -> None:
+        if settings.source.task in ("rlds", "dataset") and local(settings.source.data).exists():
+            DatasetSource(settings.source, settings.agent, of_run(folder.path))
 
     def score(self, evaluation: Evaluation, given: dict[str, Any]) -> dict[str, Any]:
         policy, own = load_policy(evaluation.run, evaluation.checkpoint), _EvaluateFlags(**given)

@@ -132,6 +132,14 @@ def test_mobile_alohas_base_is_part_of_the_action(tmp_path):
     np.testing.assert_equal(action, {"action": actions(1, 6), "base_action": -actions(1, 6)})
 
 
+def test_a_base_that_the_first_file_lacks_is_not_dropped(tmp_path):
+    with h5py.File(max(write_aloha(tmp_path, True).iterdir()), "a") as out:
+        out["base_action"] = -out["action"][()]
+    with pytest.raises(InputError, match="has no base_action"):
+        source(tmp_path)
+    assert list(source(tmp_path, action_keys="action").interface.action) == ["action"]
+
+
 def jpegs(images):
     return [encoded(image, "JPEG") for image in images]
 

@@ -1,5 +1,7 @@
 """What was learned outlives an error in a user's environment."""
 
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -55,6 +57,12 @@ def test_an_error_saves_the_run_which_then_resumes_exactly(whole, tmp_path, call
     with pytest.raises(ConnectionError):
         trained(tmp_path, 10)
     assert outcome(trained(tmp_path).path) == outcome(whole.path)
+
+
+def test_an_exit_saves_and_is_no_success(tmp_path):
+    with pytest.raises(RuntimeError, match=r"sys\.exit before the run had finished"):
+        trained(tmp_path, on_metrics=lambda line: line["step"] == 80 and sys.exit())
+    assert load_run(tmp_path, "latest").step == 80
 
 
 def test_an_error_in_a_callback_saves_too(whole, tmp_path):

@@ -15,12 +15,14 @@ import pytest
 
 from agents.settings import InputError
 from envs.datasets import contents
+from experiments import sequence_policy
 from experiments.recipes.sequence import recorded as evaluation
 from experiments.recipes.sequence.dataset import DatasetSource
 from experiments.recipes.sequence.episode_filter import EpisodeFilter
 from experiments.recipes.sequence.policy import Policy
 from experiments.recipes.sequence.settings import PRESETS
 from tests import recorded
+from tests.programs import TINY_SEQUENCE
 from tests.recorded import all_of, source
 
 
@@ -55,6 +57,16 @@ def resumed(data, begun):
 
 def lengths(found, run):
     return [len(episode.mask) for episode in all_of(found.open(run)[0])]
+
+
+def test_a_finished_run_is_not_passed_off_as_one_on_new_data(tmp_path):
+    data = write(tmp_path / "x.npz")
+    flags = [*TINY_SEQUENCE, "--task=dataset", f"--data={data}", f"--workdir={tmp_path}/run"]
+    for _ in range(2):
+        sequence_policy.main([*flags, "--total_steps=12", "--accuracy_steps=0"])
+    write(data, offset=0.5)
+    with pytest.raises(InputError, match="changed"):
+        sequence_policy.main([*flags, "--total_steps=12", "--accuracy_steps=0"])
 
 
 def test_other_data_of_the_same_size_are_not_taken_for_the_runs_own(tmp_path):
