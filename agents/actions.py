@@ -1,8 +1,5 @@
 """What follows from an action spec: a `Discrete`, a `MultiDiscrete` or a `Bounded`."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from agents.settings import InputError
@@ -10,8 +7,6 @@ from agents.specs import Bounded, Discrete, MultiDiscrete
 from agents.types import Tree
 
 ActionSpec = Discrete | MultiDiscrete | Bounded
-
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Discrete, MultiDiscrete, Bounded)}
 
 
 def dtype(spec: ActionSpec) -> np.dtype:
@@ -54,15 +49,6 @@ def checked(spec: ActionSpec, action: np.ndarray) -> np.ndarray:
         f"{wrong}, and the environment has 0 to {_counts(spec) - 1}. Give the network's last layer "
         "env.num_actions outputs."
     )
-
-
-def to_json(spec: ActionSpec) -> dict[str, Any]:
-    return {"kind": type(spec).__name__, **vars(spec)}
-
-
-def from_json(stored: Mapping[str, Any]) -> ActionSpec:
-    fields = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
-    return _KINDS[str(fields.pop("kind"))](**fields)
 
 
 def _counts(spec: Discrete | MultiDiscrete) -> np.ndarray:

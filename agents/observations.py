@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from agents.settings import InputError
-from agents.specs import Array, Discrete
+from agents.specs import Array, Bounded, Discrete, MultiDiscrete
 from agents.types import TimeStep, Tree
 
 ACTION_MASK = "action_mask"
@@ -48,7 +48,7 @@ class Integers:
     dtype: str = "int32"
 
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Array, Grid, Image, Integers)}
+_KINDS: tuple[Any, ...] = Array, Grid, Image, Integers, Discrete, MultiDiscrete, Bounded
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -228,13 +228,14 @@ def _checked_pixels(x: Tree, name: str) -> Tree:
 
 
 def to_json(spec: Tree) -> dict[str, Any]:
+    """Of observations, or of actions."""
     if isinstance(spec, Mapping):
         return {"kind": "dict", "entries": {key: to_json(each) for key, each in spec.items()}}
-    return {"kind": type(spec).__name__, **vars(spec), "shape": list(spec.shape)}
+    return {"kind": type(spec).__name__, **vars(spec)}
 
 
 def from_json(stored: Mapping[str, Any]) -> Tree:
-    fields = dict(stored)
+    fields: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
     if (kind := fields.pop("kind")) == "dict":
         return {key: from_json(each) for key, each in fields["entries"].items()}
-    return _KINDS[kind](**fields | {"shape": tuple(fields["shape"])})
+    return {each.__name__: each for each in _KINDS}[kind](**fields)

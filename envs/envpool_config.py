@@ -72,12 +72,8 @@ class EnvPoolConfig(RegisteredConfig, PoolConfig):
         return super().protocol() | {"max_episode_steps": limit}
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
-        return EnvSpec(
-            observation=self._layout.spec,
-            num_actions=self._task.num_actions,
-            num_envs=num_envs,
-            name=self.name,
-        )
+        seen, count = self._layout.spec, self._task.num_actions
+        return EnvSpec(observation=seen, num_actions=count, num_envs=num_envs, name=self.name)
 
     @property
     def preprocessing(self) -> str:

@@ -44,12 +44,8 @@ class GymnasiumConfig(RegisteredConfig):
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
         about = self._about()
-        return EnvSpec(
-            observation=about.layout.spec,
-            num_actions=len(about.actions),
-            num_envs=num_envs,
-            name=self.name,
-        )
+        seen, count = about.layout.spec, len(about.actions)
+        return EnvSpec(observation=seen, num_actions=count, num_envs=num_envs, name=self.name)
 
     def make(self, seeds: list[int], render: bool = False) -> GymnasiumPool:
         about = self._about()

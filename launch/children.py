@@ -28,10 +28,8 @@ def places(count: int, gpus: str, flag: str, jobs: int | None = None) -> list[li
     common = ["env", f"QDECK_JOBS_ON_HOST={min(count, jobs or count)}"]
     # If the launcher is killed, its children are told to save and stop. RHEL 8 lacks the option.
     orphans = ["setpriv", "--pdeathsig", "TERM"]
-    if (
-        shutil.which("setpriv")
-        and not subprocess.run([*orphans, "true"], capture_output=True).returncode
-    ):
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        subprocess.run([*orphans, "true"], capture_output=True, check=True)
         common += orphans
     prefixes = [list(common) for _ in range(count)]
     if count > 1 and shutil.which("taskset"):

@@ -94,7 +94,8 @@ def _from_nnx(make: Any) -> Network:
     """It is in `train()` mode in the pass that is differentiated, and otherwise in `eval()`."""
     from flax import nnx
 
-    if isinstance(make, nnx.Module) or not callable(make) or _is_linen_class(make):
+    is_linen = isinstance(make, type) and issubclass(make, nn.Module)
+    if is_linen or isinstance(make, nnx.Module) or not callable(make):
         raise InputError(f"{_FORMS} It is {make if isinstance(make, type) else type(make)}.")
     if not isinstance(abstract := nnx.eval_shape(lambda: make(nnx.Rngs(0))), nnx.Module):
         raise InputError(f"{_FORMS} This function returns {type(abstract)}.")
@@ -121,22 +122,12 @@ def _from_nnx(make: Any) -> Network:
             filled.append((path, x.replace(value) if isinstance(x, nnx.Variable) else value))
         return nnx.merge(graph, nnx.from_flat_state(filled), copy=True)
 
-    def apply(
-        params: Tree,
-        observation: Tree,
-        key: Array | None = None,
-        method: str = "__call__",
-        **inputs: Tree,
-    ) -> Tree:
+    def apply(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
         (module := merged(params, key)).eval()
-        return getattr(module, method)(observation, **inputs)
+        return getattr(module, inputs.pop("method", "__call__"))(observation, **inputs)
 
     def train(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
         (module := merged(params, key)).train()
         return module(observation, **inputs), variables(module)
 
     return Network(lambda key, _, **inputs: variables(make(nnx.Rngs(key))), apply, train=train)
-
-
-def _is_linen_class(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, nn.Module)

@@ -92,8 +92,9 @@ def _flag(field: dataclasses.Field[Any], default: object) -> flags.Flag:
     choices = f" One of {', '.join(about['choices'])}." if about["choices"] else ""
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
     is_switch = about["type"] is bool or about["when_true"] is not None
-    plain: Any = flags.ArgumentParser(), flags.ArgumentSerializer()
-    return flags.Flag(*plain, field.name, shown, about["help"] + choices, boolean=is_switch)
+    parser, serializer = flags.ArgumentParser[str](), flags.ArgumentSerializer[str]()
+    text = about["help"] + choices
+    return flags.Flag(parser, serializer, field.name, shown, text, boolean=is_switch)
 
 
 def _topic(kind: type[Config], name: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from ruamel.yaml import YAML, YAMLError, composer, events, nodes, reader
 
 from agents.settings import InputError, check_commas
-from experiments.settings.versions import FORMAT_VERSION
+from experiments.settings.versions import FORMAT_VERSION, refuse_later
 
 # An alias counts at its expanded size.
 MOST_BYTES = 1_000_000
@@ -122,10 +122,7 @@ def _check_version(path: Path, node: Node) -> None:
     text = node.text.removesuffix(".0") if isinstance(node, Scalar) else ""
     if not text.isdecimal() or float(text) < 1:
         raise InputError(f"{path}: format_version must be a number from 1 to {FORMAT_VERSION}.")
-    if float(text) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {text}, and this qdeck reads up to {FORMAT_VERSION}. Upgrade qdeck."
-        )
+    refuse_later(path, int(text[:20]))
 
 
 def _check_flat(path: Path, name: str, node: Node, in_list: bool = False) -> None:

@@ -56,9 +56,8 @@ class Frames:
             return
         ring, mark = self._ring, jax.jit(_marked, donate_argnums=0)
         frames = mark(self._frames, ring.rows - 1, 1)
-        last = jax.jit(lambda frames, row, env: jax.tree.map(lambda x: x[row, env], frames))(
-            frames, np.array([ring.rows - 1]), np.array([ring.envs - 1])
-        )
+        pick = jax.jit(lambda frames, row, env: jax.tree.map(lambda x: x[row, env], frames))
+        last = pick(frames, np.array([ring.rows - 1]), np.array([ring.envs - 1]))
         ones = np.sum(jax.tree.leaves(jax.jit(_marked_rows)(frames)), axis=0)
         if not all(x.all() for x in jax.tree.leaves(last)) or np.count_nonzero(ones[:-1]):
             raise InputError(

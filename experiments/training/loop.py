@@ -29,18 +29,7 @@ from experiments.training.signals import Interrupted, StopRequest
 from experiments.training.stopwatch import Stopwatch, Trace, compilations
 from experiments.training.tracking import Tracker
 
-_PACKAGES = (
-    "qdeck",
-    "jax",
-    "jaxlib",
-    "flax",
-    "dm-haiku",
-    "optax",
-    "orbax-checkpoint",
-    "envpool",
-    "gymnasium",
-    "numpy",
-)
+_PACKAGES = "qdeck jax jaxlib flax dm-haiku optax orbax-checkpoint envpool gymnasium numpy".split()
 
 OnMetrics = Callable[[dict[str, Any]], object]
 

@@ -118,13 +118,8 @@ class Program(abc.ABC):
         field = setting(
             next(iter(presets)), "The named set of settings to start from.", choices=tuple(presets)
         )
-        choice = dataclasses.make_dataclass(
-            "Choice",
-            [(flag, str, field)],
-            bases=(Config,),
-            frozen=True,
-            namespace={"topic": CommandConfig.topic},
-        )
+        options: Any = {"bases": (Config,), "namespace": {"topic": CommandConfig.topic}}
+        choice = dataclasses.make_dataclass("Choice", [(flag, str, field)], frozen=True, **options)
         forms = [form for preset in presets.values() for form in config.forms(preset)]
         sections = [section for form in forms for section in form.sections().values()]
         return self.parse_values(flags.parse(argv, usage, [choice(), CommandConfig(), *sections]))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from agents import actions, checks, observations
+from agents import checks, observations
 from agents.agent import AnyAgent
 from agents.observations import EnvSpec
 from agents.settings import InputError
@@ -18,6 +18,8 @@ from experiments.training.device_evaluator import DeviceEvaluator
 from experiments.training.evaluator import Evaluator
 from experiments.training.online_settings import MakeAgent, OnlineSettings, build
 from experiments.training.probes import Probe
+
+_SPECS = "observation", "action"
 
 
 class Stored(NamedTuple):
@@ -59,10 +61,7 @@ class Stored(NamedTuple):
 
 
 def describe(env: EnvSpec) -> dict[str, Any]:
-    specs = {
-        "observation": observations.to_json(env.observation),
-        "action": actions.to_json(env.action),
-    }
+    specs = {name: observations.to_json(vars(env)[name]) for name in _SPECS}
     return {"env_spec": vars(env) | specs}
 
 
@@ -76,9 +75,8 @@ def load(
     """It makes no environment of the user's."""
     folder = RunFolder(path)
     if stored := folder.description().get("env_spec"):
-        action = stored.get("action") and actions.from_json(stored["action"])
-        seen = observations.from_json(stored["observation"])
-        env = EnvSpec(**stored | {"observation": seen, "action": action})
+        specs = {name: observations.from_json(stored[name]) for name in _SPECS if name in stored}
+        env = EnvSpec(**stored | specs)
     elif settings.env.module:
         raise InputError(f"{folder.path} has lost its run.json. Restore it from a backup.")
     else:

@@ -172,12 +172,11 @@ def test_a_huge_file_is_refused_unread(file):
 
 
 @pytest.mark.parametrize("read", [read_settings, read_yaml])
-def test_every_format_up_to_the_current_one_is_read(file, monkeypatch, read):
-    monkeypatch.setattr(yaml_files, "FORMAT_VERSION", 2)
-    for version in (1, 2):
+def test_every_format_up_to_the_current_one_is_read(file, read):
+    for version in (1, 2, 3):
         assert read(file(f"format_version: {version}\na: b")) == {"a": "b"}
-    with pytest.raises(InputError, match=r"has format 3, .* Upgrade qdeck"):
-        read(file("a: {b: 1}\nformat_version: 3"))
+    with pytest.raises(InputError, match=r"has format 4, .* Upgrade qdeck"):
+        read(file("a: {b: 1}\nformat_version: 4"))
 
 
 def understood(path):

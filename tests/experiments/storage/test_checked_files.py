@@ -166,7 +166,7 @@ def test_every_reader_refuses_a_later_format_that_one_file_tells_of(run, name):
     ):
         with pytest.raises(InputError, match=f"{name} has format 4, .* Upgrade qdeck"):
             read(run)
-    assert "has format 3" in sweeps.status(run.parent, POINT).detail
+    assert "has format 4" in sweeps.status(run.parent, POINT).detail
     assert contents(run) == before
 
 
