@@ -17,7 +17,14 @@ from agents.update_schedule import UpdateRule, UpdateSchedule
 
 
 class BaseAgent(abc.ABC):
-    """What `Agent` and `RecurrentAgent` share."""
+    """What `Agent` and `RecurrentAgent` share.
+
+    Attributes:
+        fast_keys: On a CPU, have random keys of the Philox generator, whose draws are quicker.
+            With environments on the device, every agent has those.
+    """
+
+    fast_keys = False
 
     @abc.abstractmethod
     def init(self, key: Array, observation: Tree) -> Tree:
@@ -33,6 +40,17 @@ class BaseAgent(abc.ABC):
     @abc.abstractmethod
     def update(self, state: Tree, key: Array, batch: Tree, step: Tree) -> tuple[Tree, Report]:
         """Learns from one batch of the memory. The update fell due `step` steps into the run."""
+
+    def prepare(self, state: Tree, key: Array, batch: Tree) -> Tree:
+        """Work on a batch that several updates can do in one pass, such as a target network's.
+
+        On an accelerator, `update` may be given the result in place of the batch, with this `key`.
+        """
+        return batch
+
+    def prepare_period(self) -> int:
+        """What `prepare` reads changes only in the first update of each so many steps. 0 is any."""
+        return 0
 
     def update_schedule(self, num_envs: int) -> UpdateSchedule:
         """When to update. By default, as the memory suggests."""

@@ -77,11 +77,11 @@ def batched_task(agent: AnyAgent, observation: Tree, task: dict[str, Tree]) -> d
 
 
 def has_own_reward(agent: BaseAgent) -> bool:
-    return type(agent).reward is not BaseAgent.reward
+    return getattr(agent.reward, "__func__", None) is not BaseAgent.reward
 
 
 def has_task_reward(agent: AnyAgent) -> bool:
-    return type(agent).task_reward is not BaseAgent.task_reward
+    return getattr(agent.task_reward, "__func__", None) is not BaseAgent.task_reward
 
 
 def policy_outputs(agent: AnyAgent, params: Tree, env: EnvSpec, size: int = 3) -> dict[str, Tree]:
@@ -93,7 +93,11 @@ def policy_outputs(agent: AnyAgent, params: Tree, env: EnvSpec, size: int = 3) -
         return agent.policy(params, env.blank(size), **inputs)
 
     chosen = outputs(jax.eval_shape(choose, params))
-    if "q_values" in chosen and chosen["q_values"].shape != (size, env.num_actions):
+    if (
+        "q_values" in chosen
+        and env.num_actions
+        and chosen["q_values"].shape != (size, env.num_actions)
+    ):
         raise InputError(
             f"{env.name} has {env.num_actions} actions, and for a batch of {size} the network "
             f"gives {list(chosen['q_values'].shape)}. Give its last layer env.num_actions outputs."

@@ -21,7 +21,7 @@ from agents.types import TimeStep, Tree
 
 # The metrics of updates are means over about so many.
 _SMOOTHING = 100
-# The most updates between two changes of priorities.
+# The most updates between two changes of priorities, and the most batches drawn at once.
 _LARGEST_GROUP = 64
 
 
@@ -74,6 +74,9 @@ class Training:
         agent: An `Agent` or a `RecurrentAgent`.
         env: A `DeviceEnv`. For environments that you step yourself, their `EnvSpec`.
         num_envs: How many are played side by side. By default, as the spec says.
+
+    Attributes:
+        cycle: (n, m) if, after its warm-up, the run makes m updates at every n-th time step.
     """
 
     def __init__(
@@ -88,8 +91,10 @@ class Training:
         self.shapes = checks.trace(agent, self.memory, self.spec)
         # Late in a run, so that no warm-up changes it.
         late = (2**31 // self.spec.num_envs + np.arange(10_001)) * self.spec.num_envs
-        due = [self.schedule.due(step) for step in late.tolist()]
-        self.group = int(np.clip(np.diff(due).max(), 1, _LARGEST_GROUP))
+        counts = np.diff([self.schedule.due(step) for step in late.tolist()])
+        self.group = int(np.clip(counts.max(), 1, _LARGEST_GROUP))
+        gaps, sizes = set(np.diff(counts.nonzero()[0]).tolist()), set(counts[counts > 0].tolist())
+        self.cycle = (*gaps, *sizes) if len(gaps) == len(sizes) == 1 else None
         self._generator = self._fastest_generator()
 
     def init(self, key: Array) -> TrainingState:
@@ -134,18 +139,24 @@ class Training:
         return state._replace(agent=learned, memory=stored, past=past, step=step), decision.action
 
     def learn(
-        self, state: TrainingState, updates: Tree = None
+        self, state: TrainingState, updates: Tree = None, shared: bool = False
     ) -> tuple[TrainingState, dict[str, Array]]:
         """Makes the updates that are due, and also returns the `metrics`.
 
-        A driver that knows how many are due may say so in `updates`. A Python number then gives the
-        loop a length that the compiler knows.
+        Args:
+            state: As `act` left it.
+            updates: How many are due, if the caller knows. With a Python number the compiler knows
+                the loop's length too, and the batches are drawn together. That suits a GPU.
+            shared: With such a number, call the agent's `prepare` once for all. See `can_share`.
         """
-        most = MAX_COUNT if self.shapes.indices is None else self.group
         if isinstance(updates, int):
-            for made in range(0, updates, most):
-                state = self._update(state, min(updates - made, most))
+            groups, rest = divmod(updates, self.group)
+            if groups:
+                whole = functools.partial(self._update, updates=self.group, shared=shared)
+                state = jax.lax.fori_loop(0, groups, lambda _, x: whole(x), state)
+            state = self._update(state, rest, shared) if rest else state
         else:
+            most = MAX_COUNT if self.shapes.indices is None else self.group
             due = self.schedule.due(state.step) if updates is None else state.updates + updates
             state = jax.lax.while_loop(
                 lambda state: state.updates < due,
@@ -154,29 +165,40 @@ class Training:
             )
         return state, self.metrics(state)
 
-    def step(self, state: TrainingState) -> tuple[TrainingState, dict[str, Array]]:
-        """Acts once in each environment on the device, and learns."""
+    def can_share(self, updates: range) -> bool:
+        """Whether nothing that the agent's `prepare` reads changes between these updates."""
+        if not (period := self.agent.prepare_period()) or self.schedule.together or not updates[1:]:
+            return False
+        before, last = (self.schedule.step_of(n - 1, 0) for n in (updates[0], updates[-1]))
+        return updates[0] > 0 and before // period == last // period
+
+    def step(
+        self, state: TrainingState, updates: Tree = None
+    ) -> tuple[TrainingState, dict[str, Array]]:
+        """Acts once in each environment on the device, and then calls `learn`."""
         if not (self.env and state.env):
             raise InputError("step needs a DeviceEnv. For other environments, call act and learn.")
         key = jax.random.fold_in(state.keys.env, state.step // self.spec.num_envs)
         keys = jax.random.split(key, self.spec.num_envs)
         acted, action = self.act(state, state.env.time_step)
-        return self.learn(acted._replace(env=device_envs.play(self.env, keys, state.env, action)))
+        played = acted._replace(env=device_envs.play(self.env, keys, state.env, action))
+        return self.learn(played, updates)
 
     def metrics(self, state: TrainingState) -> dict[str, Array]:
         """The agent's, and on the device `train_return`, which is NaN until an episode ends."""
         scores = {"train_return": state.env.mean_score()} if state.env else {}
         return self.agent.metrics(state.agent, state.step) | state.means | scores
 
-    def at(self, state: TrainingState, step: Tree) -> TrainingState:
-        """`state` with its counters as they are after `learn` at `step`.
+    def at(self, state: TrainingState, step: Tree, updates: Tree = None) -> TrainingState:
+        """`state` with its counters as they are at `step`: by default, after `learn`.
 
         Under `vmap`, seeds that are given one `step` share their loops and write rows as one slice.
         """
         stored = state.memory
         if isinstance(self.memory, RingMemory):
             stored = stored._replace(ring=stored.ring._replace(count=step // self.spec.num_envs))
-        return state._replace(memory=stored, step=step, updates=self.schedule.due(step))
+        updates = self.schedule.due(step) if updates is None else updates
+        return state._replace(memory=stored, step=step, updates=updates)
 
     def replace(self, agent: BaseAgent | None = None, memory: Memory | None = None) -> Self:
         """With an agent or a memory that has the same shapes and schedule. Nothing is checked."""
@@ -185,18 +207,27 @@ class Training:
         other.memory = memory or other.agent.memory().for_env(self.spec)
         return other
 
-    def _update(self, state: TrainingState, updates: Tree) -> TrainingState:
+    def _update(self, state: TrainingState, updates: Tree, shared: bool = False) -> TrainingState:
         """Priorities change after the last update: XLA copies what a loop reads and writes."""
         memory, keys, start, indices = self.memory, state.keys, state.updates, self.shapes.indices
         prepared = memory.prepare(state.memory, keys.batch, start)
 
-        def update(turn: Array, so_far: Tree) -> Tree:
-            (learned, means, noted), count = so_far, start + turn
+        def draw(turn: Array) -> Tree:
+            count = start + turn
             batch_key = memory.batch_key(keys.batch, count)
             batch, index = memory.batch(prepared, batch_key, count, state.step)
             key = jax.random.fold_in(keys.update, count)
-            step = self.schedule.step_of(count, state.step)
-            learned, report = for_backend(self.agent.update)(learned, key, batch, step)
+            if shared:
+                batch = for_backend(self.agent.prepare)(state.agent, key, batch)
+            return key, batch, self.schedule.step_of(count, state.step), index
+
+        together = isinstance(updates, int) and updates > 1
+        drawn = jax.vmap(draw)(jnp.arange(updates)) if together else None
+
+        def update(turn: Array, so_far: Tree) -> Tree:
+            (learned, means, noted), count = so_far, start + turn
+            *inputs, index = jax.tree.map(lambda x: x[turn], drawn) if together else draw(turn)
+            learned, report = for_backend(self.agent.update)(learned, *inputs)
             weight = 1 / jnp.minimum(count + 1, _SMOOTHING)
             means = {name: x + weight * (report.metrics[name] - x) for name, x in means.items()}
             if indices is not None:
@@ -211,7 +242,9 @@ class Training:
             shape = self.group, indices.size
             noted = jnp.zeros(shape, indices.dtype), jnp.zeros(shape)
         first = state.agent, state.means, noted
-        learned, means, noted = jax.lax.fori_loop(0, updates, update, first)
+        # XLA joins the scalar work of two updates in one launch.
+        unroll = 2 if together and updates % 2 == 0 else None
+        learned, means, noted = jax.lax.fori_loop(0, updates, update, first, unroll=unroll)
         if noted:
             state = state._replace(memory=memory.reprioritize(state.memory, *map(jnp.ravel, noted)))
         return state._replace(agent=learned, means=means, updates=start + updates)
@@ -221,10 +254,12 @@ class Training:
 
         A few distributions, such as Poisson's, work only with the default.
         """
-        if not self.env or jax.default_backend() != "cpu":
+        if not (self.env or self.agent.fast_keys) or jax.default_backend() != "cpu":
             return None
         parallel.mend_philox()
         self._generator = "philox4x32"
+        if not self.env:
+            return self._generator
         try:
             jax.eval_shape(lambda: self.step(self.init(jax.random.key(0))))
         except NotImplementedError:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from agents.device_envs import DeviceEnv
-from agents.observations import EnvSpec
+from agents.observations import EnvSpec, to_json
 from agents.settings import Config, InputError, setting
 from agents.types import TimeStep, Tree
 from envs import arguments
@@ -125,11 +125,14 @@ class EnvConfig(Config, abc.ABC):
 
     def metadata(self) -> dict[str, Any]:
         """What someone needs to play an exported policy without qdeck, as JSON."""
-        return {
-            "env": self.name,
-            "preprocessing": self.preprocessing,
-            "action_meanings": self.action_meanings(),
-        }
+        about, spec = {"env": self.name, "preprocessing": self.preprocessing}, self.spec()
+        if not spec.num_actions:
+            return about | {"action_spec": to_json(spec.action)}
+        return about | {"action_meanings": self.action_meanings()}
+
+    def as_played(self, action: Tree) -> Tree:
+        """A batch of an agent's actions as the environment itself takes them."""
+        return action.astype(np.int32)
 
     def shape(self, step: TimeStep) -> TimeStep:
         """Gives a raw time step the reward and discount that the learner should see."""

@@ -1,4 +1,4 @@
-"""Any task of EnvPool that has one player and discrete actions, besides Atari."""
+"""Any task of EnvPool that has one player, besides Atari."""
 
 import dataclasses
 import functools
@@ -10,8 +10,8 @@ import numpy as np
 
 from agents.observations import EnvSpec
 from agents.settings import InputError, setting
-from agents.types import Tree
-from envs import arguments, atari_games, envpool_specs, minigrid, names, spaces
+from agents.types import TimeStep, Tree
+from envs import action_spaces, arguments, atari_games, envpool_specs, minigrid, names, spaces
 from envs.config import DEFAULT_TIME_LIMIT, RegisteredConfig
 from envs.pool import PoolConfig
 
@@ -72,8 +72,19 @@ class EnvPoolConfig(RegisteredConfig, PoolConfig):
         return super().protocol() | {"max_episode_steps": limit}
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
-        seen, count = self._layout.spec, self._task.num_actions
-        return EnvSpec(observation=seen, num_actions=count, num_envs=num_envs, name=self.name)
+        seen, action = self._layout.spec, self._task.actions.spec
+        return EnvSpec(observation=seen, action=action, num_envs=num_envs, name=self.name)
+
+    def as_played(self, action: Tree) -> Tree:
+        """EnvPool numbers a single discrete action from 0."""
+        actions = self._task.actions
+        return actions.as_played(action) if actions.spec.shape else super().as_played(action)
+
+    def shape(self, step: TimeStep) -> TimeStep:
+        """dm_control gives a reward for a reset."""
+        if not self._task.actions.spec.shape:
+            return step
+        return step._replace(reward=np.where(step.first, np.float32(0), step.reward))
 
     @property
     def preprocessing(self) -> str:
@@ -107,7 +118,7 @@ class EnvPoolConfig(RegisteredConfig, PoolConfig):
 class _Task:
     """`time_limit` is 0 where each game has its own, as in BabyAI."""
 
-    num_actions: int
+    actions: action_spaces.Actions
     time_limit: int
 
 
@@ -121,7 +132,7 @@ def _options(task_id: str, env_args: str) -> dict[str, Any]:
 def _describe(task_id: str, env_args: str) -> _Task:
     spec = envpool_specs.make_spec(task_id, **_options(task_id, env_args))
     options = spec.config
-    num_actions = spaces.count_actions(envpool_specs.read_spaces(spec)[1], task_id)
+    actions = action_spaces.read(envpool_specs.read_spaces(spec)[1], task_id)
     if options.max_num_players > 1 or task_id in _MULTIPLAYER:
         raise InputError(
             f"{task_id} has several players, and the agents here play alone. "
@@ -130,7 +141,7 @@ def _describe(task_id: str, env_args: str) -> _Task:
     limit = options.max_episode_steps
     if envpool_specs.family(task_id) == "highway":
         limit = options.duration * options.policy_frequency
-    return _Task(num_actions, DEFAULT_TIME_LIMIT if limit == _NO_LIMIT else limit)
+    return _Task(actions, DEFAULT_TIME_LIMIT if limit == _NO_LIMIT else limit)
 
 
 @functools.cache
@@ -147,5 +158,5 @@ def _layout(task_id: str, env_args: str, image_layout: str, observation_spec: st
     if envpool_specs.family(task_id) == "minigrid":
         space = minigrid.envpool_space(space, task_id)
     mask = next((key for key in _MASKS_IN_INFO if f"info:{key}" in spec.state_array_spec), "")
-    layout = spaces.layout(space, _describe(task_id, env_args).num_actions, task_id, mask)
+    layout = spaces.layout(space, _describe(task_id, env_args).actions.spec, task_id, mask)
     return layout.read(image_layout, observation_spec, task_id)

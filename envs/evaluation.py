@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 
 from agents import actions
 from agents.observations import ACTION_MASK
+from agents.specs import Discrete
 from agents.types import TimeStep, Tree
 from envs.config import EnvConfig, Envs
 from envs.seeds import evaluation_seeds
@@ -25,6 +26,10 @@ class Scores(NamedTuple):
     returns: list[float]
     lengths: list[int]
     timed_out: list[bool]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        return cls(*([x for part in field for x in part] for field in zip(*parts, strict=True)))
 
     @property
     def mean(self) -> float:
@@ -107,7 +112,7 @@ def _play(
         action = np.array(policy(step.observation))
         for index, game in enumerate(playing):
             if epsilon and rng[game].random() < epsilon:
-                action[index] = _random_action(rng[game], step.observation, index, spec.count)
+                action[index] = _random_action(rng[game], step.observation, index, spec)
         score, seen, step = step.score, step.observation, pool.step(action)
         if reward:
             step = step._replace(score=score + np.where(step.first, 0, reward(seen, action, step)))
@@ -127,10 +132,12 @@ def _play(
     return [results[game] for game in range(len(seeds))]
 
 
-def _random_action(rng: np.random.Generator, observation: Tree, row: int, num_actions: int) -> int:
+def _random_action(rng: np.random.Generator, observation: Tree, row: int, spec: Any) -> Tree:
     """A legal action. Where the observation marks none as legal, all are."""
-    if isinstance(observation, Mapping) and ACTION_MASK in observation:
-        legal = np.flatnonzero(observation[ACTION_MASK][row] > 0)
-        if len(legal):
-            return legal[rng.integers(len(legal))]
-    return int(rng.integers(num_actions))
+    has_mask = isinstance(observation, Mapping) and ACTION_MASK in observation
+    mask = observation[ACTION_MASK][row] if has_mask else None
+    if not isinstance(spec, Discrete):
+        return actions.at_random(spec, rng.random((1, actions.width(spec))), mask)[0]
+    if mask is not None and len(legal := np.flatnonzero(mask > 0)):
+        return legal[rng.integers(len(legal))]
+    return int(rng.integers(spec.count))

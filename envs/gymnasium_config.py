@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions, a user's own included."""
+"""Any Gymnasium environment, a user's own included."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,8 @@ import numpy as np
 
 from agents.observations import ACTION_MASK, EnvSpec
 from agents.settings import InputError, setting
-from envs import arguments, gymnasium_registry, minigrid, spaces, wrappers
+from agents.types import Tree
+from envs import action_spaces, arguments, gymnasium_registry, minigrid, spaces, wrappers
 from envs.config import DEFAULT_TIME_LIMIT, RegisteredConfig
 from envs.gymnasium_pool import GymnasiumPool, reset
 from envs.names import GYMNASIUM, with_prefix
@@ -44,8 +45,11 @@ class GymnasiumConfig(RegisteredConfig):
 
     def spec(self, num_envs: int = 1) -> EnvSpec:
         about = self._about()
-        seen, count = about.layout.spec, len(about.actions)
-        return EnvSpec(observation=seen, num_actions=count, num_envs=num_envs, name=self.name)
+        seen, action = about.layout.spec, about.actions.spec
+        return EnvSpec(observation=seen, action=action, num_envs=num_envs, name=self.name)
+
+    def as_played(self, action: Tree) -> Tree:
+        return self._about().actions.as_played(action)
 
     def make(self, seeds: list[int], render: bool = False) -> GymnasiumPool:
         about = self._about()
@@ -70,7 +74,7 @@ class GymnasiumConfig(RegisteredConfig):
 
     def action_meanings(self) -> list[str]:
         """The environment's own number for each action, which need not begin at 0."""
-        return [str(action) for action in self._about().actions]
+        return list(map(str, self.as_played(np.arange(self.spec().num_actions))))
 
     def metadata(self) -> dict[str, Any]:
         made_with = {"id": self._record().id, "max_episode_steps": self.time_limit()}
@@ -101,7 +105,7 @@ class GymnasiumConfig(RegisteredConfig):
 @dataclasses.dataclass(frozen=True)
 class _About:
     layout: spaces.Layout
-    actions: range
+    actions: action_spaces.Actions
     renders: bool
     fps: float | None
     time_limit: int
@@ -115,25 +119,25 @@ def _describe(config: GymnasiumConfig, *registered: object) -> _About:
         for space in ("action_space", "observation_space"):
             if not isinstance(getattr(env, space, None), gymnasium.Space):
                 raise InputError(f"{name} must set self.{space} to one of gymnasium.spaces.")
-        count = spaces.count_actions(env.action_space, name)
+        actions = action_spaces.read(env.action_space, name)
         wrappers.refuse_normalizers(env, name, of_rewards=not config.observation_spec)
         info = reset(env, 0, name)[1]
         mask = next((key for key in (spaces.MASK_METHOD, ACTION_MASK) if key in info), "")
-        layout = spaces.layout(env.observation_space, count, name, mask, minigrid.correction(env))
+        layout = spaces.layout(
+            env.observation_space, actions.spec, name, mask, minigrid.correction(env)
+        )
         if mask and (entry := layout.entries[ACTION_MASK]).in_info:
-            spaces.check_mask(np.shape(info[mask]), count, f"{name}'s {entry.source}")
-        start = int(getattr(env.action_space, "start", 0))
+            spaces.check_mask(np.shape(info[mask]), actions.spec, f"{name}'s {entry.source}")
         renders = "rgb_array" in env.metadata.get("render_modes", ())
         about = _About(
             layout.read(config.image_layout, config.observation_spec, name),
-            range(start, start + count),
+            actions,
             renders and gymnasium_registry.takes(config._record(), "render_mode"),
             env.metadata.get("render_fps"),
             wrappers.time_limit(env),
         )
         own = wrappers.unknown(env)
     if own:
-        wrappers.refuse_memory(
-            config._make_one, lambda env, seed: config._pool([env], [seed], about), count, name, own
-        )
+        pool = lambda env, seed: config._pool([env], [seed], about)  # noqa: E731
+        wrappers.refuse_memory(config._make_one, pool, actions.spec, name, own)
     return about

@@ -10,6 +10,7 @@ import numpy as np
 from agents.observations import ACTION_MASK, Image, Integers
 from agents.settings import InputError
 from agents.types import TimeStep
+from envs.action_spaces import Actions
 from envs.config import Envs
 from envs.seeds import next_seeds
 from envs.spaces import MASK_METHOD, Entry, Layout
@@ -60,13 +61,10 @@ class GymnasiumPool(Envs):
         envs: list[gymnasium.Env],
         seeds: list[int],
         layout: Layout,
-        actions: range,
+        actions: Actions,
         strict: bool,
     ) -> None:
-        """`actions` has the environment's own number for each action.
-
-        A `strict` pool stops when something that `layout` leaves out turns out to matter.
-        """
+        """A `strict` pool stops when something that `layout` leaves out turns out to matter."""
         self._name, self._all, self._envs, self._seeds = name, envs, envs, seeds
         self._layout, self._actions, self._strict = layout, actions, strict
         self._raw = {id(env): RawRewards(env) for env in envs}
@@ -81,7 +79,9 @@ class GymnasiumPool(Envs):
         return self._time_step([self._begin(env, int(seed)) for env, seed in games])
 
     def send(self, action: np.ndarray) -> None:
-        self._sent = (np.asarray(action, np.int64) + self._actions.start).tolist()
+        space, played = self._actions.space, self._actions.as_played(np.asarray(action))
+        is_number = isinstance(space, gymnasium.spaces.Discrete)
+        self._sent = played.tolist() if is_number else [np.array(x, space.dtype) for x in played]
 
     def receive(self) -> TimeStep:
         games = zip(self._envs, self._sent, self._ended.tolist(), strict=True)
@@ -114,7 +114,7 @@ class GymnasiumPool(Envs):
         observation, info = reset(env, seed, self._name)
         return observation, 0.0, False, False, info, 0.0
 
-    def _play(self, env: gymnasium.Env, action: int) -> _Outcome:
+    def _play(self, env: gymnasium.Env, action: Any) -> _Outcome:
         raw = self._raw[id(env)]
         raw.rewards.clear()
         try:

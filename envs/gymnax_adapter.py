@@ -17,7 +17,7 @@ from agents import specs
 from agents.observations import ACTION_MASK, EnvSpec
 from agents.settings import InputError, suggest
 from agents.types import TimeStep, Tree
-from envs import arguments, modules, names, spaces
+from envs import action_spaces, arguments, modules, names, spaces
 from envs.config import DEFAULT_TIME_LIMIT
 
 TIME_LIMIT = "max_steps_in_episode"
@@ -35,8 +35,9 @@ class Adapter:
         self._env, self._params, self._name = env, params, name
         with warnings.catch_warnings(), jax.numpy_rank_promotion("allow"):
             warnings.filterwarnings("ignore", ".*precision lowered")
-            count = spaces.count_actions(convert(env.action_space(params)), name)
-            declared = spaces.layout(convert(env.observation_space(params)), count, name)
+            self.actions = action_spaces.read(convert(env.action_space(params)), name)
+            action = self.actions.spec
+            declared = spaces.layout(convert(env.observation_space(params)), action, name)
             shown = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
         given, described = len(jax.tree.leaves(shown)), len(declared.entries)
         if given != described:
@@ -56,7 +57,7 @@ class Adapter:
         self._ends_at_limit = bool(ours & _FINITE_HORIZON)
         is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
         spec = self.layout.spec
-        self.described = EnvSpec(observation=spec, num_actions=count, name=name, binary=is_minatar)
+        self.described = EnvSpec(observation=spec, action=action, name=name, binary=is_minatar)
 
     def spec(self) -> EnvSpec:
         return self.described
@@ -68,8 +69,9 @@ class Adapter:
 
     def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, TimeStep]:
         """gymnax begins the next episode within the last step, so its observation is in `info`."""
+        played = self.actions.as_played(jnp.asarray(action)[None])[0]
         with jax.numpy_rank_promotion("allow"):
-            _, state, *numbers, info = self._play(key, state, action)
+            _, state, *numbers, info = self._play(key, state, played)
         reward, terminated, truncated = (jnp.reshape(jnp.float32(x), ()) for x in numbers)
         ended = terminated + truncated * self._ends_at_limit
         seen = self._observation(info["final_observation"])

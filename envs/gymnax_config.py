@@ -1,4 +1,4 @@
-"""Any gymnax environment with discrete actions, a user's own included."""
+"""Any gymnax environment, a user's own included."""
 
 import copy
 import dataclasses
@@ -48,6 +48,9 @@ class GymnaxConfig(RegisteredConfig):
         channels = "channels_last" if self.name.endswith("-MinAtar") else self.image_layout
         layout = adapter.layout.read(channels, self.observation_spec, self.name)
         return dataclasses.replace(adapter.spec(), observation=layout.spec, num_envs=num_envs)
+
+    def as_played(self, action: Tree) -> Tree:
+        return self._adapter().actions.as_played(action)
 
     def pure(self) -> DeviceEnv:
         env = copy.copy(self._adapter())

@@ -102,10 +102,10 @@ class Pool(Envs):
         return self.receive()
 
     def send(self, action: np.ndarray) -> None:
-        self._used = True
+        self._used, action = True, np.asarray(action)
         if self._cut is not None:
-            action = np.where(self._cut, 0, action)
-        self._pool.send(np.asarray(action, np.int32), self._ids)
+            action = np.where(np.expand_dims(self._cut, (*range(1, action.ndim),)), 0, action)
+        self._pool.send(self._config.as_played(action), self._ids)
 
     def receive(self) -> TimeStep:
         raw, reward, terminated, truncated, info = self._pool.recv()

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from agents import observations
+from agents import actions, observations
 from agents.observations import ACTION_MASK, Grid, Image, Integers
 from agents.settings import InputError
-from agents.specs import Array
+from agents.specs import Array, Bounded
 from agents.types import Tree
 
 # The widest one-hot vector for a Discrete or MultiDiscrete space, which declares categories.
@@ -100,26 +100,9 @@ class Layout:
         return entries
 
 
-def count_actions(space: Space, env: str) -> int:
-    """The number of actions. Any space but one discrete choice is refused."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.n)
-    needs = "and the agents here need one discrete action"
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        raise InputError(
-            f"{env} has continuous actions, {needs}. Choose another environment, or wrap it in a "
-            "Gymnasium environment whose actions are Discrete."
-        )
-    shown = " ".join(str(space).split())[:80]
-    raise InputError(
-        f"{env} has multi-discrete or structured actions ({shown}), {needs}. Wrap it "
-        "in a Gymnasium environment that numbers the combinations, as Discrete."
-    )
-
-
 def layout(
     space: Space,
-    num_actions: int,
+    action: actions.ActionSpec,
     env: str,
     mask_in_info: str = "",
     correct: Callable[[Space], Space] = lambda declared: declared,
@@ -129,7 +112,8 @@ def layout(
     `mask_in_info` is the key of the legal actions, if the environment has them in its info.
     `correct` gives the space to use in place of each array's, for a suite that misdeclares one.
 
-    >>> layout(spaces.Tuple([spaces.Discrete(3), spaces.Text(9)]), 2, "Example").spec
+    >>> from agents.specs import Discrete
+    >>> layout(spaces.Tuple([spaces.Discrete(3), spaces.Text(9)]), Discrete(2), "Example").spec
     {'item0': Integers(count=3, shape=(), start=0, dtype='int32')}
     """
     entries: dict[str, Entry] = {}
@@ -141,7 +125,7 @@ def layout(
             continue
         key = _key(path)
         if key == ACTION_MASK:
-            check_mask(leaf.shape, num_actions, f"{env}'s {where}")
+            check_mask(leaf.shape, action, f"{env}'s {where}")
         while key in entries:
             key += "_"
         spec = _array(leaf) if key == ACTION_MASK else _spec(leaf, f"{env}'s {where}")
@@ -150,14 +134,19 @@ def layout(
         raise InputError(f"{env}'s observation has no numbers. Encode its text as an array.")
     if mask_in_info and ACTION_MASK not in entries:
         entries = {key or "observation": entry for key, entry in entries.items()}
-        entries[ACTION_MASK] = Entry(Array((num_actions,), "bool"), (mask_in_info,), in_info=True)
+        entries[ACTION_MASK] = Entry(
+            Array((actions.width(action),), "bool"), (mask_in_info,), in_info=True
+        )
     return Layout(dict(sorted(entries.items())), tuple(dropped))
 
 
-def check_mask(shape: tuple[int, ...] | None, num_actions: int, name: str) -> None:
-    if shape != (num_actions,):
+def check_mask(shape: tuple[int, ...] | None, action: actions.ActionSpec, name: str) -> None:
+    """That of a multi-discrete action has its parts' masks side by side."""
+    if isinstance(action, Bounded):
+        raise InputError(f"{name} is a mask, and the actions are continuous. Give it another name.")
+    if shape != (width := actions.width(action),):
         raise InputError(
-            f"{name} must be [{num_actions}], with a 1 for each legal action, and its shape is "
+            f"{name} must be [{width}], with a 1 for each legal action, and its shape is "
             f"{list(shape or ())}. Give it that shape, or another name."
         )
 

@@ -9,7 +9,7 @@ import logging
 import math
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -41,12 +41,16 @@ class TrainingEnvs:
 
     Args:
         config: The environment.
-        seed: The run's.
-        num_envs: The games of the whole run.
+        seed: The run's. With several, each has its own games, one after the other in the batch.
+        num_envs: The games of one seed, in the whole run.
         period: The number of actions in each slot between two generations.
         share: (i, n), to play the i-th of n equal parts of the `num_envs` games.
         learning: Parameters times the examples that a CPU learns from, for each step. A run that
             spends its time on those can afford a shorter period.
+
+    Attributes:
+        finished: For each seed, the games that have.
+        actions: For each seed, the time steps that were no reset steps.
     """
 
     _last: TimeStep
@@ -54,14 +58,15 @@ class TrainingEnvs:
     def __init__(
         self,
         config: EnvConfig,
-        seed: int,
+        seed: int | Sequence[int],
         num_envs: int,
         period: int | None = None,
         share: tuple[int, int] = (0, 1),
         learning: float = 0,
     ) -> None:
-        self._config, self._seed, self._num_envs = config, seed, num_envs
-        own = num_envs // share[1]
+        self._config, self._run_seeds, self._num_envs = config, np.ravel(seed).tolist(), num_envs
+        seeds = len(self._run_seeds)
+        own = seeds * num_envs // share[1]
         self._own = slice(share[0] * own, (share[0] + 1) * own)
         self._is_atari = isinstance(config, AtariConfig)
         self._period = period or _period(config, learning)
@@ -76,8 +81,8 @@ class TrainingEnvs:
         self._joined = np.zeros(own, int)
         self._pools = Generations(config, self._seeds, np.zeros(own, int))
         self._started = False
-        self._scores = np.zeros(_RECENT_GAMES, np.float32)
-        self.finished = self.actions = 0
+        self._scores = np.zeros((seeds, _RECENT_GAMES), np.float32)
+        self.finished, self.actions = np.zeros((2, seeds), int)
 
     def start(
         self,
@@ -135,10 +140,11 @@ class TrainingEnvs:
             before, self._last = self._last, self._pools.receive(self._last)
             if self._is_atari:
                 self._move(before.game_over | before.time_limit)
-        for score in self._last.score[self._last.game_over | self._last.time_limit]:
-            self._scores[self.finished % _RECENT_GAMES] = score
-            self.finished += 1
-        self.actions += int(np.count_nonzero(~self._last.first))
+        for slot in np.flatnonzero(self._last.game_over | self._last.time_limit).tolist():
+            seed = slot // self._num_envs
+            self._scores[seed, self.finished[seed] % _RECENT_GAMES] = self._last.score[slot]
+            self.finished[seed] += 1
+        self.actions += (~self._last.first).reshape(len(self.actions), -1).sum(axis=1)
         self._checksum = self._update_checksum(self._last, self._checksum if self._actions else 0)
         return self._last
 
@@ -152,30 +158,32 @@ class TrainingEnvs:
         """Frees the environments. The `state` can still be saved."""
         self._pools.close()
 
-    def recent_scores(self) -> np.ndarray:
+    def recent_scores(self, seed_index: int = 0) -> np.ndarray:
         """Raw scores of the last 32 finished games, or of as many as there are."""
-        return self._scores[: self.finished]
+        return self._scores[seed_index, : self.finished[seed_index]]
 
     def state(self) -> dict[str, np.ndarray]:
         """`actions` has any number of rows."""
         return {
             "actions": self._log(),
-            "actions_played": np.array(self.actions),
-            "scores": self._scores.copy(),
-            "counters": np.array((self._generation, self._sent, self._checksum, self.finished)),
+            "actions_played": self.actions.squeeze().copy(),
+            "scores": self._scores.flatten(),
+            "counters": np.array((self._generation, self._sent, self._checksum, *self.finished)),
             "slots": np.stack([self._pools.ages, self._joined]),
         }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Takes back a `state`. The emulators follow at `start`."""
-        self._generation, self._sent, self._checksum, self.finished = state["counters"].tolist()
-        self.actions = int(state["actions_played"])
-        self._scores, (ages, self._joined) = state["scores"].copy(), state["slots"].copy()
+        self._generation, self._sent, self._checksum = state["counters"][:3].tolist()
+        self.finished[:], self.actions[:] = state["counters"][3:], state["actions_played"]
+        self._scores[:] = state["scores"].reshape(self._scores.shape)
+        ages, self._joined = state["slots"].copy()
         self._actions = list(state["actions"].copy())
         self._pools = Generations(self._config, self._seeds, ages)
 
     def _seeds(self, generation: int) -> list[int]:
-        return training_seeds(self._seed, self._num_envs, generation)[self._own]
+        each = (training_seeds(seed, self._num_envs, generation) for seed in self._run_seeds)
+        return [seed for seeds in each for seed in seeds][self._own]
 
     def _log(self) -> np.ndarray:
         shape = -1, len(self._joined), *self._action.shape

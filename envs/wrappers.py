@@ -11,13 +11,14 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
+from agents import actions
 from agents.observations import ACTION_MASK
 from agents.settings import InputError
 from envs.config import Envs
 
 _EPISODES_OF_HISTORY, _REPEATS = 16, 12
 _UNSAVED = "which are not saved with the policy, so evaluation and export would not have them"
-_FIXED_SCALE = "Scale by fixed numbers instead, as gymnasium.wrappers.{} can."
+_REMEDY = "Remove it, and add --normalize_{}."
 
 
 class RawRewards:
@@ -78,9 +79,9 @@ def refuse_normalizers(env: gymnasium.Env, name: str, of_rewards: bool) -> None:
     for each in (layer for outer in (env, *held) for layer in layers(outer)):
         remedy = ""
         if isinstance(each, NormalizeObservation):
-            remedy = _FIXED_SCALE.format("RescaleObservation")
+            remedy = _REMEDY.format("observations")
         elif isinstance(each, NormalizeReward) and of_rewards:
-            remedy = _FIXED_SCALE.format("TransformReward")
+            remedy = _REMEDY.format("rewards")
         if remedy and each.update_running_mean:
             raise InputError(
                 f"{name}'s wrapper {type(each).__name__} keeps running statistics, {_UNSAVED}. "
@@ -91,7 +92,7 @@ def refuse_normalizers(env: gymnasium.Env, name: str, of_rewards: bool) -> None:
 def refuse_memory(
     make: Callable[[], gymnasium.Env],
     pool: Callable[[gymnasium.Env, int], Envs],
-    num_actions: int,
+    action: actions.ActionSpec,
     name: str,
     suspects: list[str],
 ) -> None:
@@ -100,7 +101,7 @@ def refuse_memory(
     Args:
         make: Makes the environment.
         pool: From an environment and a seed to a batch of that one.
-        num_actions: The number of its actions.
+        action: The spec of its actions.
         name: Its name.
         suspects: The wrappers to name.
     """
@@ -110,10 +111,9 @@ def refuse_memory(
         with contextlib.closing(make()) as env:
             for seed in seeds:
                 game = pool(env, seed)
-                seen, legal = game.reset().observation, np.arange(num_actions)
-                if isinstance(seen, Mapping) and np.any(seen.get(ACTION_MASK, 0)):
-                    legal = np.flatnonzero(seen[ACTION_MASK])
-                game.step(legal[[seed % len(legal)]])
+                seen, rng = game.reset().observation, np.random.default_rng(seed)
+                legal = seen.get(ACTION_MASK) if isinstance(seen, Mapping) else None
+                game.step(actions.at_random(action, rng.random((1, actions.width(action))), legal))
             shown = [pool(env, 0).reset().observation for _ in range(_REPEATS)]
             return shown, env.unwrapped.reset(seed=0)[0]
 
@@ -129,5 +129,5 @@ def refuse_memory(
     if differs and (drifts or same(shown, start_after(dull)[0])):
         raise InputError(
             f"{name}'s wrapper {' or '.join(suspects)} changes observations by statistics of "
-            f"earlier episodes, {_UNSAVED}. {_FIXED_SCALE.format('RescaleObservation')}"
+            f"earlier episodes, {_UNSAVED}. {_REMEDY.format('observations')}"
         )

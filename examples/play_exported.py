@@ -13,6 +13,13 @@ from pathlib import Path
 import envpool
 import numpy as np
 
+
+def named(seen):
+    """The file's inputs. MuJoCo observes in float64, and dm_control gives a dictionary."""
+    entries = seen if isinstance(seen, dict) else {"observation": seen}
+    return {name: np.float32(x) if x.dtype == np.float64 else x for name, x in entries.items()}
+
+
 path = Path(sys.argv[1])
 if path.suffix == ".onnx":
     import onnxruntime
@@ -21,6 +28,9 @@ if path.suffix == ".onnx":
     about = json.loads(session.get_modelmeta().custom_metadata_map["metadata.json"])
 
     def act(seen):
+        if session.get_inputs()[0].name != "input":
+            return session.run(["action"], named(seen))[0]
+        # A DQN has the interface of PyTorch's.
         scaled = seen / np.float32(255) if seen.dtype == np.uint8 else seen
         return session.run(["output"], {"input": scaled})[0].argmax(axis=1)
 
@@ -37,7 +47,7 @@ else:
         about = json.loads((path / "assets.extra/metadata.json").read_text())
 
     def act(seen):
-        return np.asarray(serve(observation=seen)["action"])
+        return np.asarray(serve(**named(seen))["action"])
 
 
 env = envpool.make(**about["envpool_arguments"], env_type="gymnasium", num_envs=10, seed=0)
@@ -51,8 +61,9 @@ while playing.any():
 print(f"Scores in {about['env']}: {scores.tolist()}, mean {scores.mean():.1f}")
 
 seconds = []
+first = {name: x[:1] for name, x in seen.items()} if isinstance(seen, dict) else seen[:1]
 for _ in range(500):
     start = time.perf_counter()
-    act(seen[:1])
+    act(first)
     seconds.append(time.perf_counter() - start)
 print(f"Median latency at batch 1: {np.median(seconds) * 1000:.3f} ms")

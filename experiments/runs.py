@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from jax import Array
 
-from agents import checks
+from agents import actions, checks
 from agents.agent import RecurrentAgent, outputs
 from agents.observations import checked
 from agents.settings import Config, InputError, suggest
@@ -58,7 +58,7 @@ class Run:
         step: When the policy was saved.
         params: The agent's parameters, as NumPy arrays.
         q_values: (params, observations) to each action's value, [batch, actions].
-        policy: (params, observations) to the actions of evaluation, [batch].
+        policy: (params, observations) to the actions of evaluation, [batch, ...].
         agent: What `make_agent` returned.
         path: The run's folder.
     """
@@ -237,7 +237,10 @@ def _run(stored: Stored, path: Path, origin: _Origin) -> Run:
             chosen, *carry = result if isinstance(agent, RecurrentAgent) else (result,)
             if name not in outputs(chosen):
                 raise InputError(f"This agent's policy gives no {name}. Use run.policy.")
-            return (outputs(chosen)[name], *carry) if carry else outputs(chosen)[name]
+            value = outputs(chosen)[name]
+            if name == "action" and not stored.env.num_actions:
+                value = actions.as_sent(stored.env.action, value)
+            return (value, *carry) if carry else value
 
         return function
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agents.settings import InputError
+from experiments.hardware.gpus import find as find_gpus
 
 POLL_SECONDS = 0.1
 # JAX's own default for the part of a GPU's memory that one process takes.
@@ -41,17 +42,6 @@ def places(count: int, gpus: str, flag: str, jobs: int | None = None) -> list[li
     elif gpus.strip():
         prefixes = [[*prefix, "env", "JAX_PLATFORMS=cpu"] for prefix in prefixes]
     return prefixes
-
-
-def find_gpus(given: str) -> list[str]:
-    """Those `given`, or else those that this process may use."""
-    names = given.strip() or os.environ.get("CUDA_VISIBLE_DEVICES")
-    if names is None and shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-        found = subprocess.run(query, capture_output=True, text=True)
-        names = "" if found.returncode else found.stdout
-    listed = (names or "").replace(",", " ").split()
-    return [name for name in listed if name.lower() not in ("none", "-1")]
 
 
 @contextlib.contextmanager

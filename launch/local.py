@@ -10,18 +10,20 @@ from typing import Any
 import filelock
 
 from agents.settings import InputError
+from experiments.hardware.gpus import find as find_gpus
 from experiments.storage import sweeps
 from experiments.storage.sweeps import Point, Status, Sweep
 from launch import backend, children
+from launch.packing import Machine
 from launch.plan import Plan
 
 
 class Local:
     def __init__(self, root: Path, parallel: int, gpus: str) -> None:
         self._root, self._gpus = root, gpus
-        cards = len(children.find_gpus(gpus))
+        cards = len(find_gpus(gpus))
         self._parallel = parallel or max(1, cards)
-        self.devices = cards // self._parallel
+        self.devices, self.machine = cards // self._parallel, Machine(self._parallel, cards)
 
     def describe(self, sweep: Plan) -> Iterator[str]:
         points, places = self._schedule(sweep)

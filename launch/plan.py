@@ -1,6 +1,7 @@
 """A grid as points that have been checked, each with its flags and its folder's name."""
 
 import hashlib
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -21,9 +22,13 @@ from experiments.training.program import Program
 from launch import grid, snapshot
 
 # The launcher gives these, or they would run nothing.
-_RESERVED = ("workdir", "show_config", "cluster", "coordinator", "num_processes", "process_id")
+_RESERVED = (
+    *("workdir", "compilation_cache", "show_config"),
+    *("cluster", "coordinator", "num_processes", "process_id"),
+)
 _PASSED_ON = ("profile", "trace", "num_devices", "deterministic", "resume_seconds", "wandb_project")
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
+_CACHES = "~/.cache/qdeck/compiled"
 EDITED = "changed since an earlier launch of this sweep"
 
 
@@ -39,7 +44,8 @@ class Plan(NamedTuple):
         module = [f"experiments.{self.program.name}"]
         if self.code:
             module = ["launch.train", f"{root}/{self.code.folder()}"]
-        return ["-m", *module, *point.flags, f"--workdir={root}/{point.name}"]
+        shared = [f"--compilation_cache={folder}"] if (folder := cache(root)) else []
+        return ["-m", *module, *point.flags, *shared, f"--workdir={root}/{point.name}"]
 
     def write(self, root: Path) -> None:
         if self.code:
@@ -88,6 +94,15 @@ class Plan(NamedTuple):
                 raise InputError(f"At {point.name}: {error}") from error
             except InputError:
                 continue
+
+
+def cache(root: object) -> str:
+    """Where a sweep's points share compiled programs, unless the user has given JAX a folder.
+
+    It is not in the sweep's folder: that may come from someone else, and this holds machine code.
+    """
+    digest = hashlib.sha256(os.fsencode(str(root))).hexdigest()[:16]
+    return "" if os.environ.get("JAX_COMPILATION_CACHE_DIR") else f"{_CACHES}/{digest}"
 
 
 def named(fixed: Sequence[str]) -> set[str]:

@@ -6,6 +6,8 @@ finished and resumes the others.
 
 import collections
 import dataclasses
+import os
+import shutil
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +16,7 @@ from agents.settings import Config, InputError, setting
 from experiments.settings import entry, flags
 from experiments.storage import run_folder
 from experiments.storage.sweeps import Status
-from launch import grid, plan
+from launch import grid, packing, plan
 from launch.backend import Backend
 from launch.local import Local
 from launch.slurm import Slurm, SlurmConfig
@@ -40,6 +42,13 @@ class _Options(Config):
         "all.",
         at_least=0,
         at_most=10_000,
+    )
+    pack: int = setting(
+        0,
+        "The most seeds of one point to train in one process. 0 packs them on this machine where "
+        "that is faster: on a GPU, or with gymnax.",
+        at_least=0,
+        at_most=4096,
     )
     gpus: str = setting(
         "", "Local GPUs to divide between the points, such as 0,1, or none. By default all."
@@ -73,12 +82,17 @@ def main(argv: Sequence[str]) -> None:
 
     sweep = plan.make(options.experiment, axes, fixed, backend.devices, options.backend == "tpu")
     sweep.check_agents()
+    if options.backend != "tpu":
+        root, machine = run_folder.local(options.workdir), getattr(backend, "machine", None)
+        sweep = packing.packed(sweep, root, options.pack, machine)
     if options.dry_run:
         for line in backend.describe(sweep):
             print(line)
         return
     signal = backend.run(sweep)
     states = _show(backend.survey())
+    if states == {"finished"} and (compiled := plan.cache(run_folder.local(options.workdir))):
+        shutil.rmtree(os.path.expanduser(compiled), ignore_errors=True)
     if signal:
         print("Run the same command to resume.")
         sys.exit(128 + signal)
@@ -90,8 +104,8 @@ def main(argv: Sequence[str]) -> None:
 def _refuse_foreign(typed: set[str], backend: str) -> None:
     """A file may hold the options of several backends, but one that was typed is meant."""
     own = {
-        "local": {"parallel", "gpus"},
-        "slurm": {"parallel", *vars(SlurmConfig())},
+        "local": {"parallel", "pack", "gpus"},
+        "slurm": {"parallel", "pack", *vars(SlurmConfig())},
         "tpu": set(vars(TpuConfig())),
     }
     if name := min(typed & set().union(*own.values()) - own[backend], default=""):

@@ -65,3 +65,52 @@ gymnasium.register("Cue-v0", entry_point=Cue, max_episode_steps=5)
 gymnasium.register("Lever-v0", entry_point=Lever, max_episode_steps=5)
 
 CORRIDOR, CUE, LEVER = (f"gymnasium:{name}-v0" for name in ("Corridor", "Cue", "Lever"))
+
+
+class Aim(gymnasium.Env):
+    """One step. It shows a point around 1000, and pays for an action that is near that point's.
+
+    The bounds are float64, off centre, and of two axes.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def __init__(self, high=30.4):
+        self.action_space = spaces.Box(
+            np.array([[10], [-0.4]]), np.array([[high], [0.4]]), None, float
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.point = self.np_random.uniform(-1, 1)
+        return np.array([1000 + 50 * self.point]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        # The second number is best beyond its bound.
+        miss = (action[0, 0] - (20 + 5 * self.point)) / 5, action[1, 0] - 0.5
+        return np.array([1000.0]), -float(np.square(miss).sum()), True, False, {}
+
+
+class Dials(gymnasium.Env):
+    """One step, with two dials that pay their numbers. The first one's highest is never legal."""
+
+    action_space = spaces.MultiDiscrete([[3], [4]], start=[[-1], [5]])
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def action_masks(self):
+        return [1, 1, 0, 1, 1, 1, 1]
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert action[0, 0] != 1, "An illegal action was played."
+        return np.zeros(1, np.float32), float(action.sum()), True, False, {}
+
+
+gymnasium.register("Aim-v0", entry_point=Aim, max_episode_steps=5)
+gymnasium.register("Dials-v0", entry_point=Dials, max_episode_steps=5)
+
+AIM, DIALS = "gymnasium:Aim-v0", "gymnasium:Dials-v0"

@@ -34,6 +34,14 @@ class State(NamedTuple):
     extra: Tree = None
 
 
+class _Prepared(NamedTuple):
+    """Transitions, and the distributions of their returns: `masses` at `atoms`, [batch, m]."""
+
+    batch: Transition
+    atoms: Array
+    masses: Array
+
+
 @dataclasses.dataclass(frozen=True)
 class LossInputs:
     """What a loss is given. Gradients flow through `params` and what the network made of them.
@@ -154,15 +162,24 @@ class DQN(Agent):
         return Decision(exploration.epsilon_greedy(self.config, key, q, observation, epsilon))
 
     def update(
-        self, state: State, key: Array, batch: Transition, step: Tree = None
+        self, state: State, key: Array, batch: Tree, step: Tree = None
     ) -> tuple[State, Report]:
         """One gradient step. Without `step`, updates count as `update_period` steps apart."""
         step = step_of_update(state, self.config, step)
-        batch = self._augmented(key, batch, "observation", "next_observation")
-        key, target_key = jax.random.split(key)
-        target = self._target(state, target_key, batch)
-        state, report = self._descend(state, key, batch, *target, step)
+        prepared = batch if isinstance(batch, _Prepared) else DQN.prepare(self, state, key, batch)
+        state, report = self._descend(state, jax.random.split(key)[0], *prepared, step)
         return move_target(state, self.config, step), report
+
+    def prepare(self, state: State, key: Array, batch: Transition) -> _Prepared:
+        batch = self._augmented(key, batch, "observation", "next_observation")
+        return _Prepared(batch, *self._target(state, jax.random.split(key)[1], batch))
+
+    def prepare_period(self) -> int:
+        """A subclass's own `update` may change the batch or the target, so it shares nothing."""
+        config = self.config
+        if type(self).update is not DQN.update or config.double or config.munchausen_online:
+            return 0
+        return 0 if config.polyak or config.target_period == 1 else config.target_period
 
     def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
         return {"epsilon": self.epsilon(step)} | self._optimizer.metrics(step, state.updates)

@@ -30,6 +30,10 @@ _RESIDUAL_LAYERS, _HIDDEN_LAYERS = r".*conv\d[ab]\d", "(value_)?hidden(/mean)?"
 _UNIFORM_VARIANCES = {"torch": 1 / 3, "iqn": 3**-0.5}
 # The shortest side that leaves a network a feature map.
 SMALLEST_IMAGE = {"nature": 36, "data_efficient": 25, "compact": 12, "minatar": 3}
+NOT_DISCRETE = (
+    "Q-learning needs one discrete action, and these actions are continuous or multi-discrete. "
+    "Use SAC (python -m experiments.sac) for continuous ones, or PPO (experiments.ppo) for either."
+)
 
 
 class BuiltInNetwork(Network):
@@ -52,6 +56,8 @@ def make_network(config: QConfig, num_actions: int | EnvSpec, *, features: bool 
     """
     is_spec = isinstance(num_actions, EnvSpec)
     env: Any = num_actions if is_spec else EnvSpec(observation=None, num_actions=num_actions)  # type: ignore[arg-type]
+    if not env.num_actions:
+        raise InputError(NOT_DISCRETE)
     module = QNetwork(config, env, features)
 
     def apply(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
@@ -195,7 +201,8 @@ class QNetwork(nn.Module):
         for stage, features in enumerate(self.config.impala_width * n for n in _IMPALA_FEATURES):
             conv = self._conv(f"{prefix}conv{stage}", features, 3, 1, padded=True)
             x = conv(x) if stage else conv(x, scale, background)
-            x = nn.max_pool(x, (3, 3), strides=(2, 2), padding="SAME")
+            margins = jax.lax.padtype_to_pads(x.shape[1:3], (3, 3), (2, 2), "SAME")
+            x = layers.max_pool(x, tuple(margins))
             for block in "ab":
                 y = x
                 for name in (f"{prefix}conv{stage}{block}0", f"{prefix}conv{stage}{block}1"):
@@ -207,8 +214,6 @@ class QNetwork(nn.Module):
     def _head(self, x: Array, rows: int = 1) -> Array:
         """From features to [batch, actions, atoms]. An example is `rows` consecutive rows."""
         config = self.config
-        if not self.env.num_actions:
-            raise InputError(f"Q-learning needs one discrete action, not {self.env.action}.")
 
         def hidden(name: str) -> Array:
             wide = self._dense(config.hidden_size, name, config.noisy, wide=True, rows=rows)
@@ -236,7 +241,7 @@ class QNetwork(nn.Module):
             x = images.normalize_map(x)
         elif self._is_normalized:
             x = nn.LayerNorm(dtype=self.dtype, name=f"{name}_norm")(x)
-        return nn.relu(x)
+        return layers.relu(x)
 
     @nn.nowrap
     def _conv(self, name: str, features: int, size: int, stride: int, padded: bool = False) -> Any:

@@ -9,7 +9,7 @@ from jax import Array
 from agents import observations
 from agents.dqn import losses
 from agents.dqn.heads import make_head
-from agents.dqn.networks import BuiltInNetwork
+from agents.dqn.networks import NOT_DISCRETE, BuiltInNetwork
 from agents.networks.modules import AnyNetwork, as_network
 from agents.settings import InputError
 from agents.types import Tree
@@ -101,6 +101,8 @@ class QFunction:
         atoms = self._config.atoms if levels is None else levels.shape[1]
         shape, examples = getattr(outputs, "shape", None), jax.tree.leaves(observation)[0].shape[0]
         fits = shape and len(shape) > 1 and shape[0] == examples and (shape[2:] or (1,)) == (atoms,)
+        if shape and shape[1:2] == (0,):
+            raise InputError(NOT_DISCRETE)
         if not fits:
             wanted = f"[batch, actions, {atoms}]" if atoms > 1 else "[batch, actions]"
             found = f"a {type(outputs).__name__}" if shape is None else list(shape)

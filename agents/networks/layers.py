@@ -1,5 +1,6 @@
 """The layers that the Q-networks are made of."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -144,6 +145,45 @@ class QuantileEmbedding(nn.Module):
         cosines = jnp.cos(levels[..., None] * (np.pi * np.arange(1, _COSINES + 1))[None, None])
         dense = nn.Dense(features.shape[1], kernel_init=self.kernel_init, dtype=self.dtype)
         return features[:, None] * nn.relu(dense(cosines))
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """Its gradient needs only its output, so cuDNN can compute it within a convolution."""
+    return jnp.maximum(x, 0)
+
+
+@relu.defjvp
+def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    y = relu(*primals)
+    # XLA would turn y > 0 back into x > 0.
+    return y, jnp.where(y != 0, *tangents, 0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def max_pool(x: Array, margins: Any) -> Array:
+    """The largest of each 3 × 3 window of [batch, height, width, channels], at a stride of 2.
+
+    XLA's own gradient is a select-and-scatter, for which a GPU has no deterministic kernel.
+    """
+    return nn.max_pool(x, (3, 3), strides=(2, 2), padding=margins)
+
+
+@max_pool.defjvp
+def _max_pool_jvp(margins: Any, primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    y = max_pool(*primals, margins)
+
+    def windows(x: Array, fill: float) -> list[Array]:
+        x = jnp.pad(x, ((0, 0), *margins, (0, 0)), constant_values=fill)
+        n, height, width, channels = y.shape
+        corners = [(i, j) for i in range(3) for j in range(3)]
+        ends = [(n, i + 2 * height - 1, j + 2 * width - 1, channels) for i, j in corners]
+        pairs = zip(corners, ends, strict=True)
+        return [jax.lax.slice(x, (0, *corner, 0), end, (1, 2, 2, 1)) for corner, end in pairs]
+
+    # Of equal values the first counts, as in XLA.
+    first = jnp.stack(windows(*primals, -jnp.inf)).argmax(axis=0).astype(jnp.int8)
+    return y, sum(jnp.where(first == k, x, 0) for k, x in enumerate(windows(*tangents, 0)))
 
 
 def adaptive_max_pool(x: Array, size: int) -> Array:

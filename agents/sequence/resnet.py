@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from agents.networks.images import normalize_map
+from agents.networks.layers import max_pool
 from agents.sequence.config import SequenceConfig
 from agents.sequence.efficientnet import IMAGENET_DEVIATION, IMAGENET_MEAN, FiLM
 from agents.sequence.weights import deviation
@@ -29,7 +30,7 @@ class ResNet18(nn.Module):
         )
         x = _convolve((image - mean) / spread, "conv1", _CHANNELS[0], size=7, stride=2)
         x = nn.relu(self._normalize(x, "bn1", train))
-        x = nn.max_pool(x, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        x = max_pool(x, ((1, 1), (1, 1)))
         for stage, channels in enumerate(_CHANNELS, 1):
             for name in (f"layer{stage}_0", f"layer{stage}_1"):
                 x = FiLM(name=f"{name}_film")(self._block(x, channels, name, train), instruction)

@@ -25,8 +25,18 @@ class Race:
 
     def run(self, title: str, contestants: Mapping[str, Contestant], first_steps: int = 64) -> None:
         each = contestants.items()
-        steps = {name: int(run(first_steps) * self.seconds) + 1 for name, run in each}
+        steps = {name: self.steps_for(run, first_steps) for name, run in each}
         show(title, [{name: run(steps[name]) for name, run in each} for _ in range(self.rounds)])
+
+    def steps_for(self, run: Contestant, first_steps: int = 64) -> int:
+        """Those of a turn. A fast contestant's first steps are too few to time."""
+        speed = run(first_steps)
+        if speed * self.seconds > 100 * first_steps:
+            speed = run(int(speed * self.seconds / 4))
+        return int(speed * self.seconds) + 1
+
+    def median(self, run: Contestant, steps: int) -> float:
+        return statistics.median(run(steps) for _ in range(self.rounds))
 
     @contextlib.contextmanager
     def peer(

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import ctypes
+import logging
 import os
 import platform
 from collections.abc import Iterator
@@ -14,11 +15,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from agents.settings import InputError
 from agents.types import Tree
+from experiments.hardware import gpus
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-# See openxla.org/xla/determinism.
-_DETERMINISTIC = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+# See openxla.org/xla/determinism. With the first flag, Triton's products have no default kernel.
+_DETERMINISTIC = (
+    "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0 "
+    "--xla_gpu_enable_triton_gemm=false"
+)
 
 _EACH: contextvars.ContextVar[int | None] = contextvars.ContextVar("devices", default=None)
 
@@ -52,6 +57,17 @@ def make_deterministic() -> None:
             f"XLA_FLAGS='{_DETERMINISTIC}'."
         )
     os.environ["XLA_FLAGS"] = f"{before} {_DETERMINISTIC}".strip()
+
+
+def warn_of_unused_gpu() -> None:
+    """Unless the CPU was asked for."""
+    is_on_cpu = jax.default_backend() == "cpu" and not jax.config.jax_platforms  # type: ignore[attr-defined]
+    if is_on_cpu and gpus.find() and (cards := gpus.query("name")):
+        logging.getLogger(__name__).warning(
+            f"This machine has an {cards[0]}, and JAX cannot use it, so this runs on the CPU. In "
+            "qdeck's folder, run: pip install -c constraints.txt -e '.[cuda]'. That needs NVIDIA's "
+            "driver 580 or later. JAX_PLATFORMS=cpu chooses the CPU without this message."
+        )
 
 
 def cores() -> int:

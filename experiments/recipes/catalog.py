@@ -20,6 +20,8 @@ BUILT_IN = {
     "dqn": ("dqn.programs", "ANY"),
     "dqn_atari": ("dqn.programs", "ATARI"),
     "dqn_cartpole": ("dqn.programs", "CARTPOLE"),
+    "sac": ("actor_critic.sac", "PROGRAM"),
+    "ppo": ("actor_critic.ppo", "PROGRAM"),
     "option_keyboard": ("keyboard.program", "PROGRAM"),
     "sequence_policy": ("sequence.program", "PROGRAM"),
 }

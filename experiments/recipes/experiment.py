@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agents.actor_critic import PPOConfig, SACConfig
 from agents.settings import Config, InputError, chosen, suggest
+from experiments.recipes.actor_critic import ppo, sac
 from experiments.recipes.catalog import BUILT_IN, loading
 from experiments.recipes.dqn import presets as built_in
 from experiments.settings import config as runtime_config
@@ -27,8 +29,8 @@ class Experiment(OnlineProgram):
 
     Args:
         name: What its run folders and reports call it.
-        config: The agent's settings, each of which becomes a flag. A subclass of `DQNConfig` or
-            `PQNConfig` has their presets, under the values that it is given or declares itself.
+        config: The agent's settings, each of which becomes a flag. A subclass of a built-in
+            agent's config has its presets, under the values that it is given or declares itself.
         make_agent: From such a config and an `EnvSpec` to an agent.
         defaults: Values for any other flags, such as `env`, `num_envs` or `total_steps`.
     """
@@ -44,9 +46,10 @@ class Experiment(OnlineProgram):
                 "_ . + -, and no name of a built-in command."
             )
         _check_declared(config)
-        bases: dict[str, Any] = {
-            k: x for k, x in built_in.ANY.items() if isinstance(config, type(x.agent))
-        }
+        family = {SACConfig: sac, PPOConfig: ppo}
+        recipe: Any = next((x for kind, x in family.items() if isinstance(config, kind)), None)
+        known_presets = recipe.PRESETS if recipe else built_in.ANY
+        bases = {k: x for k, x in known_presets.items() if isinstance(config, type(x.agent))}
         bases = bases or {"default": built_in.PLAIN}
         inherited = type(next(iter(bases.values())).agent)
         own = {*chosen(config), *_declared_after(type(config), inherited)}
@@ -60,7 +63,7 @@ class Experiment(OnlineProgram):
                 f"defaults: there is no setting {unknown[0]!r}. {suggest(unknown[0], known)}"
             )
         presets = {key: preset for key, preset in presets.items() if _combines(preset)}
-        super().__init__(name, presets, make_agent, built_in.suited_to)
+        super().__init__(name, presets, make_agent, (recipe or built_in).suited_to)
         self.own_settings = frozenset(overrides)
         self.chosen_settings = frozenset({*chosen(config), *defaults})
 

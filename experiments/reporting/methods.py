@@ -89,7 +89,7 @@ class Section:
 
     @functools.cached_property
     def references(self) -> list[published.Reference]:
-        games = self.games if self.is_atari else []
+        games = [game for game in self.games if self.is_atari or published.MUJOCO.fullmatch(game)]
         lengths = {method.steps for method in self.methods if method.steps}
         return published.references(games, self.protocol, lengths)
 

@@ -1,4 +1,4 @@
-"""Other people's Atari scores, each with the protocol that it was measured under.
+"""Other people's Atari and MuJoCo scores, each with the protocol that it was measured under.
 
 A line of `published.jsonl` is an agent. For each game it has a list with an entry for each of its
 `steps`: the mean over runs, then the lowest and the highest run where the source gives them.
@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import math
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +44,29 @@ def _bbf(updates: int, runs: str) -> Source:
     return Source(f"{updates} updates a step", credit, "evaluation", _100K)
 
 
+def _mujoco(name: str, version: str, kind: str, credit: str) -> Source:
+    rules = {"version": version, "max_episode_steps": 1000, "env_args": ""}
+    return Source(f"{name}, {version}", credit, kind, rules)
+
+
+MUJOCO = re.compile(r"(?:gymnasium:)?(?:HalfCheetah|Hopper|Walker2d|Ant)-(v[345])")
+
 _SOURCES = {
+    "cleanrl_mujoco": _mujoco(
+        "CleanRL", "v4", "training", "github.com/vwxyzjn/cleanrl, docs/benchmark: 3 runs"
+    ),
+    "tianshou": _mujoco(
+        "Tianshou",
+        "v3",
+        "evaluation",
+        "github.com/thu-ml/tianshou 1.0.0, examples/mujoco: 10 runs. SAC's temperature is fixed",
+    ),
+    "zoo": _mujoco(
+        "RL Zoo",
+        "v3",
+        "evaluation",
+        "github.com/DLR-RM/rl-trained-agents: one run of Stable-Baselines3",
+    ),
     "dopamine_cnn": _dopamine("Dopamine", "JAX, with the Nature network"),
     "dopamine_impala": _dopamine("Dopamine, Impala", "JAX, with the Impala network"),
     "dopamine_legacy": _dopamine("Dopamine, legacy", "its earlier baselines"),
@@ -137,7 +160,11 @@ def baselines() -> list[Baseline]:
         source = _SOURCES[line["source"]]
         is_featured = line["source"] not in _FURTHER and line["agent"] not in _FURTHER
         name = f"{line['agent']} ({source.name})"
-        found.append(Baseline(name, source, is_featured, line["steps"], line["games"]))
+        games = line["games"]
+        if "version" in source.protocol:
+            forms = [f"{prefix}{{}}-v{n}" for prefix in ("", "gymnasium:") for n in (3, 4, 5)]
+            games = {form.format(game): x for game, x in games.items() for form in forms}
+        found.append(Baseline(name, source, is_featured, line["steps"], games))
     return found
 
 
@@ -152,6 +179,10 @@ def references(
     """What runs of these games and lengths can be compared with."""
     found: dict[tuple[Baseline, int], Reference] = {}
     fits_100k = not protocol.get("sticky_actions") and set(games) <= set(SETS["atari100k"])
+    if versions := {match[1] for match in map(MUJOCO.fullmatch, games) if match}:
+        # A run of Gymnasium's has 0 for the task's own limit.
+        limit = protocol.get("max_episode_steps") or 1000
+        protocol = {**protocol, "version": " ".join(versions), "max_episode_steps": limit}
     for length in sorted(lengths):
         for each in baselines():
             if each.games.keys().isdisjoint(games):

@@ -171,7 +171,7 @@ def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
     protocol = dict(summary.get("protocol") or description.get("protocol", {}))
     game = str(protocol.pop("env", None) or stored.get("task", preset))
     # A keyboard study averages its seeds itself, so there their number is part of the method.
-    ignored = _INCIDENTAL | (set() if experiment == "option_keyboard" else {"num_seeds"})
+    ignored = _INCIDENTAL | ({"num_seeds"} if "vary" in stored else set())
     for index, (member, own_curves) in enumerate(zip(members, all_curves, strict=True)):
         values = {k: v for k, v in (stored | member).items() if k not in ignored}
         changes = {k: v for k, v in values.items() if v != usual.get(k, v)}

@@ -54,6 +54,15 @@ def _minatar_breakout(flags: str) -> Claim:
     return Claim(command, _MINATAR_DQN, [figure], _EVALUATION)
 
 
+def _mujoco(agent: str, task: str, steps: int, source: str, mean: float, deviation: float) -> Claim:
+    """The published runs are of the task's v3. A match is within their standard deviation."""
+    published = Published(mean, mean - deviation, mean + deviation)
+    figure = Figure(f"10 episodes after {steps // 1000}k steps", published, final_score)
+    return Claim(
+        f"{agent} --env={task}-v4 --total_steps={steps}", source, [figure], ("eval_every",)
+    )
+
+
 def _study(name: str, number: str, figures: list[Figure]) -> Claim:
     source = f"Barreto et al. (2020), figure {number}"
     return Claim(f"option_keyboard --study={name} --num_seeds=10", source, figures, ("keyboard",))
@@ -71,6 +80,7 @@ def _curve(label: str, curve: str, means: Mapping[int, float]) -> list[Figure]:
 _PLOT_TOLERANCE = 0.3
 _DER = "Agarwal et al. (2021): 100 runs of Dopamine's DER. The mean is van Hasselt et al.'s (2019)"
 _DRQ = "Agarwal et al. (2021): 100 runs"
+_TIANSHOU = "Tianshou 1.0.0 on v3: the mean ± the standard deviation of 10 runs"
 _MINATAR_DQN = "Young and Tian (2019): DQN on the original MinAtar, 30 runs, read from a plot"
 _MINATAR = {"Asterix": 17, "Breakout": 10, "Freeway": 50, "Seaquest": 20, "SpaceInvaders": 44}
 _LAST_GAMES = training_return(4_500_000, 5_000_000)
@@ -149,6 +159,14 @@ CLAIMS = {
     "iqn_minatar_breakout": _minatar_breakout(_IQN),
     "munchausen_iqn_minatar_breakout": _minatar_breakout(f"{_IQN} --munchausen"),
     "btr_minatar_breakout": _minatar_breakout(f"{_IQN} --munchausen {_BTR_PARTS}"),
+    "sac_pendulum": Claim(
+        "sac --env=Pendulum-v1",
+        "RL Zoo: one run of Stable-Baselines3, ± the standard deviation of its episodes",
+        [Figure("50 episodes after 20k steps", Published(-157, -246, -68), final_score)],
+        free=("eval_every",),
+    ),
+    "sac_halfcheetah": _mujoco("sac", "HalfCheetah", 100_000, _TIANSHOU, 6515, 514),
+    "ppo_walker2d": _mujoco("ppo", "Walker2d", 300_000, _TIANSHOU, 1986, 756),
     "keyboard_transfer": _study("transfer", "4b", _TRANSFER),
     "keyboard_learned_phi": _study("learned_phi", "4c", _LEARNED_PHI),
     "keyboard_coverage": _study("coverage", "5a", _COVERAGE),

@@ -69,6 +69,9 @@ class CommandConfig(ClusterConfig):
     deterministic: bool = setting(
         False, "On a GPU, use only deterministic kernels. They can be much slower."
     )
+    compilation_cache: str = setting(
+        "", "A folder in which runs keep and share compiled programs. A sweep gives its own."
+    )
     wandb_project: str = setting(
         "", "Also log settings, metrics and videos to this project of Weights & Biases."
     )

@@ -1,6 +1,7 @@
 """What every command does around its own work."""
 
 import contextlib
+import gc
 import logging
 import re
 import site
@@ -40,6 +41,8 @@ def run(main: Callable[[Sequence[str]], object]) -> None:
         logger.propagate = False
     # Orbax logs a traceback of each error that it then raises.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    # Tracing makes so many objects that Python's usual collections take a quarter of its time.
+    gc.set_threshold(50_000)
     sys.unraisablehook = _report_unraisable
     try:
         main(sys.argv[1:])

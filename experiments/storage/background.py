@@ -23,9 +23,14 @@ class BackgroundSaves:
         self._parts: collections.deque[Part] = collections.deque()
         self._writing: Future[None] | None = None
         self._rows, self._most_added = self._held().stop, 1
+        self.has_failed = False
 
-    def save(self, progress: Progress, keep: int) -> None:
-        """Begins `Checkpoints.save`, once the save before it has ended."""
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None
+
+    def save(self, progress: Progress, keep: int | None) -> None:
+        """Begins `Checkpoints.in_parts`, once the save before it has ended."""
         self.wait()
         self._parts.extend(self._checkpoints.in_parts(self._driver, progress, keep))
         self._next()
@@ -70,4 +75,5 @@ class BackgroundSaves:
                 self._writing = self._thread.submit(part.write, part.read(self._frames))
         except BaseException:
             self._parts.clear()
+            self.has_failed = True
             raise

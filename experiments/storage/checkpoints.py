@@ -9,7 +9,7 @@ import copy
 import functools
 import logging
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,12 +60,13 @@ class Checkpoints:
             with self._undone_on_error(driver.step, progress.segments), hosts.together():
                 for part in self._parts(driver, progress):
                     part.write(part.read(driver.frames))
-        self._commit(progress, keep)
+        self.commit(progress, keep)
 
-    def in_parts(self, driver: Saveable, progress: Progress, keep: int) -> list[Part]:
+    def in_parts(self, driver: Saveable, progress: Progress, keep: int | None) -> list[Part]:
         """`save` at a new step of a single process, as parts that any thread may write in order.
 
         They hold copies of all but the frames, so `driver` and `progress` may change meanwhile.
+        Without `keep`, the checkpoint stays half written until `commit` or `discard`.
         """
         step, earlier = driver.step, progress.segments
         parts, saved = self._parts(driver, progress), copy.deepcopy(progress)
@@ -73,10 +74,19 @@ class Checkpoints:
         def write(part: Part, values: Named) -> None:
             with self._undone_on_error(step, earlier):
                 part.write(values)
-            if not part.rows:
-                self._commit(saved, keep)
+            if not part.rows and keep:
+                self.commit(saved, keep)
 
         return [Part(part.rows, functools.partial(write, part)) for part in parts]
+
+    def commit(self, progress: Progress, keep: int, later: Sequence[Segment] = ()) -> None:
+        """Makes a checkpoint whole. `later` are the segments of those that are still to follow."""
+        hosts.once(lambda: progress_file.write(self._folder(progress.saved), progress))
+        hosts.once(lambda: self._remove_old(keep))
+        self._segments.keep_only([*progress.segments, *later, *hosts.once(self._segments_in_use)])
+
+    def discard(self, step: int) -> None:
+        shutil.rmtree(self._folder(step), ignore_errors=True)
 
     def save_policy(self, params: Tree) -> None:
         """Saves a policy that was trained elsewhere, as step 0."""
@@ -204,14 +214,9 @@ class Checkpoints:
         try:
             yield
         except (InputError, RunError):
-            hosts.once(lambda: shutil.rmtree(self._folder(step), ignore_errors=True))
+            hosts.once(lambda: self.discard(step))
             self._segments.keep_only([*earlier, *hosts.once(self._segments_in_use)])
             raise
-
-    def _commit(self, progress: Progress, keep: int) -> None:
-        hosts.once(lambda: progress_file.write(self._folder(progress.saved), progress))
-        hosts.once(lambda: self._remove_old(keep))
-        self._segments.keep_only([*progress.segments, *hosts.once(self._segments_in_use)])
 
     def _read(self, step: int, driver: Saveable) -> Progress:
         folder = self._folder(step)

@@ -62,8 +62,6 @@ def renamed(values: Mapping[str, Any]) -> dict[str, Any]:
     absent = (new for new, other in _BESIDE.items() if other in values and new not in values)
     names = {FORMER_NAMES[new]: new for new in absent}
     values = {names.get(name, name): value for name, value in values.items()}
-    if (values.get("experiment"), values.get("preset")) == ("option_keyboard", "atari"):
-        values.pop("num_seeds", None)  # It was always 1.
     return values
 
 

@@ -43,6 +43,16 @@ class Progress:
     def has_checksums(self) -> bool:
         return self.format_version > 1
 
+    def note_evaluation(self, step: int, scores: dict[str, Any]) -> None:
+        # Scores under other rules cannot be compared, nor can those of other seeds.
+        is_alike = scores.get("protocol") == self.evaluation.get("protocol")
+        best = self.best_eval_return if is_alike else None
+        self.evaluated, self.evaluation = max(step, self.evaluated), scores
+        if "eval_return" in scores:
+            score = scores["eval_return"]
+            if score is None or best is None or score >= best:
+                self.best_step, self.best_eval_return = step, score
+
 
 def begin(folder: Path) -> None:
     """Makes a checkpoint's folder, with the draft that `write` renames.

@@ -18,8 +18,9 @@ class BackendConfig(Config):
 
     optimize_for: str = setting(
         "auto",
-        "cpu computes the built-in network in pieces that fit a core's cache, and accelerator "
-        "computes it whole. auto follows the device.",
+        "cpu computes the built-in network in pieces that fit a core's cache. accelerator computes "
+        "it whole, shares work between updates, and evaluates while it trains. auto follows the "
+        "device.",
         choices=("auto", "cpu", "accelerator"),
     )
     replay_on: str = setting(
@@ -38,11 +39,11 @@ class Backend:
         self._config, choice = config, config.optimize_for
         self.device, self.parallel = devices.first(), DataParallel()
         self.is_cpu = jax.default_backend() == "cpu"
-        self._cpu_kernels = self.is_cpu if choice == "auto" else choice == "cpu"
+        self.for_accelerator = not self.is_cpu if choice == "auto" else choice != "cpu"
 
     def computing(self, env: EnvSpec) -> EnvSpec:
         """`env`, as it tells the built-in networks how to compute."""
-        how = {"cpu_kernels": self._cpu_kernels, "bfloat16": self._config.bfloat16}
+        how = {"cpu_kernels": not self.for_accelerator, "bfloat16": self._config.bfloat16}
         return dataclasses.replace(env, **how)  # type: ignore[arg-type]
 
     def place_memory(self, size: int, remedy: str) -> NamedSharding:

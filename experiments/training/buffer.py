@@ -48,7 +48,8 @@ class Buffer:
     def allocate(self, key: Array) -> None:
         """`key` is the training's for batches. Each further process has its own."""
         self.contents = jax.jit(self._init, out_shardings=self.place)()
-        key = jax.random.wrap_key_data(sharding.one_copy(jax.random.key_data(key)).copy())
+        data = sharding.one_copy(jax.random.key_data(key)).copy()
+        key = jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))
         key = key if hosts.is_primary() else jax.random.fold_in(key, hosts.index())
         self._key = jax.device_put(key, self.place)
 

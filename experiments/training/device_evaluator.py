@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents import checks, device_envs, observations
+from agents import actions, checks, device_envs, observations
 from agents.agent import AnyAgent, RecurrentAgent
 from agents.device_envs import Faults
 from agents.training import Past
@@ -96,9 +96,7 @@ class DeviceEvaluator:
         action = chosen = chosen.astype(now.result.faults.action.dtype)
         if self._epsilon:
             # The environments' own keys count up from 0, and these count down.
-            draw = jax.vmap(lambda key: jax.random.uniform(key, (2,)), out_axes=1)
-            uniform, count = draw(fold_in(now.keys, ~now.count)), self._spec.num_actions
-            action = observations.explored(action, seen.observation, count, uniform, self._epsilon)
+            action = self._explored(fold_in(now.keys, ~now.count), action, seen.observation)
         keys = fold_in(now.keys, now.count)
         state, step = device_envs.step(self._env, keys, now.state, seen, action)
         score = step.score
@@ -112,3 +110,12 @@ class DeviceEvaluator:
         playing = now.playing & ~(step.game_over | step.time_limit)
         past = past and Past(carry, action)
         return _Playing(now.count + 1, now.keys, state, step, past, playing, result)
+
+    def _explored(self, keys: Array, action: Array, seen: Tree) -> Array:
+        spec, count = self._spec.action, self._spec.num_actions
+        size = 2 if count else 1 + actions.width(spec)
+        uniform = jax.vmap(lambda key: jax.random.uniform(key, (size,)))(keys)
+        if count:
+            return observations.explored(action, seen, count, uniform.T, self._epsilon)
+        random = actions.at_random(spec, uniform[:, 1:], observations.action_mask(seen))
+        return device_envs.where(uniform[:, 0] < self._epsilon, random, action)

@@ -1,6 +1,8 @@
 """What the loop asks of a driver."""
 
 import abc
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,9 @@ class Driver(Saveable):
     primary one is asked to `evaluate`. Only `allocate`, `start`, `advance`, `wait` and `metrics`
     may wait for another process.
     """
+
+    # Whether another thread may call an `evaluation` while training goes on.
+    evaluates_meanwhile = False
 
     @property
     @abc.abstractmethod
@@ -67,6 +72,10 @@ class Driver(Saveable):
 
         The highest `eval_return` is the best. The last `figure`, from `figures.figure`, is drawn.
         """
+
+    def evaluation(self, abandoned: threading.Event) -> Callable[[], dict[str, Any]]:
+        """`evaluate`, for a copy of the present policy. It may raise once it is `abandoned`."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def protocol(self) -> dict[str, Any]:

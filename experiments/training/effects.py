@@ -17,7 +17,7 @@ from agents import actions, checks
 from agents.settings import InputError, declared
 from agents.training import Training
 from agents.types import Tree
-from experiments.training.online_settings import MakeAgent, OnlineSettings, build
+from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.probes import Probe
 
 
@@ -41,7 +41,7 @@ def computation(settings: OnlineSettings, make_agent: MakeAgent) -> dict[str, st
     """A digest of how an agent acts and learns. It compares only with the same `libraries`."""
     spec = settings.spec()
     env = settings.env.pure() if settings.env.on_device else spec
-    training = Training(build(make_agent, settings.agent_config(), spec), env, spec.num_envs)
+    training = Training(settings.build(make_agent, spec), env, spec.num_envs)
     # Metrics are left out, so an agent may gain or lose one.
     learning = _learning(training, lambda state: state._replace(means=None))
     return {
@@ -75,7 +75,7 @@ def _are_same(own: Iterator[str], other: Iterator[str]) -> bool:
 def _parts(settings: OnlineSettings, make_agent: MakeAgent) -> Iterator[str]:
     """All that a run does with its agent. What is quickest to trace comes first."""
     spec = dataclasses.replace(settings.spec(), bfloat16=settings.backend.bfloat16)
-    agent, key = build(make_agent, settings.agent_config(), spec), jax.eval_shape(jax.random.key, 0)
+    agent, key = settings.build(make_agent, spec), jax.eval_shape(jax.random.key, 0)
     memory = getattr(checks.memory_of(agent), "__dict__", {})
     yield repr({name: x for name, x in memory.items() if isinstance(x, int | float)})
     timing = agent.update_schedule(spec.num_envs).outline(spec.num_envs)

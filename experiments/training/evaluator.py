@@ -1,6 +1,7 @@
 """Evaluation: an agent's own policy plays whole games, with given parameters."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from agents.types import TimeStep, Tree
 from envs import evaluation
 from experiments.hardware import kernels
 from experiments.training.online_settings import OnlineSettings
+from experiments.training.signals import Interrupted
 
 # Evaluation's batch shrinks as games end. It is padded to one of two sizes, to compile twice.
 _SMALL_BATCH = 4
@@ -41,6 +43,15 @@ class Evaluator:
         self._task_reward = jax.jit(self._agents_reward)
         self._has_task_reward = checks.has_task_reward(agent)
 
+    def play_tasks(
+        self, params: Tree, seed: int, abandoned: threading.Event
+    ) -> dict[str, evaluation.Scores]:
+        """A run's own evaluation."""
+        games, tasks = self._settings.play.eval_episodes, self._agent.tasks() or {"": {}}
+        return {
+            name: self.play(params, games, seed, None, x, abandoned) for name, x in tasks.items()
+        }
+
     def play(
         self,
         params: Tree,
@@ -48,12 +59,20 @@ class Evaluator:
         seed: int,
         on_screen: Callable[[np.ndarray], object] | None = None,
         task: dict[str, Tree] | None = None,
+        abandoned: threading.Event | None = None,
     ) -> evaluation.Scores:
         """`task` is an entry of the agent's `tasks`: by default, the first."""
         agent, env = self._agent, self._settings.env
         task = {name: np.asarray(value) for name, value in (task or {}).items()}
         largest = min(games, evaluation.GAMES_AT_ONCE)
-        act = functools.partial(self._act, params, task, largest, env.spec().action)
+        spec, choose = env.spec().action, functools.partial(self._choose, params, task)
+
+        def act(*inputs: Tree) -> tuple[np.ndarray, Tree]:
+            if abandoned and abandoned.is_set():
+                raise Interrupted
+            action, carry = _padded(choose, largest, *inputs)
+            return actions.checked(spec, action), carry
+
         policy: Any = lambda observation: act(observation, None)[0]  # noqa: E731
         if isinstance(agent, RecurrentAgent):
             policy = _Recurrent(agent, act)
@@ -62,12 +81,6 @@ class Evaluator:
         return evaluation.evaluate(
             env, policy, games, seed, epsilon, on_screen, reward if self._has_task_reward else None
         )
-
-    def _act(
-        self, params: Tree, task: Tree, largest: int, spec: Any, *inputs: Tree
-    ) -> tuple[np.ndarray, Tree]:
-        action, carry = _padded(functools.partial(self._choose, params, task), largest, *inputs)
-        return actions.checked(spec, action), carry
 
     def _agents_reward(self, task: Tree, observation: Tree, action: Tree, step: TimeStep) -> Tree:
         inputs = checks.batched_task(self._agent, observation, task)

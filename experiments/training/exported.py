@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from agents import checks
+from agents import actions, checks
 from agents.agent import Agent, RecurrentAgent, outputs
 from agents.observations import Image, action_mask
 from agents.settings import InputError
@@ -36,7 +36,7 @@ def make_model(stored: Stored, format: str) -> Model:
     }
     is_plain = isinstance(agent, Agent) and not agent.tasks() and not isinstance(seen, Mapping)
     names = checks.policy_outputs(agent, stored.params, stored.env).keys()
-    if format == "onnx" and is_plain and names == {"q_values", "action"}:
+    if format == "onnx" and is_plain and stored.env.num_actions and names == {"q_values", "action"}:
         return _like_torch(stored, seen, metadata)
 
     tasks = list(agent.tasks().values()) or [{}]
@@ -45,35 +45,44 @@ def make_model(stored: Stored, format: str) -> Model:
         for name in tasks[0]
     }
     if isinstance(agent, RecurrentAgent):
-        inputs |= _recurrent_examples(agent)
+        inputs |= _recurrent_examples(agent, stored.env.action)
     examples = inputs | (dict(seen) if isinstance(seen, Mapping) else {"observation": seen})
     if len(examples) < len(inputs) + len(jax.tree.leaves(seen)):
         raise InputError(f"An observation's key is also the name of another input: {[*inputs]}.")
+
+    def in_own_units(chosen: Tree) -> Arrays:
+        """One discrete action stays an index, which `action_meanings` explains."""
+        named = outputs(chosen)
+        if stored.env.num_actions:
+            return named
+        return named | {
+            "action": env.as_played(actions.as_sent(stored.env.action, named["action"]))
+        }
 
     def serve(params: Tree, given: Arrays) -> Arrays:
         is_dict = isinstance(seen, Mapping)
         observation = {key: given[key] for key in seen} if is_dict else given["observation"]
         task = {name: given[name] for name in tasks[0]}
         if not isinstance(agent, RecurrentAgent):
-            return outputs(agent.policy(params, observation, **task))
+            return in_own_units(agent.policy(params, observation, **task))
         structure: Any = jax.tree.structure(agent.initial_carry(1))
         carry = structure.unflatten(given[f"carry_{i}"] for i in range(structure.num_leaves))
         past = given["first"], given["previous_action"], given["previous_reward"]
         chosen, carry = agent.policy(params, observation, agent.context(carry, *past), **task)
         new = {f"next_carry_{i}": x for i, x in enumerate(jax.tree.leaves(carry))}
-        return outputs(chosen) | new
+        return {**in_own_units(chosen), **new}
 
     return Model(serve, stored.params, examples, metadata)
 
 
 def observations(env: EnvConfig) -> Tree:
     """Moments from a game of random play."""
-    rng, count, seen = np.random.default_rng(0), env.spec().num_actions, []
+    rng, spec, seen = np.random.default_rng(0), env.spec().action, []
     with contextlib.closing(env.make(evaluation_seeds(0, 1))) as game:
         observation = game.reset().observation
         for _ in range(_EXAMPLES * _STEPS_BETWEEN_EXAMPLES):
-            legal = action_mask(observation)
-            action = rng.choice(count if legal is None else np.flatnonzero(legal), size=1)
+            uniform = rng.random((1, actions.width(spec)))
+            action = np.asarray(actions.at_random(spec, uniform, action_mask(observation)))
             seen.append(observation := game.step(action).observation)
     return jax.tree.map(lambda *x: np.concatenate(x), *seen[::_STEPS_BETWEEN_EXAMPLES])
 
@@ -93,7 +102,7 @@ def _like_torch(stored: Stored, seen: np.ndarray, metadata: dict[str, Any]) -> M
     return Model(q_values, stored.params, {"input": seen}, metadata)
 
 
-def _recurrent_examples(agent: RecurrentAgent) -> dict[str, np.ndarray]:
+def _recurrent_examples(agent: RecurrentAgent, spec: actions.ActionSpec) -> dict[str, np.ndarray]:
     """Some begin an episode, and the others have a carry of noise."""
     rng, examples = np.random.default_rng(0), {}
     for index, x in enumerate(jax.tree.leaves(jax.device_get(agent.initial_carry(_EXAMPLES)))):
@@ -101,6 +110,6 @@ def _recurrent_examples(agent: RecurrentAgent) -> dict[str, np.ndarray]:
         examples[f"carry_{index}"] = (x + noise).astype(x.dtype)
     return examples | {
         "first": np.arange(_EXAMPLES) % 4 == 3,
-        "previous_action": np.zeros(_EXAMPLES, np.int32),
+        "previous_action": actions.blank(spec, _EXAMPLES),
         "previous_reward": rng.random(_EXAMPLES, np.float32),
     }

@@ -1,13 +1,15 @@
 """The driver for environments on the host: receive, act, send, and learn while they play."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from agents import actions
-from agents.replay import ring
 from agents.replay.handed import Handed
 from agents.replay.memory import RingMemory
 from agents.training import TrainingState
@@ -19,7 +21,7 @@ from experiments.storage import arrays
 from experiments.training import packing
 from experiments.training.buffer import Buffer
 from experiments.training.evaluator import Evaluator
-from experiments.training.frames import Frames
+from experiments.training.frames import Frames, with_frames
 from experiments.training.learner import Learner, check_fits
 from experiments.training.online_driver import OnlineDriver
 from experiments.training.online_settings import MakeAgent, OnlineSettings
@@ -46,7 +48,8 @@ class HostDriver(OnlineDriver):
         if buffer.is_apart:
             training = training.replace(memory=Handed(shapes.batch, training.group, shapes.indices))
         self._learner = Learner(training, self._backend.parallel)
-        self.frames = Frames(self, buffer) if isinstance(buffer.memory, RingMemory) else None
+        if isinstance(buffer.memory, RingMemory):
+            self.frames = Frames(self, buffer.shapes.ring)
         self._sent = jax.eval_shape(lambda: self._newest(self._env.blank_step(self._env.num_envs)))
         places = self._learner.places, self._backend.parallel.sharding(0)
         self._act = kernels.jit(self._acted, donate_argnums=0, out_shardings=places)
@@ -70,8 +73,17 @@ class HostDriver(OnlineDriver):
         else:
             self._learner.state = self._learner.state._replace(memory=contents)
 
+    @property
+    def memories(self) -> list[Tree]:
+        return [self.stored]
+
+    @memories.setter
+    def memories(self, memories: list[Tree]) -> None:
+        (self.stored,) = memories
+
     def allocate(self) -> None:
-        self._learner.allocate(self._settings.run.seed)
+        usual = self._usual_updates()[: self.training.group if self._buffer.is_apart else None]
+        self._learner.allocate(self._settings.run.seed, *self._form(usual))
         if self._buffer.is_apart:
             self._buffer.allocate(self._learner.state.keys.batch)
         if self.frames:
@@ -88,24 +100,24 @@ class HostDriver(OnlineDriver):
         """Neither side waits for the other's timing, so the result is as if they took turns."""
         time_step, made = self._time("emulation", self.training_envs.receive), self.updates
         self._is_whole = False
-        action = np.asarray(self._time("acting", self.act, time_step))
+        action = self._time("acting", self.act, time_step)
         self.training_envs.send(actions.checked(self._env.action, action))
         if self.updates > made:
             self._time("learning", self._learn, range(made, self.updates))
         self._is_whole = True
 
-    def act(self, time_step: TimeStep) -> Array:
+    def act(self, time_step: TimeStep) -> np.ndarray:
         learner, parallel = self._learner, self._backend.parallel
         self.step += self._env.num_envs
         if not self._buffer.is_apart:
             # A frame is copied to the device once, and a time step is one transfer.
             sent = packing.pack(self._newest(time_step), self._sent)
             learner.state, action = self._act(learner.state, sent)
-            return action
+            return np.asarray(action)
         learner.state, action = self._act(learner.state, parallel.join(time_step, 0))
         latest = learner.state.memory.decision, learner.state.memory.carry
         self._buffer.add(self._newest(time_step), *parallel.own(latest, 0))
-        return parallel.own(action, 0)
+        return np.asarray(parallel.own(action, 0))
 
     def wait(self) -> None:
         jax.block_until_ready(self._learner.state)
@@ -118,7 +130,7 @@ class HostDriver(OnlineDriver):
         metrics = {name: float(x) for name, x in self._schedules(state, self.step).items()}
         if self.updates:
             metrics |= self._learner.means()
-        own = envs.recent_scores().tolist(), envs.finished, envs.actions
+        own = envs.recent_scores().tolist(), envs.finished.item(), envs.actions.item()
         scores, finished, played = zip(*hosts.gather(own), strict=True)
         if any(finished):
             metrics["train_return"] = float(np.concatenate(scores).astype(np.float32).mean())
@@ -128,15 +140,11 @@ class HostDriver(OnlineDriver):
     def learning_rate(self, settings: OnlineSettings) -> float | None:
         return self._rate(settings, sharding.one_copy(self._learner.state.agent))
 
-    def evaluate(self) -> dict[str, Any]:
-        if not (episodes := self._settings.play.eval_episodes):
-            return {}
-        params, seed, tasks = self._learner.params(), self._settings.run.seed, self._agent.tasks()
-        scores = {
-            name: self._evaluator.play(params, episodes, seed, task=task)
-            for name, task in (tasks or {"": {}}).items()
-        }
-        return self._evaluation(scores)
+    def evaluation(self, abandoned: threading.Event) -> Callable[[], dict[str, Any]]:
+        inputs = jax.tree.map(jnp.copy, self._learner.params()), self._settings.run.seed, abandoned
+        if not self._settings.play.eval_episodes:
+            return dict
+        return lambda: self._evaluation(self._evaluator.play_tasks(*inputs))
 
     def policy(self) -> Tree:
         return arrays.nested(self._learner.params())
@@ -149,7 +157,9 @@ class HostDriver(OnlineDriver):
     def restore(self, state: dict[str, np.ndarray]) -> None:
         tree, learner = arrays.unflatten(self._tree(), state), self._learner
         memory = jax.device_put(tree["memory"], self._buffer.place)
-        self.stored = self.frames.around(memory) if self.frames else memory["state"]
+        self.stored = (
+            with_frames(memory, self.stored.ring.frame) if self.frames else memory["state"]
+        )
         self.step = int(memory.ring.count if self.frames else memory["rows"]) * self._env.num_envs
         learner.restore(tree["learner"], self.step)
         past = self._backend.parallel.join(tree["actor"], 0 if self._buffer.is_apart else None)
@@ -161,7 +171,7 @@ class HostDriver(OnlineDriver):
         whole = {"state": self.stored, "rows": np.array(self.step // self._env.num_envs)}
         return {
             "learner": self._learner.saved(),
-            "memory": self.frames.others() if self.frames else whole,
+            "memory": with_frames(self.stored, None) if self.frames else whole,
             "games": self.training_envs.state(),
             "actor": self._backend.parallel.own(self._learner.state.past, 0),
         }
@@ -172,21 +182,10 @@ class HostDriver(OnlineDriver):
 
     def _learn(self, updates: range) -> TrainingState:
         if not self._buffer.is_apart:
-            return self._learner.learn()
+            return self._learner.learn(*self._form(updates))
         for start in range(0, len(updates), size := self.training.group):
             group = updates[start : start + size]
             batches, indices = self._buffer.sample(group, self.step)
-            self._buffer.reprioritize(indices, self._learner.learn_from(batches, len(group)))
+            errors = self._learner.learn_from(batches, len(group), *self._form(group))
+            self._buffer.reprioritize(indices, errors)
         return self._learner.state
-
-    def _newest(self, step: TimeStep) -> TimeStep:
-        memory = self._buffer.memory
-        return ring.newest_frame(step, memory.stack) if isinstance(memory, RingMemory) else step
-
-    def _learning_on_cpu(self) -> float:
-        """Parameters times examples, for each step once updates have begun. 0 on an accelerator."""
-        shapes, due = self.training.shapes, self.training.schedule.due
-        steps = 100_000 * self._env.num_envs
-        parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.state.params))
-        examples = sum(jax.tree.leaves(shapes.batch)[0].shape[:1]) // hosts.count()
-        return self._backend.is_cpu * parameters * examples * (due(2 * steps) - due(steps)) / steps

@@ -20,6 +20,9 @@ _REMEDY = "Lower --batch_size, or make the network smaller (as with --hidden_siz
 class Learner:
     """Every device has the whole agent, and a slice of each batch that it is handed.
 
+    A method's `known` and `shared` say what `learn` is compiled for: exactly so many updates, or 0
+    for any number, and whether they share the agent's `prepare`.
+
     Attributes:
         places: The sharding of each part of the `state`.
     """
@@ -35,9 +38,11 @@ class Learner:
             places = places._replace(memory=handover, past=by_env)
             self._check_divides(training.memory.batch_shapes)
         self.places = places
-        self._learn = kernels.jit(self._learned, donate_argnums=0, out_shardings=places)
+        self._learn = kernels.jit(
+            self._learned, donate_argnums=0, static_argnums=(2, 3), out_shardings=places
+        )
 
-    def allocate(self, seed: int) -> None:
+    def allocate(self, seed: int, known: int = 0, shared: bool = False) -> None:
         """Makes the first state, and compiles `learn`. It is refused if memory would run out."""
 
         def init(seed: jax.Array) -> TrainingState:
@@ -46,21 +51,24 @@ class Learner:
         self.state = jax.jit(init, out_shardings=self.places)(seed)
         is_handed = isinstance(self.training.memory, Handed)
         with hosts.together():
-            compiled = self._learn.lower(self.state, np.int32(0) if is_handed else None).compile()
+            updates = np.int32(0) if is_handed else None
+            compiled = self._learn.lower(self.state, updates, known, shared).compile()
             needed = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
             # The next batches are gathered while these are in use.
             needed += is_handed and devices.size(self.state.memory) // self._parallel.size
             devices.check_fits("An update", needed, devices.first(), _REMEDY)
 
-    def learn(self) -> TrainingState:
+    def learn(self, known: int, shared: bool) -> TrainingState:
         """Makes the updates that are due."""
-        self.state = self._learn(self.state, None)
+        self.state = self._learn(self.state, None, known, shared)
         return self.state
 
-    def learn_from(self, batches: Tree, updates: int) -> Tree:
+    def learn_from(self, batches: Tree, updates: int, known: int = 0, shared: bool = False) -> Tree:
         """Learns from the first of a stack of this process's batches. Returns their errors."""
         handed = self.state.memory._replace(batches=self._parallel.join(batches, 1))
-        self.state = self._learn(self.state._replace(memory=handed), np.int32(updates))
+        self.state = self._learn(
+            self.state._replace(memory=handed), np.int32(updates), known, shared
+        )
         return self._parallel.own(self.state.memory.errors, 1)
 
     def params(self) -> Tree:
@@ -83,15 +91,17 @@ class Learner:
         agent, means, now, updates = whole
         self.state = self.state._replace(agent=agent, means=means, step=now, updates=updates)
 
-    def _learned(self, state: TrainingState, updates: Tree) -> TrainingState:
+    def _learned(
+        self, state: TrainingState, updates: Tree, known: int, shared: bool
+    ) -> TrainingState:
         training = self.training
         if isinstance(training.memory, Handed):
             state = state._replace(memory=state.memory._replace(first=state.updates))
             if training.shapes.decision is None:
                 # An agent that never acts has seen the steps of its batches.
                 state = state._replace(step=(state.updates + updates) * training.spec.num_envs)
-            updates = 1 if training.memory.count == 1 else updates
-        return training.learn(state, updates)[0]
+            known = 1 if training.memory.count == 1 else known
+        return training.learn(state, known or updates, shared)[0]
 
     def _check_divides(self, batch: Tree) -> None:
         for x in jax.tree.leaves(batch):

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import jax
@@ -24,6 +24,7 @@ from experiments.storage.checkpoints import Checkpoints, diverged
 from experiments.storage.metrics import Metrics, read_metrics
 from experiments.storage.run_folder import RunFolder, saved_steps
 from experiments.training import starting
+from experiments.training.backlog import Backlog
 from experiments.training.driver import Driver
 from experiments.training.signals import Interrupted, StopRequest
 from experiments.training.stopwatch import Stopwatch, Trace, compilations
@@ -61,6 +62,8 @@ class Loop:
         driver.allocate()
         self._progress = self._checkpoints.restore(driver)
         self._background = BackgroundSaves(self._checkpoints, driver)
+        saving = self._checkpoints, self._background, self._progress, self._config.keep_checkpoints
+        self._backlog = Backlog(*saving, self._stop, self._publish)
         if self._config.init_from and not driver.step:
             with hosts.together():
                 source, partial = self._config.init_from, self._config.init_partial
@@ -86,17 +89,23 @@ class Loop:
         """Trains to the end, or until a signal comes, and saves. Returns that signal, or 0."""
         self._tracker, self._on_metrics = tracker, on_metrics
         with self._stop, self._noting_errors(), ExitStack() as opened:
-            for each in (self._metrics, self._display, self._trace, self._background):
-                if each:
+            for each in (
+                self._metrics,
+                self._display,
+                self._trace,
+                self._backlog,
+                self._background,
+            ):
+                if each is not None:
                     opened.callback(each.close)
             if tracker:
                 tracker.open()
-            with suppress(Interrupted):
+            with self._settling_on_error(), suppress(Interrupted):
                 self._report()
                 while not (self._finished or self._stop.signal):
                     self._train()
                     self._report()
-            if self._driver.step:
+            if self._driver.step and not self._backlog.abandoned.is_set():
                 self._save()
             if self._stop.signal:
                 self._note_stop(self._stop.signal)
@@ -105,7 +114,7 @@ class Loop:
         if self._stopwatch.enabled and hosts.is_primary():
             print(self._stopwatch.table())
         if self._stop.signal:
-            _log.info(f"Saved at step {self._driver.step:,}. Run the same command to resume.")
+            _log.info(f"Saved at step {self._progress.saved:,}. Run the same command to resume.")
         else:
             _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
         return self._stop.signal
@@ -128,11 +137,23 @@ class Loop:
             yield
         except (Exception, SystemExit) as error:
             if self._driver.step and hosts.is_shared(error):
-                with suppress(Exception):
-                    self._save()
-                    _log.info(f"Saved at step {self._driver.step:,}, before this error.")
+                self._on_metrics = None
+                with suppress(Exception, Interrupted):
+                    self._settle(waits=True)
+                    if not self._backlog.abandoned.is_set():
+                        self._save()
+                    _log.info(f"Saved at step {self._progress.saved:,}, before this error.")
             if isinstance(error, SystemExit) and not error.code:
                 raise RunError("Your code called sys.exit before the run had finished.") from error
+            raise
+
+    @contextmanager
+    def _settling_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            with suppress(Exception, Interrupted):
+                self._settle(waits=True)
             raise
 
     @contextmanager
@@ -221,38 +242,57 @@ class Loop:
         """Evaluates, logs and saves, if each is due. A step has at most one line of metrics."""
         driver, config, progress = self._driver, self._config, self._progress
         evaluate = self._finished or self._due(config.eval_every, progress.evaluated)
+        line, saves = None, self._due(config.checkpoint_every, progress.saved)
+        is_routine = hosts.count() == 1 and not (self._finished or self._stop.signal)
+        is_routine &= not self._stopwatch.enabled
+        self._settle(waits=not is_routine)
         if driver.step > progress.logged and (
             evaluate or self._due(config.log_every, progress.logged)
         ):
-            line = driver.metrics()
+            metrics = driver.metrics()
             with hosts.together():
-                if not all(math.isfinite(x) for x in line.values() if isinstance(x, float)):
+                if not all(math.isfinite(x) for x in metrics.values() if isinstance(x, float)):
                     raise diverged(driver.step)
-            if evaluate:
-                scores = {k: v for k, v in self._evaluate().items() if k != "figure"}
-                line = members.merged(line, scores)
-            line = {"step": driver.step, "updates": driver.updates, **self._clock(), **line}
-            self._publish(line)
+            line = {"step": driver.step, "updates": driver.updates, **self._clock(), **metrics}
+        if is_routine and driver.evaluates_meanwhile and (self._backlog or (line and evaluate)):
+            progress.wall_seconds = time.time() - self._began
+            later = driver.evaluation(self._backlog.abandoned) if line and evaluate else None
+            self._backlog.add(driver.step, line, later, saves)
+            return
+        if line:
+            scores = self._evaluate() if evaluate else None
+            with self._saving_on_error():
+                self._publish(line | self._clock(), scores)
         new_best = progress.best_step == driver.step != progress.saved
-        if new_best or self._due(config.checkpoint_every, progress.saved):
+        if new_best or saves:
             # `_refuse_to_start_over` needs the first checkpoint to be whole before the next line.
-            is_routine = progress.saved > 0 and not (self._finished or self._stop.signal)
-            self._save(is_routine and hosts.count() == 1 and not self._stopwatch.enabled)
-        if new_best and self._tracker and self._tracker.wants_video:
+            self._save(is_routine and progress.saved > 0)
+        if new_best:
+            self._add_video(driver.step)
+
+    def _settle(self, waits: bool) -> None:
+        if self._backlog:
+            with self._saving_on_error() if self._on_metrics else nullcontext():
+                bests = self._backlog.settle(waits)
+            for step in bests[-1:]:
+                self._add_video(step)
+
+    def _add_video(self, step: int) -> None:
+        if self._tracker and self._tracker.wants_video:
             self._background.wait()
             with suppress(Interrupted), self._stop.at_once():
-                self._tracker.add_video(driver.step)
+                self._tracker.add_video(step)
 
-    def _publish(self, line: dict[str, Any]) -> None:
+    def _publish(self, line: dict[str, Any], scores: dict[str, Any] | None) -> None:
+        line = members.merged(line, {k: v for k, v in (scores or {}).items() if k != "figure"})
         if self._metrics and self._display:
             self._metrics.write(line)
             self._display.show(line)
-        self._progress.logged = line["step"]
+        self._progress.logged = max(line["step"], self._progress.logged)
         if self._tracker:
             self._tracker.log(line)
         if self._on_metrics:
-            with self._saving_on_error():
-                self._on_metrics(copy.deepcopy(line))
+            self._on_metrics(copy.deepcopy(line))
 
     def _evaluate(self) -> dict[str, Any]:
         def unless_stopped() -> dict[str, Any] | None:
@@ -262,20 +302,12 @@ class Loop:
 
         # A save cannot go on during an evaluation, which may be long.
         self._background.wait()
-        progress = self._progress
         with self._saving_on_error():
             scores = hosts.once(unless_stopped)
         if scores is None:
             self._stop.agree()
             raise Interrupted
-        # Scores under other rules cannot be compared, nor can those of other seeds.
-        is_alike = scores.get("protocol") == progress.evaluation.get("protocol")
-        best = progress.best_eval_return if is_alike else None
-        progress.evaluated, progress.evaluation = self._driver.step, scores
-        if "eval_return" in scores:
-            score = scores["eval_return"]
-            if score is None or best is None or score >= best:
-                progress.best_step, progress.best_eval_return = self._driver.step, score
+        self._progress.note_evaluation(self._driver.step, scores)
         return scores
 
     def _save(self, in_background: bool = False) -> None:

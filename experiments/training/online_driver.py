@@ -1,22 +1,27 @@
 """What the drivers share whose agent plays: on the host, or on the device."""
 
 import logging
+import threading
 from typing import Any
 
 import jax
 import numpy as np
 
 from agents import checks
+from agents.replay import ring
+from agents.replay.memory import RingMemory
 from agents.settings import MAX_COUNT, InputError
 from agents.training import Training
-from agents.types import Tree
+from agents.types import TimeStep, Tree
 from envs.evaluation import Scores
+from envs.pool import PoolConfig
 from experiments.formats import figures
+from experiments.hardware import hosts
 from experiments.storage import arrays, members
 from experiments.training import evaluator
 from experiments.training.backend import Backend
 from experiments.training.driver import Driver
-from experiments.training.online_settings import MakeAgent, OnlineSettings, build
+from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.probes import Probe
 from experiments.training.stopwatch import Stopwatch
 
@@ -30,10 +35,13 @@ class OnlineDriver(Driver):
         self._settings, self._make_agent, self._time = settings, make_agent, stopwatch.time
         self._backend, self.step = Backend(settings.backend), 0
         self._env = self._backend.computing(settings.spec())
-        self._agent = build(make_agent, settings.agent_config(), self._env)
+        self._agent = settings.build(make_agent, self._env)
         env = settings.env.pure() if settings.env.on_device else self._env
         self.training = Training(self._agent, env, self._env.num_envs)
         self._probes: dict[Any, Probe] = {}
+        # A Gymnasium environment may share state between its copies, such as NumPy's generator.
+        is_safe = isinstance(settings.env, PoolConfig) and settings.play.eval_episodes > 0
+        self.evaluates_meanwhile = self._backend.for_accelerator and is_safe
         if (updates := self._total_updates()) > MAX_COUNT:
             raise InputError(f"{updates:,} updates are more than a run can count. Shorten it.")
 
@@ -50,6 +58,9 @@ class OnlineDriver(Driver):
                 f"first update. Raise it{other}."
             )
 
+    def evaluate(self) -> dict[str, Any]:
+        return self.evaluation(threading.Event())()
+
     def protocol(self) -> dict[str, Any]:
         return evaluator.protocol(self._settings, self._agent)
 
@@ -60,8 +71,8 @@ class OnlineDriver(Driver):
         for index, own in enumerate(listed):
             varied = tuple(item for item in own.items() if item[0] != "seed")
             if varied not in self._probes:
-                config = self._settings.replace(**dict(varied)).agent_config()
-                self._probes[varied] = Probe(build(self._make_agent, config, env), env)
+                agent = self._settings.replace(**dict(varied)).build(self._make_agent, env)
+                self._probes[varied] = Probe(agent, env)
             named = arrays.flatten(members.pick(policy, index) if listed[1:] else policy)
             each.append(self._probes[varied](arrays.unflatten(like, named)))
         return jax.tree.map(lambda *parts: np.stack(parts), *each)
@@ -70,8 +81,31 @@ class OnlineDriver(Driver):
         total = self._settings.run.total_steps
         return self.training.schedule.due(total + -total % self._env.num_envs)
 
+    def _form(self, updates: range) -> tuple[int, bool]:
+        """What `learn` is compiled for: so many updates, or 0 for any, and whether they share."""
+        if not self._backend.for_accelerator:
+            return 0, False
+        return len(updates), self.training.can_share(updates)
+
+    def _usual_updates(self) -> range:
+        """Some that one call makes after the warm-up."""
+        count = self.training.cycle[1] if self.training.cycle else self.training.group
+        return range(1, 1 + count)
+
+    def _newest(self, step: TimeStep) -> TimeStep:
+        memory = self.training.memory
+        return ring.newest_frame(step, memory.stack) if isinstance(memory, RingMemory) else step
+
+    def _learning_on_cpu(self) -> float:
+        """Parameters times examples, for each step once updates have begun. 0 on an accelerator."""
+        shapes, due = self.training.shapes, self.training.schedule.due
+        steps = 100_000 * self._env.num_envs
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.state.params))
+        examples = sum(jax.tree.leaves(shapes.batch)[0].shape[:1]) // hosts.count()
+        return self._backend.is_cpu * parameters * examples * (due(2 * steps) - due(steps)) / steps
+
     def _rate(self, settings: OnlineSettings, state: Tree) -> float | None:
-        agent = build(self._make_agent, settings.agent_config(), self._env)
+        agent = settings.build(self._make_agent, self._env)
         metrics = agent.metrics(state, self.step)
         return float(metrics["learning_rate"]) if "learning_rate" in metrics else None
 

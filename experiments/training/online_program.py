@@ -22,6 +22,8 @@ from experiments.training import effects, exported, protocols, stored
 from experiments.training.device_driver import DeviceDriver
 from experiments.training.evaluator import protocol
 from experiments.training.host_driver import HostDriver
+from experiments.training.host_seeds_driver import HostSeedsDriver
+from experiments.training.online_driver import OnlineDriver
 from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.program import Program
 from experiments.training.stopwatch import Stopwatch
@@ -82,11 +84,10 @@ class OnlineProgram(Program):
             suitable = self._suited_to(dataclasses.replace(env, **own))
         return next(name for name in (*suitable, *self.presets) if name in self.presets)
 
-    def make_driver(self, command: Command, stopwatch: Stopwatch) -> HostDriver | DeviceDriver:
+    def make_driver(self, command: Command, stopwatch: Stopwatch) -> OnlineDriver:
         settings: Any = command.settings
         protocols.warn_of_departures(settings.flat())
-        kind = DeviceDriver if settings.env.on_device else HostDriver
-        return kind(settings, self.make_agent, stopwatch)
+        return make_driver(settings, self.make_agent, stopwatch)
 
     def check_effects(self, command: Command) -> None:
         settings: Any = command.settings
@@ -149,6 +150,11 @@ class OnlineProgram(Program):
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
         policy = self.load(opening.run, opening.checkpoint, _seed_index(given))
         return exported.make_model(policy.playable(opening.env), format)
+
+
+def make_driver(settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch) -> Any:
+    on_host = HostSeedsDriver if settings.by_seed else HostDriver
+    return (DeviceDriver if settings.env.on_device else on_host)(settings, make_agent, stopwatch)
 
 
 def _seed_index(given: dict[str, Any]) -> int | None:

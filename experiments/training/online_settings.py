@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from agents.agent import AnyAgent
+from agents.normalized import normalized
 from agents.observations import EnvSpec
 from agents.settings import Config, InputError, check_commas, setting, suggest
 from envs import catalog
@@ -24,7 +25,7 @@ _FAMILIES = {
     "CartPole-v1": "one of EnvPool's other tasks",
     "gymnasium:CartPole-v1": "gymnasium:ID",
     "Breakout": "an Atari game",
-    "gymnax:CartPole-v1": "gymnax:ID. Elsewhere, run python -m launch.sweep --grid=seed=0,1",
+    "gymnax:CartPole-v1": "gymnax:ID",
 }
 _USE_A_SWEEP = "python -m launch.sweep varies any setting."
 
@@ -49,10 +50,20 @@ class PlayConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SeedsConfig(PlayConfig):
-    """In place of `PlayConfig`, for an environment on the device."""
+class ScalingConfig(Config):
+    topic: ClassVar[str] = "Running statistics"
 
-    topic: ClassVar[str] = "Many seeds at once, with gymnax"
+    normalize_observations: bool = setting(
+        False, "Standardise the floats in an observation. The policy keeps the statistics."
+    )
+    normalize_rewards: bool = setting(
+        False, "Learn from rewards divided by the deviation of the return. Scores stay raw."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SeedsConfig(Config):
+    topic: ClassVar[str] = "Many seeds at once"
 
     num_seeds: int = setting(
         1, "Seeds to train in parallel, starting at --seed.", at_least=1, at_most=_MOST_MEMBERS
@@ -90,6 +101,8 @@ class OnlineSettings(Settings):
     env: EnvConfig
     agent: Any
     play: PlayConfig = dataclasses.field(default_factory=PlayConfig)
+    scaling: ScalingConfig = dataclasses.field(default_factory=ScalingConfig)
+    seeds: SeedsConfig = dataclasses.field(default_factory=SeedsConfig)
     backend: BackendConfig = dataclasses.field(default_factory=BackendConfig)
 
     def replace(self, **values: Any) -> Self:
@@ -103,12 +116,10 @@ class OnlineSettings(Settings):
 
     def members(self) -> list[dict[str, Any]]:
         """For each agent that the run trains, the settings that are its own."""
-        if not isinstance(self.play, SeedsConfig):
-            return [{"seed": self.run.seed}]
-        seeds = [{"seed": self.run.seed + index} for index in range(self.play.num_seeds)]
-        if not self.play.vary:
+        seeds = [{"seed": self.run.seed + index} for index in range(self.seeds.num_seeds)]
+        if not self.seeds.vary:
             return seeds
-        name, texts = self.play.varied()
+        name, texts = self.seeds.varied()
         numbers = [key for key, value in vars(self.agent).items() if type(value) in (int, float)]
         if name == "seed":
             raise InputError("For several seeds, give --num_seeds=N in place of --vary.")
@@ -119,16 +130,21 @@ class OnlineSettings(Settings):
             )
         values = [vars(dataclasses.replace(self.agent, **{name: x}))[name] for x in texts]
         if len(set(values)) < len(values):
-            raise InputError(f"--vary={self.play.vary} has a value twice.")
+            raise InputError(f"--vary={self.seeds.vary} has a value twice.")
         return [seed | {name: value} for value in values for seed in seeds]
 
+    @property
+    def by_seed(self) -> bool:
+        """Whether training runs under `vmap`, and its devices share the seeds, not each batch."""
+        return self.env.on_device or self.seeds != SeedsConfig()
+
     def counts_to_divide(self) -> dict[str, int]:
-        if self.env.on_device:
+        if self.by_seed:
             return {"num_seeds": len(self.members())}
         return super().counts_to_divide()
 
     def useful_devices(self, found: int) -> int:
-        if self.env.on_device:
+        if self.by_seed:
             return max(n for n in range(1, found + 1) if len(self.members()) % n == 0)
         batch = self.flat().get("batch_size", found * _EXAMPLES_FOR_A_DEVICE)
         return max(1, min(found, batch // _EXAMPLES_FOR_A_DEVICE))
@@ -141,14 +157,18 @@ class OnlineSettings(Settings):
         spanning = (name for name in self.declared("whole_run") if not vars(self.agent)[name])
         return dataclasses.replace(self.agent, **dict.fromkeys(spanning, self.run.total_steps))
 
-
-def build(make_agent: MakeAgent, config: Any, env: EnvSpec) -> AnyAgent:
-    if not isinstance(agent := make_agent(config, env), AnyAgent):
-        raise InputError(
-            "make_agent must return an agent, such as a DQN or your own subclass of "
-            f"agents.agent.Agent. It returned a {type(agent).__name__}."
-        )
-    return agent
+    def build(self, make_agent: MakeAgent, env: EnvSpec, config: Any = None) -> AnyAgent:
+        """The run's agent, by default from its `agent_config`."""
+        config = config or self.agent_config()
+        if not isinstance(agent := make_agent(config, env), AnyAgent):
+            raise InputError(
+                "make_agent must return an agent, such as a DQN or your own subclass of "
+                f"agents.agent.Agent. It returned a {type(agent).__name__}."
+            )
+        # An agent that declares one of these settings itself has its own way to do that.
+        wanted = [x and name not in vars(config) for name, x in vars(self.scaling).items()]
+        discount = vars(config).get("discount", 0.99)
+        return normalized(agent, env, wanted[0], wanted[1], discount) if any(wanted) else agent
 
 
 def for_any_env(
@@ -170,9 +190,6 @@ def for_any_env(
         made = settings if family is AtariConfig else outside_atari or settings
         if type(made.env) is not family:
             made = dataclasses.replace(made, env=family())
-        if type(made.play) is not (play := SeedsConfig if family.on_device else PlayConfig):
-            shared = {name: vars(made.play)[name] for name in vars(PlayConfig())}
-            made = dataclasses.replace(made, play=play(**shared))
         if "env" in values and catalog.family(values["env"]) is not family:
             del values["env"]
             values.pop("env_args", None)

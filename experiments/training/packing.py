@@ -8,10 +8,14 @@ from jax import Array
 from agents.types import Tree
 
 
-def pack(tree: Tree, like: Tree) -> np.ndarray:
-    """`like` has the shapes and types to send, and `unpack` needs the same."""
+def pack(tree: Tree, like: Tree, parts: int | None = None) -> np.ndarray:
+    """`like` has the shapes and types to send, and `unpack` needs the same.
+
+    With `parts`, `tree` holds so many batches like that, and each becomes a row.
+    """
     leaves = zip(jax.tree.leaves(tree), jax.tree.leaves(like), strict=True)
-    return np.concatenate([np.asarray(x, y.dtype).ravel().view(np.uint8) for x, y in leaves])
+    flat = (np.asarray(x, y.dtype).ravel().view(np.uint8) for x, y in leaves)
+    return np.concatenate([x.reshape(parts, -1) if parts else x for x in flat], axis=-1)
 
 
 def unpack(packed: Array, like: Tree) -> Tree:

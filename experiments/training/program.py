@@ -14,7 +14,7 @@ import psutil
 
 from agents.settings import Config, InputError, choose, setting
 from envs import secret_names
-from experiments.hardware import devices, hosts
+from experiments.hardware import compilation_cache, devices, hosts
 from experiments.settings import config, entry, flags
 from experiments.settings.commands import Command, CommandConfig, Evaluation, Opening
 from experiments.settings.yaml_files import read_settings
@@ -170,7 +170,8 @@ class Program(abc.ABC):
             count = command.devices_each(jax.local_device_count(), hosts.count())
         if not hosts.is_primary():
             logging.getLogger("experiments").setLevel(logging.ERROR)
-        with devices.limited(count):
+        devices.warn_of_unused_gpu()
+        with devices.limited(count), compilation_cache.using(command.options.compilation_cache):
             if command.options.show_config:
                 _say(f"{command.settings.to_yaml()}# devices: {', '.join(devices.describe())}")
                 return Outcome(Path())

@@ -34,16 +34,18 @@ class SeedGroups:
     def __init__(self, count: int, backend: Backend, convolves: bool) -> None:
         self._places = [SingleDeviceSharding(x) for x in devices.by_seed(count).mesh.devices.flat]
         self._size, self._threads = count // len(self._places), len(self._places)
-        if backend.is_cpu and len(self._places) == 1:
+        if backend.is_cpu and not backend.for_accelerator and len(self._places) == 1:
             self._threads = min(devices.cores(), count)
             # Under `vmap` a CPU's convolutions take twice as long.
             most = 1 if convolves else -(-count // self._threads)
             self._size = max(n for n in range(1, most + 1) if count % n == 0)
 
-    def split(self, whole: Tree) -> list[Tree]:
+    def slices(self, whole: Tree) -> list[Tree]:
         starts = range(0, len(jax.tree.leaves(whole)[0]), self._size)
-        parts = (jax.tree.map(lambda x, at=at: x[at : at + self._size], whole) for at in starts)
-        return self.place(list(parts))
+        return [jax.tree.map(lambda x, at=at: x[at : at + self._size], whole) for at in starts]
+
+    def split(self, whole: Tree) -> list[Tree]:
+        return self.place(self.slices(whole))
 
     def place(self, groups: list[Tree]) -> list[Tree]:
         return list(map(jax.device_put, groups, itertools.cycle(self._places)))
@@ -77,6 +79,7 @@ class Lifted:
     def __init__(self, jitted: list[Any], shared: int, threads: int) -> None:
         self._jitted, self._shared, self._threads = jitted, shared, threads
         self._compiled: list[concurrent.futures.Future[Any]] = []
+        self._pool = concurrent.futures.ThreadPoolExecutor(threads)
 
     def compile(self, *arguments: Tree) -> list[Tree]:
         """Starts to compile in other threads. Returns the shapes of one group on each device."""
@@ -95,11 +98,12 @@ class Lifted:
             self.compile(*arguments)
 
         def run(call: Tree, compiled: Any) -> Tree:
-            return jax.block_until_ready(compiled(*call))
+            result = compiled(*call)
+            return jax.block_until_ready(result) if jax.default_backend() == "cpu" else result
 
-        compiled = [each.result() for each in self._compiled]
-        with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
-            return list(pool.map(run, self._calls(arguments), itertools.cycle(compiled)))
+        compiled = itertools.cycle([each.result() for each in self._compiled])
+        each = self._pool.map if self._threads > 1 else map
+        return list(each(run, self._calls(arguments), compiled))
 
     def _calls(self, arguments: Tree) -> list[Tree]:
         own = len(arguments) - self._shared

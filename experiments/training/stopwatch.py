@@ -30,8 +30,9 @@ def compilations() -> int:
 
 
 class Stopwatch:
-    def __init__(self, enabled: bool = False) -> None:
-        self.enabled = enabled
+    def __init__(self, enabled: bool = False, waits: bool = True) -> None:
+        """Unless it `waits`, it sees only how long each call keeps the host."""
+        self.enabled, self._waits = enabled, waits
         self.seconds: dict[str, float] = collections.defaultdict(float)
 
     def time(self, part: str, function: Callable[..., T], *arguments: Any) -> T:
@@ -39,7 +40,9 @@ class Stopwatch:
         if not self.enabled:
             return function(*arguments)
         start, before = time.perf_counter(), compilations()
-        result = jax.block_until_ready(function(*arguments))
+        result = function(*arguments)
+        if self._waits:
+            jax.block_until_ready(result)
         compiled = compilations() != before and part not in ("saving", "evaluation")
         self.seconds["compilation" if compiled else part] += time.perf_counter() - start
         return result

@@ -16,7 +16,7 @@ from experiments.storage.run_folder import RunFolder
 from experiments.training.backend import Backend
 from experiments.training.device_evaluator import DeviceEvaluator
 from experiments.training.evaluator import Evaluator
-from experiments.training.online_settings import MakeAgent, OnlineSettings, build
+from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.probes import Probe
 
 _SPECS = "observation", "action"
@@ -37,7 +37,7 @@ class Stored(NamedTuple):
         settings = self.settings
         env = Backend(settings.backend).computing(self.env)
         kind = DeviceEvaluator if settings.env.on_device else Evaluator
-        return kind(settings, build(self.make_agent, settings.agent_config(), env))
+        return kind(settings, settings.build(self.make_agent, env))
 
     def playable(self, env: str = "", **changes: Any) -> "Stored":
         """With the run's environment made, and perhaps some of its settings changed.
@@ -82,9 +82,9 @@ def load(
     else:
         env = settings.spec()
     own = members.pick_settings(folder, listed := settings.members(), seed_index)
-    if settings.env.on_device:
+    if settings.by_seed:
         settings = settings.replace(**own)
-    agent = build(make_agent, settings.agent_config(), env)
+    agent = settings.build(make_agent, env)
     like = checks.state_of(agent, env).params
     lead = (len(listed),) if listed[1:] else ()
     whole = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*lead, *x.shape), x.dtype), like)

@@ -27,7 +27,10 @@ def main() -> None:
         exploration_initial_eps=work["epsilon_end"],
         exploration_final_eps=work["epsilon_end"],
         seed=0,
+        device=work["device"],
     )
+    if model.device.type != work["device"]:
+        sys.exit("Its PyTorch cannot use the GPU.")
     model.learn(work["learning_starts"] + 100)
     print(f"Stable-Baselines3 {stable_baselines3.__version__}", flush=True)
     for line in sys.stdin:

@@ -18,6 +18,7 @@ class _PQN:
         from torch import nn
 
         self.work, envs, length = work, work["num_envs"], work["rollout_length"]
+        torch.set_default_device(work["device"])
         self.pool = envpool.make(**work["envpool_arguments"], env_type="gymnasium", num_envs=envs)
         layers: list[Any] = []
         for channels, features, size, stride, side in (
@@ -35,7 +36,7 @@ class _PQN:
         self.frames = torch.zeros(length, envs, 4, 84, 84)
         self.actions = torch.zeros(length, envs, dtype=torch.long)
         self.rewards, self.discounts, self.values = torch.zeros(3, length + 1, envs)
-        self.seen = torch.from_numpy(self.pool.reset()[0]).float()
+        self.seen = torch.as_tensor(self.pool.reset()[0]).float()
 
     def play(self) -> Any:
         """A rollout, and its Q(λ) returns."""
@@ -48,10 +49,10 @@ class _PQN:
                 self.values[t], greedy = q.max(dim=1)
                 explores = torch.rand(len(q)) < work["epsilon_end"]
                 self.actions[t] = torch.where(explores, torch.randint(q.shape[1], [len(q)]), greedy)
-                seen, reward, over, *_ = self.pool.step(self.actions[t].numpy())
-                self.seen = torch.from_numpy(seen).float()
-                self.rewards[t] = torch.from_numpy(np.sign(reward))
-                self.discounts[t] = work["discount"] * torch.from_numpy(~over)
+                seen, reward, over, *_ = self.pool.step(self.actions[t].cpu().numpy())
+                self.seen = torch.as_tensor(seen).float()
+                self.rewards[t] = torch.as_tensor(np.sign(reward))
+                self.discounts[t] = work["discount"] * torch.as_tensor(~over)
             self.values[length] = self.network(self.seen / 255).amax(dim=1)
         returns = self.values.clone()
         for t in reversed(range(length)):
@@ -83,6 +84,8 @@ def main() -> None:
         rollouts, start = -(-int(line) // agent.actions.numel()), time.perf_counter()
         for _ in range(rollouts):
             agent.learn(agent.play())
+        # Reading a weight waits for the device.
+        agent.network[0].bias[0].item()
         print(rollouts * agent.actions.numel() / (time.perf_counter() - start), flush=True)
 
 

@@ -165,7 +165,6 @@ def test_every_seed_starts_from_another_runs_policy(varied, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"env": "CartPole-v1", "num_seeds": 2}, "launch.sweep --grid=seed"),
         ({"vary": "learning_rate"}, "one setting and its values"),
         ({"vary": "lr=1,2"}, "Did you mean learning_rate"),
         ({"vary": "seed=1,2"}, "give --num_seeds"),
@@ -237,3 +236,15 @@ def test_pqn_learns_minatars_breakout(tmp_path):
     run = train("dqn", env="gymnax:Breakout-MinAtar", total_steps=1e6, workdir=tmp_path)
     # The original DQN scores 10 after 5M steps.
     assert run.summary["eval_return"] > 10
+
+
+@pytest.mark.parametrize("experiment", [DQN, PQN], ids=["dqn", "pqn"])
+def test_blocks_of_known_length_learn_what_the_plain_loop_does(experiment, tmp_path, monkeypatch):
+    calls, block = [], DeviceDriver._advanced_block
+    monkeypatch.setattr(DeviceDriver, "_advanced_block", lambda *x: calls.append(1) or block(*x))
+    flags = {"total_steps": 400, "num_seeds": 2, "learning_rate": 0.1}
+    plain = train(experiment, **flags, workdir=tmp_path / "plain")
+    assert not calls
+    blocks = train(experiment, **flags, optimize_for="accelerator", workdir=tmp_path / "blocks")
+    assert calls
+    np.testing.assert_allclose(blocks.params, plain.params, atol=1e-5)

@@ -79,7 +79,10 @@ def test_a_step_copies_no_replay_and_has_no_branch(own_reward, monkeypatch):
         task._learner.state,
         packing.pack(jax.tree.map(jnp.zeros_like, task._sent), task._sent),
     )
-    for lowered in (task._act.lower(state, packed), task._learner._learn.lower(state, None)):
+    for lowered in (
+        task._act.lower(state, packed),
+        task._learner._learn.lower(state, None, 0, False),
+    ):
         assert not re.search(r"stablehlo\.(case|if)\b", lowered.as_text())
         assert lowered.compile().memory_analysis().temp_size_in_bytes < task._buffer.size / 2
 
@@ -182,3 +185,23 @@ def test_cartpole_is_learned(tmp_path, preset):
     dqn_cartpole.main([f"--preset={preset}", "--total_steps=40000", f"--workdir={tmp_path}"])
     # Random play scores about 22.
     assert summary(tmp_path)["best_eval_return"] > 150
+
+
+@pytest.mark.parametrize(
+    ("values", "shares"),
+    [({}, True), ({"prioritized": True, "munchausen": True}, True), ({"double": True}, False)],
+)
+def test_updates_that_share_their_work_learn_what_those_in_turn_do(values, shares):
+    # The target changes within some steps, and between others.
+    values = (
+        DQN | {"double": False, "num_envs": 8, "update_period": 2, "target_period": 22} | values
+    )
+    alone, together = (
+        trained(presets.CARTPOLE["dqn"], 160, **values, optimize_for=choice)
+        for choice in ("cpu", "accelerator")
+    )
+    steps = [range(first, first + 4) for first in range(0, together.updates, 4)]
+    assert set(map(together.training.can_share, steps)) == {False, shares}
+    jax.tree.map(
+        lambda x, y: np.testing.assert_allclose(x, y, atol=1e-5), alone.policy(), together.policy()
+    )

@@ -9,7 +9,6 @@ from experiments import formats
 from experiments.recipes.dqn import presets
 from experiments.recipes.dqn.programs import make_agent
 from experiments.training import exported
-from experiments.training.online_settings import build
 from experiments.training.stored import Stored
 from tests.runtimes import FORMATS, q_values
 
@@ -41,8 +40,7 @@ def policy(request):
     pool.reset()
     for _ in range(8):
         seen = pool.step(rng.integers(2, size=16)).observation
-    inputs = make_agent, settings.agent_config(), settings.spec()
-    agent = build(*inputs[:2], dataclasses.replace(inputs[2], cpu_kernels=True))
+    agent = settings.build(make_agent, dataclasses.replace(settings.spec(), cpu_kernels=True))
 
     def draw(leaf):
         fan_in = np.prod(leaf.shape[:-1]) if leaf.ndim > 1 else 4
@@ -54,7 +52,14 @@ def policy(request):
     wanted = np.asarray(jax.jit(agent.q_values)(params, seen))
     assert np.ptp(wanted, axis=0).max() > 1e-3
     return (
-        Stored(settings, 0, params, build(*inputs), settings.spec(), make_agent),
+        Stored(
+            settings,
+            0,
+            params,
+            settings.build(make_agent, settings.spec()),
+            settings.spec(),
+            make_agent,
+        ),
         seen,
         wanted,
     )

@@ -1,0 +1,1 @@
+"""The presets of SAC and PPO."""

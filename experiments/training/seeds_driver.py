@@ -1,0 +1,207 @@
+"""What the drivers share that train several `members` at once: seeds, or values of a setting."""
+
+import abc
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents.networks.convolution import convolves
+from agents.settings import InputError
+from agents.training import Training, TrainingState
+from agents.types import Tree
+from envs.evaluation import Scores
+from experiments.hardware import devices, hosts
+from experiments.storage import arrays, members
+from experiments.storage.checkpoints import diverged
+from experiments.training import learner, seeds
+from experiments.training.frames import with_frames
+from experiments.training.online_driver import OnlineDriver
+from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.stopwatch import Stopwatch
+
+# The rest of an accelerator's memory is left for the updates.
+_USABLE = 0.9
+
+
+class SeedsDriver(OnlineDriver):
+    """Its `step` counts one seed's. The members lie along a first axis of its arrays."""
+
+    _states: list[Any]
+
+    def __init__(
+        self, settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch
+    ) -> None:
+        what = f"{settings.env.name} runs on the device" if settings.env.on_device else None
+        if hosts.count() > 1:
+            raise InputError(
+                f"{what or 'Many seeds train'}, in one process. Start one for each host, each with "
+                "its own --seed and --workdir."
+            )
+        if settings.backend.replay_on == "host":
+            raise InputError(
+                f"{what or 'Many seeds train on the device'}, and the experience stays there. "
+                "Leave out --replay_on=host."
+            )
+        super().__init__(settings, make_agent, stopwatch)
+        overrides = settings.members()
+        self.members = len(overrides)
+        self._own = {
+            name: np.array([each[name] for each in overrides], jnp.result_type(value))
+            for name, value in overrides[0].items()
+        }
+        for name in self._own.keys() & settings.declared("whole_run"):
+            self._own[name][self._own[name] == 0] = settings.run.total_steps
+        self._check_fits()
+        self._check_varied(overrides)
+        shapes, key = self.training.shapes, jax.random.key(0)
+        update = jax.make_jaxpr(self._agent.update)(shapes.state, key, shapes.batch, 0)
+        self._seeds = groups = seeds.SeedGroups(self.members, self._backend, convolves(update))
+        self._values = groups.split(self._own)
+        self._init = groups.lift(lambda own: self._member(own).init(jax.random.key(own["seed"])))
+        self._metrics = groups.lift(lambda state, own: self._member(own).metrics(state))
+        self.diverged = np.zeros(self.members, bool)
+
+    @abc.abstractmethod
+    def _episodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each member: its recent mean score, its finished episodes, and its actions."""
+
+    @abc.abstractmethod
+    def _trial(self, own: dict[str, Tree]) -> Tree:
+        """All that is compiled for one member, to be traced."""
+
+    @abc.abstractmethod
+    def _saved_bytes(self) -> int:
+        """What a checkpoint copies at once, of one member."""
+
+    def adopt(self, policy: Tree) -> None:
+        def adopted(group: TrainingState) -> TrainingState:
+            each = (members.pick(group.agent, index) for index in range(len(group.step)))
+            agents = [learner.with_policy(self._agent, one, policy) for one in each]
+            return group._replace(agent=jax.tree.map(lambda *parts: jnp.stack(parts), *agents))
+
+        self._states = self._seeds.place(list(map(adopted, self._states)))
+
+    def wait(self) -> None:
+        jax.block_until_ready(self._states)
+
+    def diverged_members(self) -> list[int]:
+        return np.flatnonzero(self.diverged).tolist()
+
+    def metrics(self) -> dict[str, Any]:
+        each = self._seeds.join(self._metrics(self._states, self._values))
+        unmade = "train_return", *(() if self.updates else self.training.shapes.metrics)
+        each = {name: x for name, x in each.items() if name not in unmade}
+        self._note_diverged(each)
+        scores, finished, played = self._episodes()
+        each |= {"train_return": scores} if finished.any() else {}
+        each |= {"games": finished} | ({"actions": played} if played.min() >= 0 else {})
+        if self.members == 1:
+            return {name: x[0].item() for name, x in each.items()}
+        return members.means(each, self.diverged)
+
+    def learning_rate(self, settings: OnlineSettings) -> float | None:
+        first = members.pick(self._states[0].agent, 0)
+        return self._rate(settings.replace(**settings.members()[0]), first)
+
+    def policy(self) -> Tree:
+        params = self._seeds.join([state.agent.params for state in self._states])
+        return arrays.nested(params if self.members > 1 else members.pick(params, 0))
+
+    def state(self) -> dict[str, np.ndarray]:
+        groups = [arrays.flatten(self._saved(state)) for state in self._states]
+        names = list(groups[0])
+        joined = {name: np.concatenate([each.pop(name) for each in groups]) for name in names}
+        return joined | {"rows": np.full(self.members, self.step // self._env.num_envs)}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.step = int(state["rows"][0]) * self._env.num_envs
+        whole = arrays.unflatten(self._saved(self._states[0]), state)
+        kept = [(x.keys, x.memory.ring.frame if self.frames else None) for x in self._states]
+        counts = (np.full(self.members, n, np.int32) for n in (self.step, self.updates))
+        agent, means = whole["learner"]["agent"], whole["learner"]["metrics"]
+        parts = agent, whole["memory"], whole["actor"], whole["games"], means, None, *counts
+        # A device that holds the replays once may have no room for them twice.
+        self._states = []
+        for group, own in zip(self._seeds.split(TrainingState._make(parts)), kept, strict=True):
+            memory = with_frames(group.memory, own[1]) if self.frames else group.memory
+            self._states.append(group._replace(keys=own[0], memory=memory))
+        learned = arrays.flatten(whole["learner"])
+        self.diverged = ~members.finite(list(learned.values()), self.members)
+
+    def _saved(self, state: TrainingState) -> Tree:
+        """Its names are part of the checkpoint format."""
+        learned = {"agent": state.agent, "metrics": state.means}
+        memory = with_frames(state.memory, None) if self.frames else state.memory
+        return {"learner": learned, "memory": memory, "games": state.env, "actor": state.past}
+
+    def _member(self, own: dict[str, Tree]) -> Training:
+        """The training of one seed, whose varied setting is a traced number."""
+        if not (varied := {name: value for name, value in own.items() if name != "seed"}):
+            return self.training
+        config = seeds.with_traced(self._settings.agent_config(), varied)
+        return self.training.replace(self._settings.build(self._make_agent, self._env, config))
+
+    def _evaluation_of_all(self, each: list[dict[str, Scores] | None]) -> dict[str, Any]:
+        """From each member's scores on each task. One that has diverged has none."""
+        own = [x and self._evaluation(x) for x in each]
+        seeds = {name: [x and x[name] for x in own] for name in ("eval_return", "eval_timeouts")}
+        scores: dict[str, Any] = {"eval_return": None, "protocol": self.protocol()}
+        if len(sound := [x for x in each if x]) == len(each):
+            pooled = {name: Scores.joined([x[name] for x in sound]) for name in sound[0]}
+            scores = self._evaluation(pooled)
+        several = {"seeds": seeds} if self.members > 1 else {}
+        return scores | {"seed_returns": seeds["eval_return"]} | several
+
+    def _note_diverged(self, metrics: dict[str, np.ndarray]) -> None:
+        """The other seeds go on."""
+        finite = members.finite([*metrics.values(), *jax.tree.leaves(self.policy())], self.members)
+        if not finite.any():
+            raise diverged(self.step)
+        if new := np.flatnonzero(~finite & ~self.diverged).tolist():
+            logging.getLogger(__name__).warning(
+                f"By step {self.step:,}, the loss or the parameters of seed_index "
+                f"{', '.join(map(str, new))} are not finite. The other seeds go on."
+            )
+        self.diverged = ~finite
+
+    def _check_fits(self) -> None:
+        place, host, shapes = (
+            devices.by_seed(self.members),
+            devices.first("cpu"),
+            self.training.shapes,
+        )
+        held = devices.size((shapes.state, shapes.memory))
+        # A resume holds the saved arrays, and a copy of the new ones to compare their shapes.
+        needs = [(3 * self._saved_bytes() + self._backend.is_cpu * held, devices.free_bytes(host))]
+        if not self._backend.is_cpu:
+            needs.append((held, int(_USABLE * devices.free_bytes(place)) * place.mesh.size))
+        each, free = min(needs, key=lambda pair: pair[1] / pair[0])
+        if self.members * each > free:
+            flag = self.training.memory.size_setting
+            raise InputError(
+                f"The agents and their experience would take {self.members * each / 1e9:.1f} GB, "
+                f"and {free / 1e9:.1f} GB is free: {max(0, free // each)} of the {self.members} "
+                f"seeds would fit. Lower --num_seeds{f' or --{flag}' if flag else ''}."
+            )
+
+    def _check_varied(self, overrides: list[dict[str, Any]]) -> None:
+        """The seeds share one compiled loop, so a setting can vary only if it is a number in it."""
+        if not (name := next((name for name in self._own if name != "seed"), "")):
+            return
+        problem, envs = f"--vary cannot change {name} within one run", self._env.num_envs
+        remedy = f"Use python -m launch.sweep --grid={name}=... for it."
+        for value in {each[name] for each in overrides}:
+            agent = self._settings.replace(**{name: value}).build(self._make_agent, self._env)
+            if agent.update_schedule(envs).outline(envs) != self.training.schedule.outline(envs):
+                raise InputError(f"{problem}: it decides when updates happen. {remedy}")
+        try:
+            jax.eval_shape(self._trial, members.pick(self._own, 0))
+        except TypeError as error:  # JAX's errors for a tracer where a number is needed.
+            # A mistake in the environment is no fault of the setting's.
+            jax.eval_shape(self._trial, {})
+            raise InputError(
+                f"{problem}: the agent needs a Python number, for an `if` or a shape. {remedy}"
+            ) from error
