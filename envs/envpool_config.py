@@ -23,7 +23,9 @@ _MASKS_IN_INFO = ("action_mask", "legal_action_mask")
 _SEEDED_FROM = (1, 2, 7)
 _UNSEEDED = (
     *("Exit-v0", "Intersection-v0", "Roundabout-v0", "TwoWay-v0", "UTurn-v0"),
-    *("CVRP-v1", "PacMan-v1", "Sokoban-v0"),
+    *("Intersection-v1", "LaneKeeping-v0", "Racetrack-v0", "RacetrackLarge-v0", "RacetrackOval-v0"),
+    *("CVRP-v1", "PacMan-v1", "SearchAndRescue-v0", "Sokoban-v0"),
+    *(f"myo{kind}LegRoughTerrainWalk-v0" for kind in ("", "Fati", "Sarc")),
 )
 # ViZDoom's maps for several players, which EnvPool declares as having one.
 _MULTIPLAYER = ("Cig-v1", "MultiDuel-v1")

@@ -35,21 +35,25 @@ def packed(plan: Plan, root: Path, most: int, machine: Machine | None = None) ->
     """
     families: dict[Any, dict[int, Point]] = collections.defaultdict(dict)
     for point in plan.points:
-        seed = re.search(_SEED, point.name)
         others = tuple(flag for flag in point.flags if not flag.startswith("--seed="))
-        families[others if seed else point.name][int(seed[1]) if seed else 0] = point
+        # A name may be cut short, or have another setting that ends in _seed.
+        seeds = [int(each[0]) for each in re.findall(_SEED, point.name)]
+        is_plain = len(seeds) == 1 and f"--seed={seeds[0]}" in point.flags
+        families[others if is_plain else point.name][seeds[0] if is_plain else -1] = point
     begun = {path.name: x for path in root.glob("*") if (x := re.search(_SEED, path.name))}
     spans = {(int(x[1]), int(x[2] or x[1])) for x in begun.values()}
     # No slot is left without a point.
     even = -(-len(plan.points) // machine.slots) if machine else 1
-    points = []
+    points, order = [], {point.name: index for index, point in enumerate(plan.points)}
     for family in families.values():
-        found = (_joined(family, *span) for span in spans if span[0] in family)
+        found = (_joined(family, *span) for span in spans if _within(family, *span))
         kept = {x: point for point, x in found if point.name in begun}
         new = sorted(family.keys() - {seed for seeds in kept for seed in seeds})
         size = _size(plan, family[new[0]], most, even, machine) if new[1:] else 1
         kept |= {x: point for point, x in (_joined(family, *x) for x in _spans(new, size))}
-        points += [(plan.points.index(family[x.start]), point) for x, point in kept.items()]
+        points += [
+            (order[_within(family, x[0], x[-1])[0].name], point) for x, point in kept.items()
+        ]
     return plan._replace(points=[point for _, point in sorted(points)])
 
 
@@ -85,9 +89,14 @@ def _spans(seeds: list[int], size: int) -> Iterator[tuple[int, int]]:
             yield int(part[0]), int(part[-1])
 
 
+def _within(family: dict[int, Point], first: int, last: int) -> list[Point]:
+    return [family[seed] for seed in sorted(family) if first <= seed <= last]
+
+
 def _joined(family: dict[int, Point], first: int, last: int) -> tuple[Point, range]:
-    point, seeds = family[first], range(first, last + 1)
+    point, seeds = _within(family, first, last)[0], range(first, last + 1)
     if first == last:
         return point, seeds
-    name = re.sub(_SEED, f"seed={first}..{last}", point.name, count=1)
-    return Point(name, [*point.flags, f"--num_seeds={len(seeds)}"], point.steps), seeds
+    others = (flag for flag in point.flags if not flag.startswith("--seed="))
+    flags = [*others, f"--seed={first}", f"--num_seeds={len(seeds)}"]
+    return Point(re.sub(_SEED, f"seed={first}..{last}", point.name), flags, point.steps), seeds

@@ -16,7 +16,7 @@ def compare(race: Race, agent: str, values: dict[str, Any]) -> None:
     short = {"learning_starts": 500} if agent == "sac" else {}
     settings = program.parse_values({"preset": "mujoco"} | short | values).settings
     with contextlib.ExitStack() as stack:
-        peers = {}
+        peers: dict[str, Any] = {}
         for library, name in _PEERS.items():
             work = settings.record() | atari.device() | {"library": library, "name": name}
             peers |= stack.enter_context(race.peer("sb3_continuous.py", "sbx-rl envpool", work))

@@ -25,6 +25,8 @@ BUILT_IN = {
     "option_keyboard": ("keyboard.program", "PROGRAM"),
     "sequence_policy": ("sequence.program", "PROGRAM"),
 }
+# The one preset of an experiment whose config is no built-in agent's.
+OWN_PRESET = "default"
 # The experiments' files that are being run by `load_file`, and so must not start to train.
 loading: list[Path] = []
 
@@ -68,7 +70,8 @@ def for_run(path: str | os.PathLike[str], experiment: AnyExperiment | None = Non
     folder = RunFolder(path)
     values = folder.stored_values()
     name = str(values["experiment"])
-    if not experiment and name not in BUILT_IN:
+    # A user's own PPO may be called ppo, and then has none of the built-in one's presets.
+    if not (experiment or (name in BUILT_IN and values["preset"] != OWN_PRESET)):
         file = folder.description().get("file") or "FILE.py"
         raise InputError(
             f"{folder.path} is from the experiment {name}, and opening a folder imports no code. "

@@ -11,7 +11,7 @@ from typing import Any
 from agents.actor_critic import PPOConfig, SACConfig
 from agents.settings import Config, InputError, chosen, suggest
 from experiments.recipes.actor_critic import ppo, sac
-from experiments.recipes.catalog import BUILT_IN, loading
+from experiments.recipes.catalog import BUILT_IN, OWN_PRESET, loading
 from experiments.recipes.dqn import presets as built_in
 from experiments.settings import config as runtime_config
 from experiments.settings import entry
@@ -40,17 +40,19 @@ class Experiment(OnlineProgram):
     def __init__(
         self, name: str, *, config: Config, make_agent: MakeAgent, defaults: Mapping[str, Any] = {}
     ) -> None:
-        if not re.fullmatch(r"\w[\w .+-]{0,79}", name) or name in BUILT_IN:
-            raise InputError(
-                f"An experiment cannot be named {name!r}. Use up to 80 letters, digits and "
-                "_ . + -, and no name of a built-in command."
-            )
         _check_declared(config)
         family = {SACConfig: sac, PPOConfig: ppo}
         recipe: Any = next((x for kind, x in family.items() if isinstance(config, kind)), None)
         known_presets = recipe.PRESETS if recipe else built_in.ANY
         bases = {k: x for k, x in known_presets.items() if isinstance(config, type(x.agent))}
-        bases = bases or {"default": built_in.PLAIN}
+        # Its preset tells a SAC or a PPO that is written anew from the built-in one.
+        is_taken = name in BUILT_IN and (bases or name not in ("sac", "ppo"))
+        if is_taken or not re.fullmatch(r"\w[\w .+-]{0,79}", name):
+            raise InputError(
+                f"An experiment cannot be named {name!r}. Use up to 80 letters, digits and "
+                "_ . + -, and no name of a built-in command."
+            )
+        bases = bases or {OWN_PRESET: built_in.PLAIN}
         inherited = type(next(iter(bases.values())).agent)
         own = {*chosen(config), *_declared_after(type(config), inherited)}
         overrides = {key: vars(config)[key] for key in own} | dict(defaults)

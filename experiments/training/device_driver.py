@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from agents.actions import are_allowed
 from agents.training import TrainingState
 from agents.types import Tree
 from envs.seeds import evaluation_seeds
@@ -134,7 +133,6 @@ class DeviceDriver(SeedsDriver):
     def _check_faults(self) -> None:
         """Those of the members that have not diverged."""
         faults = self._seeds.join([state.env.faults for state in self._states])
-        action = faults.action.reshape(-1, *self._env.action.shape)
-        if not (faults.part[~self.diverged].any() or are_allowed(self._env.action, action).all()):
-            self._note_diverged({})
+        if not faults.part[~self.diverged].any():
+            self._give_up(faults.action)
         jax.tree.map(lambda x: x[~self.diverged], faults).check(self._env)

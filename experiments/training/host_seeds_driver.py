@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from agents import actions
+from agents.actions import are_allowed, checked
 from agents.replay.memory import RingMemory
 from agents.training import TrainingState
 from agents.types import TimeStep, Tree
+from envs.pool import PoolConfig
 from envs.training import TrainingEnvs
 from experiments.hardware import devices
 from experiments.settings.entry import RunError
@@ -24,6 +26,7 @@ from experiments.training.frames import Frames, with_frames
 from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.seeds import Lifted
 from experiments.training.seeds_driver import SeedsDriver
+from experiments.training.signals import Interrupted
 from experiments.training.stopwatch import Stopwatch
 
 
@@ -90,17 +93,20 @@ class HostSeedsDriver(SeedsDriver):
         size, lost = self.members // len(copies), self.diverged.copy()
 
         def scores(index: int, own: dict[str, Any]) -> Tree:
-            varied = {name: value for name, value in own.items() if name != "seed"}
-            if (key := tuple(varied.values())) not in self._evaluators:
-                settings = self._settings.replace(**varied)
-                agent = settings.build(self._make_agent, self._env)
-                self._evaluators[key] = Evaluator(settings, agent)
             params = members.pick(copies[index // size], index % size)
-            return self._evaluators[key].play_tasks(params, own["seed"], abandoned)
+            play = self._evaluator(own).play_tasks
+            return None if lost[index] else play(params, own["seed"], abandoned)
 
         def evaluate() -> dict[str, Any]:
-            listed = enumerate(self._settings.members())
-            return self._evaluation_of_all([None if lost[i] else scores(i, x) for i, x in listed])
+            each = range(self.members), self._settings.members()
+            if not isinstance(self._settings.env, PoolConfig):
+                return self._evaluation_of_all(list(map(scores, *each)))
+            with ThreadPoolExecutor(devices.cores()) as threads:
+                try:
+                    return self._evaluation_of_all(list(threads.map(scores, *each)))
+                except Interrupted:
+                    abandoned.set()
+                    raise
 
         return evaluate if self._settings.play.eval_episodes else dict
 
@@ -114,14 +120,20 @@ class HostSeedsDriver(SeedsDriver):
         games = arrays.unflatten({"games": self.training_envs.state()}, state)["games"]
         self.training_envs.restore(games)
 
+    def _evaluator(self, own: dict[str, Any]) -> Evaluator:
+        varied = {name: value for name, value in own.items() if name != "seed"}
+        if (key := tuple(varied.values())) not in self._evaluators:
+            settings = self._settings.replace(**varied)
+            self._evaluators[key] = Evaluator(settings, settings.build(self._make_agent, self._env))
+        return self._evaluators[key]
+
     def _checked(self, action: np.ndarray) -> np.ndarray:
         """A seed that has diverged may choose NaN. Its environments go on with a blank action."""
-        spec, envs = self._env.action, self._env.num_envs
-        is_allowed = actions.are_allowed(spec, action)
-        if (~is_allowed & ~self.diverged.repeat(envs)).any():
-            self._note_diverged({})
-        action[~is_allowed & self.diverged.repeat(envs)] = 0
-        return actions.checked(spec, action)
+        self._give_up(action)
+        action[
+            self.diverged.repeat(self._env.num_envs) & ~are_allowed(self._env.action, action)
+        ] = 0
+        return checked(self._env.action, action)
 
     def _acted(
         self, state: TrainingState, own: Tree, sent: Array, step: Array, made: Array

@@ -254,7 +254,9 @@ class Loop:
                 if not all(math.isfinite(x) for x in metrics.values() if isinstance(x, float)):
                     raise diverged(driver.step)
             line = {"step": driver.step, "updates": driver.updates, **self._clock(), **metrics}
-        if is_routine and driver.evaluates_meanwhile and (self._backlog or (line and evaluate)):
+        # A resume may begin with an evaluation. Its checkpoint is whole, and must stay so.
+        may_defer = is_routine and driver.evaluates_meanwhile and driver.step > progress.saved
+        if may_defer and (self._backlog or (line and evaluate)):
             progress.wall_seconds = time.time() - self._began
             later = driver.evaluation(self._backlog.abandoned) if line and evaluate else None
             self._backlog.add(driver.step, line, later, saves)

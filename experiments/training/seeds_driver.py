@@ -1,6 +1,7 @@
 """What the drivers share that train several `members` at once: seeds, or values of a setting."""
 
 import abc
+import functools
 import logging
 from typing import Any
 
@@ -154,6 +155,23 @@ class SeedsDriver(OnlineDriver):
             scores = self._evaluation(pooled)
         several = {"seeds": seeds} if self.members > 1 else {}
         return scores | {"seed_returns": seeds["eval_return"]} | several
+
+    def _give_up(self, action: np.ndarray) -> None:
+        """Of several members, one whose floats are not finite has diverged. All had `action`."""
+        lost = ~members.finite([action], self.members) & ~self.diverged
+        if not lost.any() or (lost | self.diverged).all():
+            return
+
+        def spoiled(x: Tree, mask: Tree) -> Tree:
+            is_float = jnp.issubdtype(x.dtype, jnp.floating)
+            return jnp.where(jnp.expand_dims(mask, range(1, x.ndim)), jnp.nan, x) if is_float else x
+
+        # Its parameters then say so in every checkpoint.
+        self._states = [
+            state._replace(agent=jax.tree.map(functools.partial(spoiled, mask=mask), state.agent))
+            for state, mask in zip(self._states, self._seeds.slices(lost), strict=True)
+        ]
+        self._note_diverged({})
 
     def _note_diverged(self, metrics: dict[str, np.ndarray]) -> None:
         """The other seeds go on."""

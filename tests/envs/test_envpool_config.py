@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from agents.actions import at_random, width
 from agents.observations import Integers
 from agents.settings import InputError
 from agents.specs import Array
@@ -88,7 +89,8 @@ def depends_on_its_seed(config, seeds):
         for _ in range(60):
             if any((x != x[0]).any() for x in jax.tree.leaves(step)):
                 return True
-            step = pool.step(np.full(seeds, rng.integers(config.spec().num_actions)))
+            action = at_random(spec := config.spec().action, rng.random((1, width(spec))))
+            step = pool.step(action.repeat(seeds, axis=0))
     return False
 
 
@@ -96,8 +98,15 @@ FIXED_BY_DESIGN = r"MiniGrid-(Empty-\d|DistShift)|(tabular/)?CliffWalking-"
 # The WFC levels are slow to start and share their code. SynthS5R2 never starts with some seeds.
 LEFT_OUT = r"MiniGrid-WFC-(?!MazeSimple)|BabyAI-SynthS5R2"
 UNSEEDED = {
-    "highway": {"Exit-v0", "Intersection-v0", "Roundabout-v0", "TwoWay-v0", "UTurn-v0"},
-    "jumanji": {"CVRP-v1", "PacMan-v1", "Sokoban-v0"},
+    "highway": {"Exit-v0", "Intersection-v0", "Roundabout-v0", "TwoWay-v0", "UTurn-v0"}
+    | {
+        "Intersection-v1",
+        "LaneKeeping-v0",
+        "Racetrack-v0",
+        "RacetrackLarge-v0",
+        "RacetrackOval-v0",
+    },
+    "jumanji": {"CVRP-v1", "PacMan-v1", "SearchAndRescue-v0", "Sokoban-v0"},
 }
 # Their emulators take a second to start.
 SLOW = ("gfootball", "vizdoom")
@@ -121,6 +130,12 @@ def test_episodes_depend_on_the_seed_or_the_task_is_refused(family, tmp_path, mo
             refused |= {task} if "ignores its seed" in str(error) else set()
     assert {task for task in same if not re.match(FIXED_BY_DESIGN, task)} == set()
     assert refused == (UNSEEDED.get(family, set()) if envpool.__version__ == "1.2.5" else set())
+
+
+def test_a_reset_step_of_dm_control_has_no_reward():
+    steps = play(EnvPoolConfig(env="WalkerStand-v1", max_episode_steps=2), np.zeros((3, 6)))
+    assert (steps.reward > 0).tolist() == [False, True, True, False]
+    assert steps.score[2] == pytest.approx(steps.reward.sum())
 
 
 def test_a_task_that_ignores_envpools_limit_is_cut_off():

@@ -3,24 +3,19 @@ import jax
 import numpy as np
 import pytest
 
-from agents import specs
+from agents import actions, specs
 from agents.settings import InputError
 from envs.catalog import find
 from envs.gymnax_config import GymnaxConfig
 from tests.device_worlds import LINE
 
-CONTINUOUS = ("Pendulum", "MountainCarContinuous", "PointRobot", "Reacher", "Swimmer")
 # MNISTBandit downloads its data.
-PLAYABLE = [
-    id
-    for id in gymnax.registered_envs
-    if not id.startswith((*CONTINUOUS, "MNIST", "Line", "Noisy"))
-]
+PLAYABLE = [id for id in gymnax.registered_envs if not id.startswith(("MNIST", "Line", "Noisy"))]
 
 
-def played(config, actions):
+def played(config, moves):
     pool = config.make([0])
-    steps = [pool.reset(), *(pool.step(np.array([action])) for action in actions)]
+    steps = [pool.reset(), *(pool.step(np.array([action])) for action in moves)]
     return jax.tree.map(lambda *x: np.concatenate(x).tolist(), *steps)
 
 
@@ -43,7 +38,7 @@ def test_each_environment_gives_steps_of_the_form_that_it_declares(id):
     config = find(f"gymnax:{id}")
     env, key = config.pure(), jax.random.key(0)
     state, first = jax.eval_shape(env.reset, key)
-    _, second = jax.eval_shape(env.step, state, 0, key)
+    _, second = jax.eval_shape(env.step, state, actions.blank(env.spec().action, 1)[0], key)
     blank = jax.tree.map(lambda x: x[0], config.blank_step(1))
     forms = [jax.tree.map(lambda x: (x.shape, x.dtype), each) for each in (first, second, blank)]
     assert forms[0] == forms[1] == forms[2]
@@ -94,7 +89,6 @@ def test_arguments_reach_the_constructor_and_the_parameters():
     ("values", "message"),
     [
         ({"env": "gymnax:CartPol-v1"}, "Did you mean CartPole-v1"),
-        ({"env": "gymnax:Pendulum-v1"}, "continuous actions"),
         ({"env": "gymnax:tests.device_worlds:Lime"}, r"must call gymnax.register\('Lime'"),
         ({"env": "gymnax:nowhere.py:Line-v0"}, "there is no"),
         ({"env": "gymnax:tests.device_worlds:LineWithoutLimit"}, "every game after one step"),

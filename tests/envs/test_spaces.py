@@ -6,8 +6,9 @@ from gymnasium import spaces
 
 from agents.observations import Grid, Image, Integers, to_json
 from agents.settings import InputError
-from agents.specs import Array
-from envs.spaces import count_actions, layout
+from agents.specs import Array, Bounded, Discrete, MultiDiscrete
+from envs import action_spaces
+from envs.spaces import layout
 
 
 def pixels(*shape):
@@ -35,7 +36,7 @@ def pixels(*shape):
     ],
 )
 def test_a_space_has_the_spec_that_a_network_needs(space, spec):
-    assert layout(space, 2, "Example").spec == spec
+    assert layout(space, Discrete(2), "Example").spec == spec
 
 
 @pytest.mark.parametrize(
@@ -51,13 +52,13 @@ def test_a_space_has_the_spec_that_a_network_needs(space, spec):
     ],
 )
 def test_the_channels_are_where_the_shape_or_the_user_says(space, image_layout, spec):
-    assert layout(space, 2, "Example").read(image_layout, "", "Example").spec == spec
+    assert layout(space, Discrete(2), "Example").read(image_layout, "", "Example").spec == spec
 
 
 @pytest.mark.parametrize("shape", [(4, 9, 3), (8, 8, 8), (6, 12, 9)])
 def test_the_layout_of_pixels_is_asked_for_if_the_shape_fits_both(shape):
     with pytest.raises(InputError, match="Add `image_layout=channels_first` or"):
-        layout(pixels(*shape), 2, "Example").read("auto", "", "Example")
+        layout(pixels(*shape), Discrete(2), "Example").read("auto", "", "Example")
 
 
 def test_the_keys_of_minigrid_do_not_change_how_a_space_is_read():
@@ -65,22 +66,22 @@ def test_the_keys_of_minigrid_do_not_change_how_a_space_is_read():
         image=pixels(7, 7, 3), direction=spaces.Discrete(4), mission=spaces.MultiDiscrete([4])
     )
     spec = {"image": Image((7, 7, 3)), "direction": Integers(4), "mission": Integers(4, (1,))}
-    assert layout(space, 2, "Example").spec == spec
+    assert layout(space, Discrete(2), "Example").spec == spec
 
 
 def test_a_stored_spec_is_kept_while_the_space_still_fits_it():
     stored = json.dumps(to_json(Image((4, 9, 3))))
-    masked = layout(pixels(4, 9, 3), 2, "Example", "action_mask")
+    masked = layout(pixels(4, 9, 3), Discrete(2), "Example", "action_mask")
     assert masked.read("auto", stored, "Example").spec == Image((4, 9, 3))
     with pytest.raises(InputError, match="Example now has"):
-        layout(pixels(5, 9, 3), 2, "Example").read("auto", stored, "Example")
+        layout(pixels(5, 9, 3), Discrete(2), "Example").read("auto", stored, "Example")
 
 
 def test_nested_spaces_become_one_dictionary_with_safe_keys():
     one = spaces.Discrete(2)
     inner = spaces.Dict({"x/y": one, "x y": one, "action_mask": spaces.Box(0, 1, (2,), np.int8)})
     space = spaces.Dict({"arm": inner, "pair": spaces.Tuple([one, spaces.Text(5)]), "3d": one})
-    found = layout(space, 2, "Example")
+    found = layout(space, Discrete(2), "Example")
     assert list(found.spec) == ["action_mask", "arm_x_y", "arm_x_y_", "item3d", "pair_0"]
     assert found.spec["action_mask"] == Array((2,), "int8")
     assert "observation['pair'][1] is left out" in found.describe()
@@ -97,9 +98,31 @@ def test_nested_spaces_become_one_dictionary_with_safe_keys():
 )
 def test_an_observation_that_no_network_takes_is_refused(space, message):
     with pytest.raises(InputError, match=message):
-        layout(space, 2, "Example")
+        layout(space, Discrete(2), "Example")
 
 
-def test_only_one_discrete_action_is_taken():
-    with pytest.raises(InputError, match="multi-discrete"):
-        count_actions(spaces.MultiDiscrete([2, 2]), "Example")
+@pytest.mark.parametrize(
+    ("space", "spec", "chosen", "played"),
+    [
+        (spaces.Discrete(3, start=-1), Discrete(3), 0, -1),
+        (spaces.MultiBinary([2, 1]), MultiDiscrete((2, 2)), [1, 0], [[1], [0]]),
+        (spaces.Box(-1, 2, (2,), int), MultiDiscrete((4, 4)), [0, 3], [-1, 2]),
+        (spaces.Box(-1, 0.4, (), float), Bounded((), -1, 0.4), np.float32(0.4), 0.4),
+        (spaces.Box(0, np.inf, (1,)), Bounded((1,), 0, np.finfo("f4").max), [9.0], [9]),
+    ],
+)
+def test_an_agents_action_becomes_one_of_the_space(space, spec, chosen, played):
+    actions = action_spaces.read(space, "Example")
+    assert (actions.spec, actions.as_played(np.array([chosen])).tolist()) == (spec, [played])
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Dict(move=spaces.Discrete(2)), "structured actions"),
+        (spaces.Box(0, 2**40, (2,), int), "a policy can have 65,536"),
+    ],
+)
+def test_actions_that_no_policy_gives_are_refused(space, message):
+    with pytest.raises(InputError, match=message):
+        action_spaces.read(space, "Example")

@@ -5,6 +5,7 @@ import pytest
 from agents.settings import InputError
 from experiments.hardware import compilation_cache, gpus
 from experiments.reporting import read_table
+from experiments.storage.sweeps import Point
 from launch import grid, packing, plan, sweep
 from launch.packing import Machine
 from tests.programs import TINY_CARTPOLE, python, summary
@@ -41,6 +42,19 @@ def test_a_seed_that_has_begun_stays_in_its_folder(tmp_path):
     assert set(names(tmp_path, "seed=0..4 n_step=1,3", GYMNAX)) == {
         *("n_step=1_seed=0", "n_step=1_seed=1..2", "n_step=1_seed=3..4", "n_step=3_seed=0..4")
     }
+
+
+def test_a_begun_run_keeps_its_seeds_when_the_grid_moves(tmp_path):
+    (tmp_path / "seed=0..3").mkdir()
+    assert names(tmp_path, "seed=2..5", GYMNAX) == ["seed=0..3", "seed=4..5"]
+
+
+def test_another_setting_that_ends_in_seed_loses_no_point(tmp_path):
+    pairs = [(net, seed) for net in (0, 1) for seed in (0, 1)]
+    points = [
+        Point(f"net_seed={a}_seed={b}", [f"--net_seed={a}", f"--seed={b}"], 9) for a, b in pairs
+    ]
+    assert packing.packed(plan.Plan(None, points, None), tmp_path, 0, CPU).points == points
 
 
 @pytest.mark.slow

@@ -29,7 +29,9 @@ def _environments(work: dict[str, Any]) -> Any:
             seen[index] = pool.reset(np.array([index], np.int32))[0][0]
         return seen, reward, ended, infos
 
-    methods = dict.fromkeys(VecEnv.__abstractmethods__, lambda self, *_, **__: [None] * len(pool))
+    methods: Any = dict.fromkeys(
+        VecEnv.__abstractmethods__, lambda self, *_, **__: [None] * len(pool)
+    )
     methods |= {"reset": lambda _: pool.reset()[0]}
     methods["step_async"] = lambda self, action: setattr(self, "action", action)
     methods["step_wait"] = lambda self: step(self.action)

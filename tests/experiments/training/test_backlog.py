@@ -6,6 +6,7 @@ import pytest
 
 from experiments import dqn_cartpole
 from experiments.storage import progress
+from experiments.storage.background import BackgroundSaves
 from experiments.training.host_driver import HostDriver
 from experiments.training.online_driver import OnlineDriver
 from experiments.training.signals import Interrupted
@@ -85,6 +86,13 @@ def test_a_resume_begins_with_the_evaluation_that_was_cut_short(
             dqn_cartpole.main([*FLAGS, f"--workdir={tmp_path}"])
     assert stored(tmp_path)[-1][0] == 400
     assert metrics(tmp_path) == metrics(in_turns)[:3]
+    save = BackgroundSaves.save
+
+    def later(saves, progress, keep):
+        assert saves._driver.step > 400, "A whole checkpoint was written again."
+        save(saves, progress, keep)
+
+    monkeypatch.setattr(BackgroundSaves, "save", later)
     dqn_cartpole.main([*FLAGS, f"--workdir={tmp_path}"])
     assert outcome(tmp_path) == outcome(in_turns)
     assert summary(tmp_path)["best_eval_return"] == summary(in_turns)["best_eval_return"]

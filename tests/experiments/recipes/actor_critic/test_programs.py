@@ -2,14 +2,13 @@ import re
 import subprocess
 import sys
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
 
 from agents import dqn
-from agents.actor_critic import PPO, SAC, PPOConfig, SACConfig
+from agents.actor_critic import SAC, SACConfig
 from agents.settings import InputError
 from agents.types import Decision
 from experiments.recipes import catalog
@@ -140,20 +139,12 @@ def test_a_mistake_is_named(agent, flags, message, tmp_path):
         train(agent, **flags, workdir=tmp_path)
 
 
-class Fragile(PPO):
-    def update(self, state, key, batch, step):
-        state, report = super().update(state, key, batch, step)
-        factor = jnp.where(self.config.clip > 0.5, jnp.nan, 1)
-        return state._replace(params=jax.tree.map(lambda x: x * factor, state.params)), report
-
-
 @pytest.mark.slow
-def test_a_seed_whose_actions_turn_nan_leaves_the_others_to_finish(tmp_path):
-    experiment = Experiment("fragile", config=PPOConfig(), make_agent=Fragile)
+@pytest.mark.parametrize("env", [AIM, "gymnax:Pendulum-v1"])
+def test_a_seed_whose_actions_overflow_leaves_the_others_to_finish(env, tmp_path):
+    flags = SMALL_PPO | {"vary": "initial_deviation=1,3e38", "total_steps": 600}
     with pytest.raises(RuntimeError, match="seed_index 1 stopped being finite"):
-        train(
-            experiment, env=AIM, **SMALL_PPO, vary="clip=0.2,0.9", total_steps=600, workdir=tmp_path
-        )
+        train("ppo", env=env, **flags, workdir=tmp_path)
     assert [row["state"] for row in read_table(tmp_path)] == ["finished", "diverged"]
 
 
@@ -182,6 +173,5 @@ def test_it_learns_and_its_onnx_file_scores_the_same_alone(agent, flags, least, 
 def test_the_report_draws_published_scores_and_marks_their_version(tmp_path):
     train("ppo", env="Hopper-v4", **SMALL_PPO, total_steps=256, eval_episodes=1, workdir=tmp_path)
     rows = {row["method"]: row for row in read_table(tmp_path, table="scores")}
-    print(rows)
     assert rows["PPO (CleanRL, v4)"]["mean"] == 2383
     assert "v3" in str(rows["SAC (Tianshou, v3)"].values())
