@@ -7,9 +7,13 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 # For commands that must compile as this process does. They load no TensorFlow.
 TRAINING_ENV = {}
+
+IN_CI = [pytest.mark.slow, pytest.mark.ci]
 
 TINY_CARTPOLE = (
     "--total_steps=1200 --num_envs=4 --hidden_size=16 --batch_size=16 --learning_starts=100 "

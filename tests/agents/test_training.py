@@ -171,7 +171,7 @@ def test_an_action_is_stored_as_it_was_chosen_and_sent_within_its_bounds(spec, a
     ("spec", "action", "message"),
     [
         (specs.Bounded((2,), -1, 1), [0, np.nan], "is not finite"),
-        (specs.MultiDiscrete((2, 5)), [2, 4], r"action \[2 4\], .* has 0 to \[1 4\]"),
+        (specs.MultiDiscrete((2, 5)), [2, 4], r"action \[2 4\], .* from 0 to \[1 4\]"),
         (specs.Bounded((3,), -1, 1), [0.0, 0.0], r"float actions \[3, 3\]"),
     ],
 )

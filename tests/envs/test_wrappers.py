@@ -73,7 +73,7 @@ def scores(config):
     "wrap", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, Shared]
 )
 def test_a_wrapper_with_running_statistics_is_refused(registered, wrap):
-    with pytest.raises(InputError, match=f"{wrap.__name__} .* statistics.* Scale by fixed numbers"):
+    with pytest.raises(InputError, match=f"{wrap.__name__} .* statistics.* add --normalize_"):
         registered(lambda: wrap(Cue())).spec()
 
 

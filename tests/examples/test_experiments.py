@@ -31,6 +31,8 @@ def test_an_example_is_short(name, limit):
     assert len((ROOT / f"examples/{name}.py").read_text().splitlines()) < limit
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_penalty_pulls_values_down():
     flags = {"total_steps": 4000, "hidden_size": 16, "learning_starts": 200, "eval_episodes": 0}
     free, held = (

@@ -14,6 +14,8 @@ FLAGS = {"total_steps": 160, "num_envs": 4, "learning_starts": 40, "batch_size":
 FLAGS |= {"hidden_size": 4, "replay_capacity": 100, "eval_episodes": 1, "checkpoint_every": 80}
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(("name", "moving"), [("rnd", "statistics"), ("batch_norm", "batch_stats")])
 def test_it_resumes_exactly_starts_from_another_run_and_exports(name, moving, tmp_path):
     import onnxruntime

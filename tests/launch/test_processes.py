@@ -106,6 +106,8 @@ def test_two_processes_share_a_sequence_policys_recording_and_resume_exactly(pon
     )
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_two_processes_train_an_experiments_file_that_has_no_main(tmp_path):
     text = (ROOT / "examples/penalised.py").read_text().partition("if __name__")[0]
     (file := tmp_path / f"{AWKWARD}.py").write_text(

@@ -34,7 +34,7 @@ class _Settings(OnlineSettings):
 _MUJOCO = _Settings(
     run=RunConfig(total_steps=1_000_000, log_every=10_000, eval_every=100_000),
     env=EnvPoolConfig(env="HalfCheetah-v4"),
-    agent=PPOConfig(learning_rate=5e-4, initial_deviation=0.5),
+    agent=PPOConfig(learning_rate=5e-4, initial_deviation=0.5, discount=0.995),
     play=PlayConfig(num_envs=16, eval_episodes=10, eval_epsilon=0),
 ).replace(normalize_observations=True, normalize_rewards=True)
 _CLASSIC = _Settings(

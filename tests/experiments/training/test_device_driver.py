@@ -127,6 +127,8 @@ def test_a_seed_is_evaluated_and_exported(varied, tmp_path):
         load_run(varied, experiment=DQN, seed_index=4)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_seed_that_diverges_leaves_the_others_as_they_would_be_alone(tmp_path, caplog):
     alone = train(PQN, seed=3, workdir=tmp_path / "alone")
     np.testing.assert_allclose(alone.params[:3, :2], optimal(0.5), atol=0.01)
@@ -238,6 +240,8 @@ def test_pqn_learns_minatars_breakout(tmp_path):
     assert run.summary["eval_return"] > 10
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("experiment", [DQN, PQN], ids=["dqn", "pqn"])
 def test_blocks_of_known_length_learn_what_the_plain_loop_does(experiment, tmp_path, monkeypatch):
     calls, block = [], DeviceDriver._advanced_block

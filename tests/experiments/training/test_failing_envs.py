@@ -72,6 +72,8 @@ def test_an_error_in_a_callback_saves_too(whole, tmp_path):
     assert outcome(trained(tmp_path).path) == outcome(whole.path)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("env_args", "part"), [("prize=1e39", "reward"), ("noise=1e39", "observation")]
 )

@@ -16,7 +16,7 @@ from experiments.training import frames, packing
 from experiments.training.buffer import Buffer
 from experiments.training.host_driver import HostDriver
 from experiments.training.stopwatch import Stopwatch
-from tests.programs import summary
+from tests.programs import IN_CI, summary
 from tests.worlds import CORRIDOR, LEVER
 
 SMALL = {"hidden_size": 8, "batch_size": 8, "num_envs": 4}
@@ -47,6 +47,8 @@ def test_schedules_are_in_steps_whatever_the_number_of_environments(num_envs):
     np.testing.assert_array_equal(online, target)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("preset", "values"),
     [
@@ -189,7 +191,11 @@ def test_cartpole_is_learned(tmp_path, preset):
 
 @pytest.mark.parametrize(
     ("values", "shares"),
-    [({}, True), ({"prioritized": True, "munchausen": True}, True), ({"double": True}, False)],
+    [
+        ({}, True),
+        pytest.param({"prioritized": True, "munchausen": True}, True, marks=IN_CI),
+        pytest.param({"double": True}, False, marks=IN_CI),
+    ],
 )
 def test_updates_that_share_their_work_learn_what_those_in_turn_do(values, shares):
     # The target changes within some steps, and between others.

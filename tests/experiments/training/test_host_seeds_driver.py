@@ -38,6 +38,7 @@ def same_as_alone(together, alone, index):
         )
 
 
+@pytest.mark.slow
 def test_a_seed_of_atari_learns_what_its_own_run_does_and_resumes_exactly(tmp_path):
     flags, runs = [*BREAKOUT, *MLP], [tmp_path / name for name in ("whole", "halves", "alone")]
     dqn_atari.main([*flags, "--num_seeds=2", "--seed=3", f"--workdir={runs[0]}"])

@@ -55,9 +55,10 @@ def edit(run, old, new):
     (run / "config.yaml").write_text(text.replace(old, new))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "small",
-    [["--network=mlp", "--frame_size=16"], pytest.param([], marks=pytest.mark.slow)],
+    [pytest.param(["--network=mlp", "--frame_size=16"], marks=pytest.mark.ci), []],
     ids=["small frames", "convolutions"],
 )
 def test_a_run_killed_again_and_again_ends_like_one_left_alone(tmp_path, small):

@@ -14,7 +14,7 @@ from agents.types import Decision
 from experiments.recipes import catalog
 from experiments.reporting import read_table
 from experiments.runs import Experiment, load_run, train
-from tests.programs import ROOT, outcome
+from tests.programs import IN_CI, ROOT, outcome
 from tests.worlds import AIM, DIALS
 
 SMALL_SAC = {"hidden_size": 32, "critic_size": 32, "batch_size": 32, "learning_starts": 200}
@@ -34,7 +34,7 @@ def played(run, tmp_path, **inputs):
         pytest.param(
             "sac",
             SMALL_SAC | {"preset": "crossq", "learning_rate": 5e-3, "total_steps": 6000},
-            marks=[pytest.mark.slow, pytest.mark.ci],
+            marks=IN_CI,
         ),
     ],
     ids=["sac", "ppo", "crossq"],
@@ -66,11 +66,13 @@ def test_ppo_turns_each_dial_to_its_best_legal_number(tmp_path):
 @pytest.mark.parametrize(
     ("agent", "flags"),
     [
-        ("ppo", SMALL_PPO | {"env": "CheetahRun-v1", "anneal_steps": 1024}),
+        pytest.param(
+            "ppo", SMALL_PPO | {"env": "CheetahRun-v1", "anneal_steps": 1024}, marks=IN_CI
+        ),
         pytest.param(
             "sac",
             SMALL_SAC | {"env": "Hopper-v4", "num_envs": 8, "num_seeds": 2},
-            marks=[pytest.mark.slow, pytest.mark.ci],
+            marks=IN_CI,
         ),
         pytest.param(
             "sac",

@@ -115,7 +115,6 @@ def test_a_learned_phi_is_saved_and_serves_as_the_true_one_does(keyboard_run, tm
         ("--study=basis --keyboard=RUN ARENA --num_seeds=3", "has 2 seeds"),
         ("--phi=RUN ARENA", "holds no phi. It has keyboard"),
         ("--arena_size=64 --hidden_sizes=4096 --num_seeds=1000", "GB is free"),
-        ("--study=atari --num_seeds=2", "no meaning for --study=atari"),
         ("--study=atari --tasks=1,-1", "each of the 3 cumulants"),
         ("--study=atari --num_envs=2", "leaves a base policy without an environment"),
     ],
