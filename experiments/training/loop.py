@@ -331,12 +331,20 @@ class Loop:
         return {"wall_seconds": time.time() - self._began, "steps_per_second": summed}
 
     def _summary(self) -> dict[str, Any]:
-        found = importlib.metadata.distributions
+        found, score = (
+            importlib.metadata.distributions,
+            self._progress.evaluation.get("eval_return"),
+        )
         return {
             "steps": self._driver.step,
             "updates": self._driver.updates,
             **self._clock(),
             "eval_return": None,
+            **(
+                {"seed_returns": [score]}
+                if self._driver.training_envs and score is not None
+                else {}
+            ),
             **self._progress.evaluation,
             **({"diverged_seeds": lost} if (lost := self._driver.diverged_members()) else {}),
             "best_eval_return": self._progress.best_eval_return,

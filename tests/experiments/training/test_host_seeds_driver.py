@@ -105,6 +105,10 @@ def test_seeds_that_do_not_fit_are_refused_with_the_number_that_would(tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
+def test_one_seed_is_listed_as_many_are(cartpole_run):
+    assert summary(cartpole_run)["seed_returns"] == [summary(cartpole_run)["eval_return"]]
+
+
 def test_a_varied_shape_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"needs a Python number.*--grid=hidden_size"):
         train("dqn", env="Acrobot-v1", vary="hidden_size=8,16", workdir=tmp_path / "run")
