@@ -24,7 +24,6 @@ def test_dqn_takes_at_most_45_launches_for_each_update(cards):
     steps = [range(first, first + 8) for first in range(8, 8008, 8)]
     share = sum(map(made.training.can_share, steps)) / len(steps)
     together, apart = launches(programs["learn"]), launches(compiled(made, shared=False)["learn"])
-    print(f"{together=} {apart=} {share=} act={launches(programs['act'])}")
     assert (share * together + (1 - share) * apart) / 8 <= 45
 
 
@@ -33,7 +32,6 @@ def test_pqn_never_waits_for_the_host(cards):
     cards(1)
     made = driver("dqn_atari", preset="pqn")
     programs = compiled(made)
-    print({name: launches(x) for name, x in programs.items()}, made.training.cycle)
     assert launches(programs["learn"]) < 110 * made.training.cycle[1]
     assert launches(programs["act"]) < 50
 
@@ -47,7 +45,6 @@ def test_eight_seeds_of_drq_take_under_one_and_a_half_times_the_launches_of_one(
         programs = compiled(made)
         assert copies_no_replay(made, programs)
         totals.append(sum(map(launches, programs.values())))
-    print(totals)
     assert totals[1] < 1.5 * totals[0]
 
 
