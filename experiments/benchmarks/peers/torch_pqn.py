@@ -85,7 +85,7 @@ def main() -> None:
         for _ in range(rollouts):
             agent.learn(agent.play())
         # Reading a weight waits for the device.
-        agent.network[0].bias[0].item()
+        next(agent.network.parameters()).sum().item()
         print(rollouts * agent.actions.numel() / (time.perf_counter() - start), flush=True)
 
 
