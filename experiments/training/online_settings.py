@@ -114,6 +114,15 @@ class OnlineSettings(Settings):
     def check(self) -> None:
         self.members()
 
+    def check_rollout(self) -> None:
+        """For an agent that has a `rollout_length`."""
+        length, envs, size = self.agent.rollout_length, self.play.num_envs, self.agent.batch_size
+        if length * envs % size:
+            raise InputError(
+                f"--batch_size={size} must divide a rollout: --rollout_length={length} times "
+                f"--num_envs={envs} is {length * envs}."
+            )
+
     def members(self) -> list[dict[str, Any]]:
         """For each agent that the run trains, the settings that are its own."""
         seeds = [{"seed": self.run.seed + index} for index in range(self.seeds.num_seeds)]

@@ -5,12 +5,11 @@ import dataclasses
 import jax
 
 from agents.actor_critic import PPO, PPOConfig
-from agents.observations import Image, is_grid
-from agents.settings import InputError
 from agents.specs import Bounded
 from envs.atari import AtariConfig
 from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
+from experiments.recipes.kinds import kind_of
 from experiments.settings.commands import Command, UnusedSetting
 from experiments.settings.config import RunConfig
 from experiments.training.online_program import OnlineProgram
@@ -23,12 +22,7 @@ class _Settings(OnlineSettings):
 
     def check(self) -> None:
         super().check()
-        length, envs, size = self.agent.rollout_length, self.play.num_envs, self.agent.batch_size
-        if length * envs % size:
-            raise InputError(
-                f"--batch_size={size} must divide a rollout: --rollout_length={length} times "
-                f"--num_envs={envs} is {length * envs}."
-            )
+        self.check_rollout()
 
 
 _MUJOCO = _Settings(
@@ -77,15 +71,13 @@ _MINATAR = _CLASSIC.replace(
     batch_size=512,
 )
 PRESETS = {"mujoco": _MUJOCO, "classic": _CLASSIC, "minatar": _MINATAR, "atari": _ATARI}
+_CONVOLUTIONAL = {"images": "atari", "small_images": "minatar", "grids": "minatar"}
 
 
 def suited_to(env: EnvConfig) -> tuple[str, ...]:
     spec = env.spec()
-    images = [x for x in jax.tree.leaves(spec.observation) if isinstance(x, Image)]
-    if sides := [min(x.shape[-2:] if x.channels_first else x.shape[:2]) for x in images]:
-        return ("atari",) if min(sides) >= 36 else ("minatar",)
-    if env.on_device and is_grid(spec.observation) and min(spec.observation.shape[:2]) >= 3:
-        return ("minatar",)
+    if preset := _CONVOLUTIONAL.get(kind_of(spec.observation, env.on_device)):
+        return (preset,)
     has_floats = any(x.dtype == "float32" for x in jax.tree.leaves(spec.observation))
     return ("mujoco",) if isinstance(spec.action, Bounded) and has_floats else ("classic",)
 

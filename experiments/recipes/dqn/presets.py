@@ -4,19 +4,15 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import jax
-
 from agents.dqn import DQNConfig, PQNConfig
-from agents.dqn.networks import SMALLEST_IMAGE
-from agents.observations import Image, Integers, is_grid
 from agents.settings import Config, InputError
-from agents.types import Tree
 from envs.atari import AtariConfig
 from envs.cartpole import CartPoleConfig
 from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from experiments.recipes.dqn import published, recurrent
 from experiments.recipes.dqn.settings import QSettings
+from experiments.recipes.kinds import kind_of
 from experiments.settings.config import Preset, RunConfig
 from experiments.training.online_settings import OnlineSettings, PlayConfig, for_any_env
 
@@ -237,17 +233,4 @@ _DEFAULTS = {
 def suited_to(env: EnvConfig) -> tuple[str, ...]:
     if isinstance(env, AtariConfig):
         return _DEFAULTS["atari"]
-    return _DEFAULTS[_kind_of(env.spec().observation, env.on_device)]
-
-
-def _kind_of(observation: Tree, on_device: bool) -> str:
-    """The key of `_DEFAULTS` for an observation's spec, outside Atari."""
-    entries = jax.tree.leaves(observation)
-    images = [x for x in entries if isinstance(x, Image)]
-    if sides := [min(x.shape[-2:] if x.channels_first else x.shape[:2]) for x in images]:
-        return "images" if min(sides) >= SMALLEST_IMAGE["nature"] else "small_images"
-    if on_device and is_grid(observation) and min(observation.shape[:2]) >= 3:
-        return "grids"
-    if any(isinstance(x, Integers) for x in entries):
-        return "integers"
-    return "device_vectors" if on_device else "vectors"
+    return _DEFAULTS[kind_of(env.spec().observation, env.on_device)]

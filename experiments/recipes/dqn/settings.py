@@ -14,11 +14,8 @@ class QSettings(OnlineSettings):
     def check(self) -> None:
         super().check()
         agent, envs = self.agent, self.play.num_envs
-        if isinstance(agent, PQNConfig) and agent.rollout_length * envs % agent.batch_size:
-            raise InputError(
-                f"--batch_size={agent.batch_size} must divide a rollout: --rollout_length="
-                f"{agent.rollout_length} times --num_envs={envs} is {agent.rollout_length * envs}."
-            )
+        if isinstance(agent, PQNConfig):
+            self.check_rollout()
         if agent.epsilon_spread and envs == 1:
             raise InputError(
                 "--epsilon_spread gives each environment its own ε, and --num_envs is 1. "
