@@ -24,8 +24,9 @@ class NetworkConfig(Config):
     initializer: str = setting(
         "fan_in",
         "How weights are initialised. fan_in is LeCun's, or He's if the network is normalised. "
-        "torch is PyTorch's default, and iqn is that of Dopamine's IQN.",
-        choices=("fan_in", "xavier", "torch", "iqn"),
+        "torch is PyTorch's default, and iqn is that of Dopamine's IQN. A normalised network's "
+        "last layer starts small, except with pqn, where it is LeCun's as in PureJaxQL.",
+        choices=("fan_in", "xavier", "torch", "iqn", "pqn"),
     )
     impala_width: int = setting(
         1,

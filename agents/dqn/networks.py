@@ -221,7 +221,8 @@ class QNetwork(nn.Module):
 
         def output(x: Array, actions: int, name: str) -> Array:
             # Normalised features are large, and Q-values should start near 0.
-            gain, size = 0.01 if self._is_normalized else 1.0, actions * config.atoms
+            small = 0.5 if config.initializer == "pqn" else 0.01
+            gain, size = small if self._is_normalized else 1.0, actions * config.atoms
             # In bfloat16, the values of close actions would tie.
             x = self._dense(size, name, config.noisy, gain, dtype=jnp.float32, rows=rows)(x)
             return x.reshape(x.shape[0], actions, config.atoms)

@@ -153,6 +153,7 @@ PRESETS = {
         num_envs=128,
         batch_size=128,
         normalization="layer",
+        initializer="pqn",
         optimizer="radam",
         learning_rate=2.5e-4,
         max_gradient_norm=10,
