@@ -70,6 +70,10 @@ class BaseAgent(abc.ABC):
         """
         return copies.with_params(state, params)
 
+    def policy_params(self, state: Tree) -> Tree:
+        """What a run evaluates, saves and exports: `params`, or a slow average of the same form."""
+        return state.params
+
     def metrics(self, state: Tree, step: Tree) -> dict[str, Tree]:
         """Scalars to log besides those of `update`, such as the value of a schedule."""
         return {}

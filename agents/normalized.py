@@ -146,6 +146,9 @@ class _Normalized(BaseAgent):
         agent = self.agent.with_params(state.agent, params["agent"])
         return State(agent, params["statistics"], state.returns)
 
+    def policy_params(self, state: State) -> Tree:
+        return state.params | {"agent": self.agent.policy_params(state.agent)}
+
     def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
         own = {"reward_scale": self._scale(state.statistics)} if self._rewards else {}
         return self.agent.metrics(state.agent, step) | own

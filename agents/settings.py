@@ -70,6 +70,7 @@ def setting(
     numbers: Literal["row", "counts", "rows"] | None = None,
     whole_run: bool = False,
     needs: Callable[[Any], object] | None = None,
+    otherwise: str = "",
 ) -> T:
     """Declares a field of a `Config`: a bool, an int, a float, a str, or a tuple of numbers.
 
@@ -83,6 +84,7 @@ def setting(
             as "1,0;0,1". `matrix` reads it.
         whole_run: For a count of steps. The agent is given `total_steps` in place of 0.
         needs: From the config to whether its other settings let this one take effect.
+        otherwise: Why they do not, for the message that refuses it.
     """
     if type(default) is int and at_most is None:
         at_most = MAX_COUNT
@@ -94,6 +96,7 @@ def setting(
         "numbers": numbers,
         "whole_run": whole_run,
         "needs": needs,
+        "otherwise": otherwise,
     }
     return dataclasses.field(default=default, metadata=metadata)
 

@@ -18,6 +18,7 @@ from agents.observations import EnvSpec
 from agents.replay.memory import Memory, RingMemory
 from agents.settings import MAX_COUNT, InputError
 from agents.types import TimeStep, Tree
+from agents.update_schedule import UpdateSchedule
 
 # The metrics of updates are means over about so many.
 _SMOOTHING = 100
@@ -86,8 +87,8 @@ class Training:
         spec = env if isinstance(env, EnvSpec) else env.spec()
         self.spec = dataclasses.replace(spec, num_envs=num_envs or spec.num_envs)
         self.agent: Any = agent
-        self.memory = checks.memory_of(agent).for_env(self.spec)
-        self.schedule = agent.update_schedule(self.spec.num_envs)
+        checks.memory_of(agent)
+        self.memory, self.schedule = self._memory_of(agent), self._schedule_of(agent)
         self.shapes = checks.trace(agent, self.memory, self.spec)
         # Late in a run, so that no warm-up changes it.
         late = (2**31 // self.spec.num_envs + np.arange(10_001)) * self.spec.num_envs
@@ -204,8 +205,19 @@ class Training:
         """With an agent or a memory that has the same shapes and schedule. Nothing is checked."""
         other = copy.copy(self)
         other.agent = agent or self.agent
-        other.memory = memory or other.agent.memory().for_env(self.spec)
+        other.memory = memory or self._memory_of(other.agent)
         return other
+
+    @property
+    def _steps_alone(self) -> bool:
+        """Whether `step` works."""
+        return bool(self.env)
+
+    def _memory_of(self, agent: BaseAgent) -> Memory:
+        return agent.memory().for_env(self.spec)
+
+    def _schedule_of(self, agent: BaseAgent) -> UpdateSchedule:
+        return agent.update_schedule(self.spec.num_envs)
 
     def _update(self, state: TrainingState, updates: Tree, shared: bool = False) -> TrainingState:
         """Priorities change after the last update: XLA copies what a loop reads and writes."""
@@ -254,11 +266,11 @@ class Training:
 
         A few distributions, such as Poisson's, work only with the default.
         """
-        if not (self.env or self.agent.fast_keys) or jax.default_backend() != "cpu":
+        if not (self._steps_alone or self.agent.fast_keys) or jax.default_backend() != "cpu":
             return None
         parallel.mend_philox()
         self._generator = "philox4x32"
-        if not self.env:
+        if not self._steps_alone:
             return self._generator
         try:
             jax.eval_shape(lambda: self.step(self.init(jax.random.key(0))))

@@ -178,6 +178,9 @@ class AtariConfig(PoolConfig):
             step = step._replace(discount=step.discount * ~step.life_lost)
         return step
 
+    def raw_reward(self, before: TimeStep, step: TimeStep) -> np.ndarray:
+        return step.score - before.score
+
     @property
     def _channels(self) -> int:
         return 3 if self.colour else 1

@@ -1,11 +1,14 @@
 """From what a user types after `--env` to the config of the right family."""
 
+from typing import Any
+
 from envs import atari_games, names
 from envs.atari import AtariConfig
 from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from envs.gymnasium_config import GymnasiumConfig
 from envs.gymnax_config import GymnaxConfig
+from envs.none import NoEnv
 
 
 def find(name: str) -> EnvConfig:
@@ -17,8 +20,10 @@ def find(name: str) -> EnvConfig:
     return family(name)(env=str(name).strip())
 
 
-def family(name: str) -> type[EnvPoolConfig | GymnasiumConfig | GymnaxConfig | AtariConfig]:
-    name = str(name).strip()
+def family(name: str) -> Any:
+    """The class of that config."""
+    if not (name := str(name).strip()):
+        return NoEnv
     if name.lower().startswith(names.GYMNASIUM):
         return GymnasiumConfig
     if name.lower().startswith(names.GYMNAX):

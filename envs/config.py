@@ -138,6 +138,10 @@ class EnvConfig(Config, abc.ABC):
         """Gives a raw time step the reward and discount that the learner should see."""
         return step
 
+    def raw_reward(self, before: TimeStep, step: TimeStep) -> np.ndarray:
+        """What the reward of `step` was until `shape` changed it."""
+        return step.reward
+
     def blank_step(self, num_envs: int) -> TimeStep:
         """Zeros with the shapes and types of a time step."""
         return self.shape(self.spec().blank_step(num_envs))

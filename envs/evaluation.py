@@ -18,6 +18,8 @@ from envs.seeds import evaluation_seeds
 GAMES_AT_ONCE = 64
 
 Reward = Callable[[Tree, np.ndarray, TimeStep], np.ndarray]
+# Is given the numbers of the episodes that go on, their time step, their actions, and the next.
+OnStep = Callable[[np.ndarray, TimeStep, np.ndarray, TimeStep], object]
 
 
 class Scores(NamedTuple):
@@ -61,6 +63,7 @@ def evaluate(
     epsilon: float = 0.0,
     on_screen: Callable[[np.ndarray], object] | None = None,
     reward: Reward | None = None,
+    on_step: OnStep | None = None,
 ) -> Scores:
     """Plays `games` games to their ends, each in an environment of its own.
 
@@ -77,6 +80,7 @@ def evaluate(
         on_screen: Called with each screen of the first game.
         reward: To sum in place of the game's own: from observations, actions and the time steps
             that they led to, to [games].
+        on_step: Called after each step.
     """
     seeds = evaluation_seeds(seed, games)
     spec, results = config.spec().action, []
@@ -84,7 +88,7 @@ def evaluate(
         wave = seeds[start : start + GAMES_AT_ONCE]
         film = None if start else on_screen
         with contextlib.closing(config.make(wave, render=film is not None)) as pool:
-            results += _play(pool, policy, wave, spec, epsilon, film, reward)
+            results += _play(pool, policy, wave, spec, epsilon, film, reward, on_step)
     returns, lengths, timed_out = zip(*results, strict=True)
     return Scores(list(returns), list(lengths), list(timed_out))
 
@@ -97,6 +101,7 @@ def _play(
     epsilon: float,
     on_screen: Callable[[np.ndarray], object] | None,
     reward: Reward | None,
+    on_step: OnStep | None,
 ) -> list[tuple[float, int, bool]]:
     rng = [np.random.default_rng(seed) for seed in seeds]
     playing, lengths = np.arange(len(seeds)), np.zeros(len(seeds), int)
@@ -113,7 +118,10 @@ def _play(
         for index, game in enumerate(playing):
             if epsilon and rng[game].random() < epsilon:
                 action[index] = _random_action(rng[game], step.observation, index, spec)
-        score, seen, step = step.score, step.observation, pool.step(action)
+        before, step = step, pool.step(action)
+        score, seen = before.score, before.observation
+        if on_step:
+            on_step(playing, before, action, step)
         if reward:
             step = step._replace(score=score + np.where(step.first, 0, reward(seen, action, step)))
         lengths[playing] += ~step.first

@@ -9,7 +9,16 @@ import os
 from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
-from experiments.benchmarks import accelerator, atari, continuous, loader, racing, reporting, seeds
+from experiments.benchmarks import (
+    accelerator,
+    atari,
+    continuous,
+    loader,
+    offline,
+    racing,
+    reporting,
+    seeds,
+)
 from experiments.hardware import devices
 from experiments.recipes.sequence import timed
 from experiments.settings import entry, flags
@@ -28,6 +37,7 @@ _STUDIES = {
     "accelerator": ("env", "seconds", "peer_python", "presets", "seed_counts"),
     "acting": ("seconds",),
     "loader": ("data", "peer_python"),
+    "offline": ("data", "seconds", "peer_python"),
     "report": ("data",),
 }
 
@@ -44,7 +54,8 @@ class _Options(Config):
         "replays of 100k and 1M steps, and acting RT-1's step with encoding its window again. "
         "loader compares the reading of video with LeRobot's. report times experiments.report "
         "on 3,000 made-up Atari runs. accelerator measures a GPU: several presets, in bfloat16 "
-        "too, and many seeds. sac and ppo compare those with Stable-Baselines3 and SBX.",
+        "too, and many seeds. sac and ppo compare those with Stable-Baselines3 and SBX, and "
+        "offline compares CQL with d3rlpy.",
         choices=tuple(_STUDIES),
     )
     env: str = setting(
@@ -61,7 +72,9 @@ class _Options(Config):
     num_seeds: int = setting(16, "For seeds: how many.", at_least=1)
     total_steps: int = setting(200_000, "For seeds: the length of each seed's run.", at_least=1)
     data: str = setting(
-        "", "For loader: a LeRobot data set of v3.0. For report: a folder to keep the runs in."
+        "",
+        "For loader: a LeRobot data set of v3.0. For offline: episodes with discrete actions. For "
+        "report: a folder to keep the runs in.",
     )
     presets: str = setting("dqn,pqn,drq,btr", "For accelerator: which to time.")
     seed_counts: tuple[int, ...] = setting(
@@ -92,6 +105,8 @@ def main(argv: Sequence[str]) -> None:
         accelerator.study(race, values, names, list(options.seed_counts))
     elif study in ("sac", "ppo"):
         continuous.compare(race, study, values)
+    elif study == "offline":
+        offline.compare(race, options.data)
     elif study == "loader":
         loader.compare(race, options.data)
     elif study == "report":

@@ -16,7 +16,8 @@ from experiments.recipes.keyboard import origins, parts, stored, trained
 from experiments.recipes.keyboard.settings import PhiTrainingConfig
 from experiments.recipes.keyboard.stages import Stage, Stages
 from experiments.recipes.keyboard.trained import Path, TrainedKeyboard, TrainedPhi
-from experiments.training.online_program import OnlineProgram
+from experiments.storage import shared
+from experiments.training.agent_program import AgentProgram
 
 __all__ = [
     "TrainedKeyboard",
@@ -125,14 +126,15 @@ def load_keyboard(
         part: Which of its keyboards, if it has several.
         experiment: For a run of your own `Experiment`: that object, or its file.
     """
-    program = catalog.for_run(path, experiment)
-    if program.name == stored.EXPERIMENT and not isinstance(program, OnlineProgram):
+    with shared.opened(path) as path:
+        program = catalog.for_run(path, experiment)
+    if program.name == stored.EXPERIMENT and not isinstance(program, AgentProgram):
         saved = stored.load(path, part)
         if "policy_weights" not in (tree := saved.seed(seed_index)):
             raise InputError(f"{part} in {path} is a φ. Use load_phi.")
         phi = TrainedPhi(saved.values, tree["phi"]["params"]) if "phi" in tree else None
         return TrainedKeyboard(saved.values, tree["params"], tree["policy_weights"], phi)
-    run = program.load(path) if isinstance(program, OnlineProgram) else None
+    run = program.load(path) if isinstance(program, AgentProgram) else None
     if not (run and isinstance(run.agent, ReplayedKeyboard)):
         raise InputError(f"{path} holds no keyboard. Load it with {program.loader}.")
     if (seed_index, part) != (0, "keyboard"):
@@ -143,7 +145,8 @@ def load_keyboard(
 
 def load_phi(path: Path, seed_index: int = 0, part: str = "phi") -> TrainedPhi:
     """One seed's φ, from a finished study or from `TrainedPhi.save`."""
-    saved = stored.load(path, part)
+    with shared.opened(path) as run:
+        saved = stored.load(run, part)
     if "policy_weights" in (tree := saved.seed(seed_index)):
         raise InputError(f"{part} in {path} is a keyboard. Use load_keyboard.")
     return TrainedPhi(saved.values, tree["params"])

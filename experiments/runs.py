@@ -14,26 +14,33 @@ from jax import Array
 
 from agents import actions, checks
 from agents.agent import RecurrentAgent, outputs
+from agents.networks import features
 from agents.observations import checked
 from agents.settings import Config, InputError, suggest
 from agents.types import Tree
+from envs.datasets.episodes import Episodes
 from experiments.formats import exporting
 from experiments.recipes import catalog
 from experiments.recipes.experiment import Experiment
 from experiments.settings import entry
 from experiments.settings.commands import Evaluation, Opening
 from experiments.storage.checkpoints import Checkpoints
+from experiments.storage.datasets import load_data
 from experiments.storage.metrics import read_metrics
 from experiments.storage.run_folder import RunFolder, local
+from experiments.storage.shared import opened
+from experiments.storage.shared import write as write_shared
+from experiments.training import inspecting
+from experiments.training.agent_program import AgentProgram
+from experiments.training.inspecting import Checkpoint
 from experiments.training.loop import OnMetrics
-from experiments.training.online_program import OnlineProgram
 from experiments.training.program import Program
 from experiments.training.stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Experiment", "Run", "load_run", "plot", "train"]
+__all__ = ["Experiment", "Run", "load_data", "load_run", "plot", "train"]
 
 _COMMAND_LINE_ONLY = ("show_config", "cluster", "coordinator")
 
@@ -44,6 +51,8 @@ class _Origin(NamedTuple):
     program: Program
     seed_index: int | None = None
     env: str = ""
+    stored: Stored | None = None
+    checkpoint: str | int = "best"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Run:
         q_values: (params, observations) to each action's value, [batch, actions].
         policy: (params, observations) to the actions of evaluation, [batch, ...].
         agent: What `make_agent` returned.
-        path: The run's folder.
+        path: The run's folder. For a `.qdeck` file it is a temporary one.
     """
 
     config: dict[str, Any]
@@ -81,6 +90,31 @@ class Run:
     def metrics(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`."""
         return read_metrics(self.path)
+
+    def state(self, checkpoint: str | int | None = None, memory: bool = True) -> Checkpoint:
+        """The whole training state, with the agent's target network and optimiser.
+
+        Args:
+            checkpoint: "latest" or a step. By default the step that `load_run` was given, or else
+                the latest: of its best checkpoint, a run may have kept only the policy.
+            memory: Also read the replay or rollout buffer.
+        """
+        return inspecting.state(*self._saved(checkpoint), memory)
+
+    def replay(self, checkpoint: str | int | None = None) -> Episodes:
+        """The episodes in the replay of a checkpoint, which is chosen as for `state`."""
+        return inspecting.replay(*self._saved(checkpoint))
+
+    def features(self, params: Tree, observation: Tree, *context: Tree, **task: Tree) -> Tree:
+        """What each layer of the policy's network gives, by name, from first to last.
+
+        It takes what `policy` takes. The layers are the network's Linen or Haiku modules.
+        """
+        with features.captured() as outputs:
+            self.policy(params, observation, *context, **task)
+        if not outputs:
+            raise InputError("This policy calls no Linen or Haiku module, so it has no layers.")
+        return outputs
 
     @entry.naming_flags()
     def evaluate(self, **flags: Any) -> dict[str, Any]:
@@ -110,23 +144,34 @@ class Run:
     ) -> float:
         """Writes the policy saved at `step` and checks the file, as `experiments.export` does.
 
-        It is a SavedModel, unless `format` or the suffix of `output` is onnx or tflite. The
+        It is a SavedModel, unless `format` or the suffix of `output` is onnx, tflite or qdeck. The
         arguments are that command's flags. It returns the file's largest difference from JAX.
         """
         program, path = self._origin.program, local(output)
         shared, own = self._split("export", flags, Opening(), program.export_flags)
         format = exporting.choose_format(format, path, otherwise="saved_model")
+        if format == exporting.SHARED:
+            write_shared(self.path, str(self.step), self._origin.seed_index, path, overwrite)
+            return 0.0
         exporting.check_request(format, path, overwrite, opset)
         model = program.model(Opening(**shared), format, own)
         return exporting.export(
             model, format, path, overwrite=overwrite, tolerance=tolerance, opset=opset
         )
 
+    def _saved(self, checkpoint: str | int | None) -> tuple[Stored, Path, str | int, int]:
+        origin = self._origin
+        if not origin.stored:
+            raise InputError(f"{self.path} is from {origin.program.name}, and is no agent's run.")
+        own = "latest" if origin.checkpoint == "best" else self.step
+        which = own if checkpoint is None else checkpoint
+        return origin.stored, self.path, which, origin.seed_index or 0
+
     def _split(
         self, method: str, flags: dict[str, Any], shared: Config, own: Config
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The values for `shared` and for the program's `own` flags that choose this policy."""
-        is_online = isinstance(self._origin.program, OnlineProgram)
+        is_online = isinstance(self._origin.program, AgentProgram)
         fixed = {"run", "checkpoint", "experiment", "seed_index" if is_online else "env"}
         known = [name for name in (*vars(shared), *vars(own)) if name not in fixed]
         if name := min(flags.keys() - set(known), default=""):
@@ -165,7 +210,7 @@ def train(
         signal.raise_signal(stopped_by)
         raise KeyboardInterrupt
     program = program.for_preset(command.settings.preset)
-    if isinstance(program, OnlineProgram):
+    if isinstance(program, AgentProgram):
         # The caller has named this environment, so its module may be imported again.
         env = command.settings.record()["env"] if command.settings.env.module else ""
         return _run(program.load(path, seed_index=0), path, _Origin(program, 0, env))
@@ -188,15 +233,16 @@ def load_run(
     """Loads a policy on any machine, whatever devices wrote it. The replay is not read.
 
     Args:
-        path: The run's folder.
+        path: The run's folder, or a `.qdeck` file: a path, or `hf://OWNER/REPOSITORY/FILE`.
         checkpoint: "best", "latest" or a step.
         experiment: For a run of your own `Experiment`: that object, or its file.
         seed_index: In a run of many seeds, which one, from 0. By default the first.
     """
-    # An experiment's file is run once, here.
-    program = catalog.for_run(path, experiment)
-    stored = catalog.load(path, checkpoint, experiment and program, seed_index)
-    return _run(stored, RunFolder(path).path, _Origin(program, seed_index))
+    with opened(path) as run:
+        # An experiment's file is run once, here.
+        program = catalog.for_run(run, experiment)
+        stored = catalog.load(run, checkpoint, experiment and program, seed_index)
+    return _run(stored, run, _Origin(program, seed_index, checkpoint=checkpoint))
 
 
 def plot(
@@ -245,5 +291,5 @@ def _run(stored: Stored, path: Path, origin: _Origin) -> Run:
         return function
 
     functions = output("q_values"), output("action")
-    config = stored.settings.record()
+    config, origin = stored.settings.record(), origin._replace(stored=stored)
     return Run(config, stored.step, stored.params, *functions, agent, path.absolute(), origin)

@@ -12,6 +12,7 @@ from experiments.recipes.sequence.policy import load_policy
 from experiments.recipes.sequence.served import Served
 from experiments.recipes.sequence.settings import EXPERIMENT
 from experiments.settings import entry, extras, flags
+from experiments.storage import shared
 from experiments.storage.run_folder import RunFolder
 
 
@@ -31,7 +32,9 @@ def main(argv: Sequence[str]) -> None:
     options = flags.parse_into(_Options(), argv, __doc__)
     if not options.run:
         raise InputError("Say which run to serve: --run=DIR.")
-    if (owner := RunFolder(options.run).stored_values()["experiment"]) != EXPERIMENT:
+    with shared.opened(options.run) as run:
+        owner = RunFolder(run).stored_values()["experiment"]
+    if owner != EXPERIMENT:
         raise InputError(
             f"{options.run} is from {owner}, and only a run of {EXPERIMENT} can be served. "
             "experiments.export writes this one for another runtime."

@@ -10,10 +10,9 @@ import numpy as np
 import psutil
 
 from agents.settings import InputError
-from agents.training import Training
 from experiments.hardware import devices, gpus
 from experiments.storage.sweeps import Point
-from experiments.training.online_program import OnlineProgram
+from experiments.training.agent_program import AgentProgram
 from launch.plan import Plan
 
 _SEED = r"(?<![^_])seed=(\d+)(?:\.\.(\d+))?(?![^_])"
@@ -61,7 +60,7 @@ def _size(plan: Plan, point: Point, most: int, even: int, machine: Machine | Non
     command = plan.program.parse_flags(point.flags)
     settings: Any = command.settings
     program = plan.program.for_preset(settings.preset)
-    if not isinstance(program, OnlineProgram) or settings.members()[1:] or settings.seeds.vary:
+    if not isinstance(program, AgentProgram) or settings.members()[1:] or settings.seeds.vary:
         if most > 1:
             raise InputError(f"--pack={most}: the seeds of {point.name} cannot share a run.")
         return 1
@@ -70,7 +69,7 @@ def _size(plan: Plan, point: Point, most: int, even: int, machine: Machine | Non
     if most or not (machine and is_free and (machine.cards or settings.env.on_device)):
         return most or 1
     spec = settings.spec()
-    shapes = Training(settings.build(program.make_agent, spec), spec).shapes
+    shapes = settings.training(settings.build(program.make_agent, spec), spec).shapes
     held = devices.size((shapes.state, shapes.memory))
     # As `SeedsDriver` counts them.
     on_host = 4 * held if settings.env.on_device else 3 * devices.size(shapes.state)

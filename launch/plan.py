@@ -15,7 +15,7 @@ from envs import secret_names
 from experiments.recipes import catalog
 from experiments.settings.commands import CommandConfig, UnusedSetting
 from experiments.settings.yaml_files import flag_name
-from experiments.storage import sources, sweeps
+from experiments.storage import shared, sources, sweeps
 from experiments.storage.run_folder import RunFolder, saved_steps
 from experiments.storage.sweeps import Point, Sweep
 from experiments.training.program import Program
@@ -61,6 +61,8 @@ class Plan(NamedTuple):
             request, folder = self.program.parse_flags(point.flags), RunFolder(root / point.name)
             if not saved_steps(folder.path):
                 request.settings.check_paths()
+                if source := request.settings.flat().get("init_from"):
+                    shared.check_source(source)
             try:
                 folder.stored_values()
             except InputError:

@@ -151,7 +151,7 @@ class SAC(Agent):
 
     def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
         seen, (key, other) = self.env.flatten(observation), jax.random.split(key)
-        action = self._draw(state.params["actor"], key, seen)[0]
+        action = self.sample(state.params["actor"], key, seen)[0]
         uniform = jax.random.uniform(other, action.shape, minval=-1)
         action = jnp.where(step < self.config.learning_starts, uniform, action)
         return Decision(actions.from_unit(self.env.action, action))
@@ -180,10 +180,31 @@ class SAC(Agent):
     def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
         return {"temperature": jnp.exp(state.params["log_temperature"])}
 
+    def sample(self, actor: Tree, key: Array, seen: Array, train: bool = False) -> Tree:
+        """Actions in [−1, 1], their log-probabilities, and `actor` with any new statistics."""
+        outputs, moved = self.actor.apply(actor, seen, train, mutable=["batch_stats"])
+        mean, log_deviation = jnp.split(outputs, 2, axis=1)
+        noise = jax.random.normal(key, mean.shape)
+        return *squashed_sample(
+            mean, jnp.clip(log_deviation, *_LOG_DEVIATIONS), noise
+        ), actor | moved
+
+    def critic_values(self, critics: Tree, x: Array, train: bool = False) -> tuple[Array, Tree]:
+        """Both critics' values, [2, batch], and `critics` with any new statistics."""
+        passes = {k: self.critic.apply(critics[k], x, train, mutable=["batch_stats"]) for k in "ab"}
+        q = jnp.stack([outputs[:, 0] for outputs, _ in passes.values()])
+        return q, {name: critics[name] | moved for name, (_, moved) in passes.items()}
+
+    def critic_penalty(
+        self, params: Tree, key: Array, seen_tm1: Array, seen_t: Array, q_tm1: Array
+    ) -> Tree:
+        """For a subclass: a number to add to the critics' loss, and to differentiate by theirs."""
+        return 0.0
+
     def _update_critics(self, state: State, key: Array, batch: Transition) -> tuple[State, Tree]:
         params, temperature = state.params, jnp.exp(state.params["log_temperature"])
         seen_tm1, seen_t = map(self.env.flatten, (batch.observation, batch.next_observation))
-        action_t, log_pi_t, _ = self._draw(params["actor"], key, seen_t)
+        action_t, log_pi_t, _ = self.sample(params["actor"], key, seen_t)
         x_tm1 = jnp.concatenate([seen_tm1, actions.to_unit(self.env.action, batch.action)], axis=1)
         x_t = jnp.concatenate([seen_t, action_t], axis=1)
 
@@ -191,14 +212,16 @@ class SAC(Agent):
             critics = {
                 name: with_weights(params["critics"][name], x) for name, x in weights.items()
             }
+            inputs = params | {"critics": critics}, jax.random.fold_in(key, 1), seen_tm1, seen_t
             if self.config.crossq:
                 # As one batch, both halves are normalised by the same statistics.
-                q, critics = self._q(critics, jnp.concatenate([x_tm1, x_t]), train=True)
+                q, critics = self.critic_values(critics, jnp.concatenate([x_tm1, x_t]), train=True)
                 q_tm1, q_t = jnp.split(q, 2, axis=1)
             else:
-                q_tm1, critics = self._q(critics, x_tm1, train=True)
-                q_t = self._q(state.target_critics, x_t)[0]
+                q_tm1, critics = self.critic_values(critics, x_tm1, train=True)
+                q_t = self.critic_values(state.target_critics, x_t)[0]
             loss = critic_loss(q_tm1, q_t, log_pi_t, batch, temperature)
+            loss += self.critic_penalty(*inputs, q_tm1)
             return loss, (critics, {"loss": loss, "q": q_tm1.mean()})
 
         weights = _critic_weights(params)
@@ -213,8 +236,8 @@ class SAC(Agent):
 
         def loss_of(weights: Tree) -> tuple[Array, Tree]:
             actor = with_weights(params["actor"], weights["actor"])
-            action, log_pi, actor = self._draw(actor, key, seen, train=True)
-            q = self._q(params["critics"], jnp.concatenate([seen, action], axis=1))[0]
+            action, log_pi, actor = self.sample(actor, key, seen, train=True)
+            q = self.critic_values(params["critics"], jnp.concatenate([seen, action], axis=1))[0]
             loss, target = (
                 actor_loss(q, log_pi, temperature),
                 self.config.target_entropy * self._size,
@@ -228,21 +251,6 @@ class SAC(Agent):
         weights = optax.apply_updates(weights, change)
         params = params | weights | {"actor": with_weights(actor, weights["actor"])}
         return state._replace(params=params, actor_optimizer=optimizer), metrics
-
-    def _draw(self, actor: Tree, key: Array, seen: Array, train: bool = False) -> Tree:
-        """Actions in [−1, 1], their log-probabilities, and `actor` with any new statistics."""
-        outputs, moved = self.actor.apply(actor, seen, train, mutable=["batch_stats"])
-        mean, log_deviation = jnp.split(outputs, 2, axis=1)
-        noise = jax.random.normal(key, mean.shape)
-        return *squashed_sample(
-            mean, jnp.clip(log_deviation, *_LOG_DEVIATIONS), noise
-        ), actor | moved
-
-    def _q(self, critics: Tree, x: Array, train: bool = False) -> tuple[Array, Tree]:
-        """Both critics' values, [2, batch], and `critics` with any new statistics."""
-        passes = {k: self.critic.apply(critics[k], x, train, mutable=["batch_stats"]) for k in "ab"}
-        q = jnp.stack([outputs[:, 0] for outputs, _ in passes.values()])
-        return q, {name: critics[name] | moved for name, (_, moved) in passes.items()}
 
 
 def _actor_weights(params: Tree) -> Tree:

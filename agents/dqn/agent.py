@@ -1,5 +1,6 @@
 """DQN (Mnih et al., 2015) and its extensions, as pure functions of its state."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -11,10 +12,11 @@ from jax import Array
 
 from agents import copies, schedules
 from agents.agent import Agent
-from agents.dqn import exploration, losses
+from agents.dqn import exploration, losses, resets, spr
 from agents.dqn.config import DQNConfig, ReplayConfig
 from agents.dqn.optimizer import Optimizer
 from agents.dqn.q_function import QFunction
+from agents.networks import features, layers
 from agents.networks.augmentation import augment_fields
 from agents.networks.modules import AnyNetwork, weights_of, with_weights
 from agents.replay import Replay, Transition
@@ -121,6 +123,8 @@ class DQN(Agent):
         self._q = QFunction(config, network)
         self._optimizer = Optimizer(config, optimizer, axis_name)
         self._loss: Loss = loss or (lambda inputs: inputs.default_loss)
+        # PQN's config has none of the parts that need a replay or a target network.
+        self._parts = config if isinstance(config, DQNConfig) else DQNConfig()
 
     def init(self, key: Array, observation: Tree) -> State:
         """A new agent for observations like the batch `observation`."""
@@ -133,7 +137,14 @@ class DQN(Agent):
     def memory(self) -> Replay:
         """The replay that the config describes."""
         config = self.config
-        return Replay(**config.replay_arguments(), discount=config.discount, n_step=config.n_step)
+        replay = Replay(**config.replay_arguments(), discount=config.discount, n_step=config.n_step)
+        if config.horizon_updates:
+            longest, horizon = max(config.n_step, config.initial_n_step), self._horizon
+            replay = dataclasses.replace(replay, n_step=longest, horizon=horizon)
+        return dataclasses.replace(replay, lookahead=config.spr)
+
+    def policy_params(self, state: State) -> Tree:
+        return state.target_params if self._parts.act_with_target else state.params
 
     def update_schedule(self, num_envs: int) -> UpdateSchedule:
         schedule, ratio = super().update_schedule(num_envs), vars(self.config).get("replay_ratio")
@@ -157,7 +168,7 @@ class DQN(Agent):
     def act(self, state: State, key: Array, observation: Tree, step: Tree) -> Decision:
         """ε-greedy actions for a batch of observations, `step` steps into the run."""
         key, noise = jax.random.split(key)
-        q = self.q_values(state.params, observation, noise)
+        q = self.q_values(self.policy_params(state), observation, noise)
         epsilon = self.epsilon(step)
         return Decision(exploration.epsilon_greedy(self.config, key, q, observation, epsilon))
 
@@ -168,10 +179,34 @@ class DQN(Agent):
         step = step_of_update(state, self.config, step)
         prepared = batch if isinstance(batch, _Prepared) else DQN.prepare(self, state, key, batch)
         state, report = self._descend(state, jax.random.split(key)[0], *prepared, step)
-        return move_target(state, self.config, step), report
+        state = move_target(state, self.config, step)
+        if self.config.resets:
+            # A `where` would draw a whole network in every update.
+            is_due = resets.since_reset(self.config, state.updates) == 0
+            inputs = state, jax.random.fold_in(key, 4), prepared.batch.observation
+            state = jax.lax.cond(is_due, self.reset, lambda state, *_: state, *inputs)
+        return state, report
 
-    def prepare(self, state: State, key: Array, batch: Transition) -> _Prepared:
+    def reset(self, state: State, key: Array, observation: Tree) -> State:
+        """Shrinks and perturbs both networks, each by its own draw, and restarts the optimiser."""
+
+        def perturbed(params: Tree, key: Array) -> Tree:
+            fresh = self._q.init(key, observation)
+            return resets.shrunk_and_perturbed(params, fresh, self.config.reset_keep)
+
+        params, target = map(perturbed, (state.params, state.target_params), jax.random.split(key))
+        optimizer = self._optimizer.init(params)
+        return state._replace(params=params, target_params=target, optimizer=optimizer)
+
+    def prepare(self, state: State, key: Array, batch: Tree) -> _Prepared:
         batch = self._augmented(key, batch, "observation", "next_observation")
+        if self.config.spr:
+            lead, seen = batch.future_valid.shape, batch.future_observations
+            seen = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), seen)
+            flat, own = batch._replace(future_observations=seen), jax.random.fold_in(key, 5)
+            seen = self._augmented(own, flat, "future_observations").future_observations
+            seen = jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), seen)
+            batch = batch._replace(future_observations=seen)
         return _Prepared(batch, *self._target(state, jax.random.split(key)[1], batch))
 
     def prepare_period(self) -> int:
@@ -179,10 +214,17 @@ class DQN(Agent):
         config = self.config
         if type(self).update is not DQN.update or config.double or config.munchausen_online:
             return 0
-        return 0 if config.polyak or config.target_period == 1 else config.target_period
+        is_restless = config.polyak or config.target_period == 1 or config.resets
+        return 0 if is_restless else config.target_period
 
     def metrics(self, state: State, step: Tree) -> dict[str, Tree]:
-        return {"epsilon": self.epsilon(step)} | self._optimizer.metrics(step, state.updates)
+        own = {"epsilon": self.epsilon(step)}
+        if self._parts.horizon_updates:
+            own |= dict(zip(("n_step", "discount"), self._horizon(state.updates), strict=True))
+        return own | self._optimizer.metrics(step, state.updates)
+
+    def _horizon(self, updates: Tree) -> tuple[Array, Array]:
+        return resets.horizon(self.config, updates)
 
     def _target(self, state: State, key: Array, batch: Transition) -> tuple[Array, Array]:
         """The atoms and masses, [batch, m], of each transition's return."""
@@ -214,7 +256,9 @@ class DQN(Agent):
 
         def loss_of(weights: Tree) -> tuple[Array, tuple[Tree, Report]]:
             params = with_weights(state.params, weights)
-            outputs, heads, moved = self._q.train(params, batch.observation, key, levels)
+            watching = features.captured(layers.ReLU)
+            with watching if self._parts.log_dormant else contextlib.nullcontext({}) as units:
+                outputs, heads, moved = self._q.train(params, batch.observation, key, levels)
             taken = outputs[jnp.arange(len(outputs)), batch.action]
             inputs = LossInputs(
                 params=params,
@@ -233,7 +277,13 @@ class DQN(Agent):
                 step=step,
             )
             each, metrics = _with_metrics(self._loss(inputs), len(outputs))
-            own = {"loss": jnp.mean(batch.weight * each), "q": inputs.q.mean()}
+            own = {"q": inputs.q.mean()}
+            if self._parts.spr:
+                error = spr.loss(self._q.network, params, state.target_params, heads, batch)
+                each, own["spr_loss"] = each + self._parts.spr_weight * error, error.mean()
+            if self._parts.log_dormant:
+                own["dormant"] = features.dormant_share([*units.values()], self._parts.log_dormant)
+            own = {"loss": jnp.mean(batch.weight * each)} | own
             metrics = self._optimizer.mean(own | jax.tree.map(jnp.mean, metrics))
             errors = jax.vmap(head.error)(taken, atoms, masses)
             return metrics["loss"], (moved, Report(metrics, errors))

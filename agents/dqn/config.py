@@ -3,7 +3,9 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from agents.settings import Config, InputError, setting
+from agents.settings import MAX_COUNT, Config, InputError, setting
+
+TORSOS = "nature", "compact", "data_efficient", "impala", "small", "minatar", "mlp"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,7 +16,7 @@ class NetworkConfig(Config):
         "nature",
         "The torso: the layers before the hidden layer. All but mlp need an image. small is "
         "minatar's one convolution with padding, and takes any size.",
-        choices=("nature", "compact", "data_efficient", "impala", "small", "minatar", "mlp"),
+        choices=TORSOS,
     )
     pad_convolutions: bool = setting(
         False,
@@ -56,6 +58,7 @@ class NetworkConfig(Config):
         "impala's residual blocks alone, as Acme does.",
         choices=("none", "layer", "feature_map", "residual"),
     )
+    min_max: bool = setting(False, "Scale each example's last feature map to [0, 1], as SPR does.")
     subtract_background: bool = setting(False, "Subtract a running mean from observations.")
     dueling: bool = setting(False, "Separate streams for the value and the advantages.")
     share_hidden: bool = setting(
@@ -69,6 +72,16 @@ class NetworkConfig(Config):
         at_most=10,
         when_true=0.5,
     )
+
+    @property
+    def atoms(self) -> int:
+        """The network's outputs for each action."""
+        return 1
+
+    @property
+    def is_implicit(self) -> bool:
+        """Whether the network takes `levels`, and has an output for each action at each."""
+        return False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,6 +101,18 @@ class OptimizerConfig(Config):
     )
     optimizer_epsilon: float = setting(1e-8, "Added to the optimiser's denominator.", above=0)
     max_gradient_norm: float = setting(0.0, "Clip gradients to this norm; 0 never.", at_least=0)
+    weight_decay: float = setting(
+        0.0,
+        "AdamW's: each update shrinks all weights but biases by this times the learning rate.",
+        at_least=0,
+    )
+    anneal_steps: int = setting(
+        0,
+        "Steps over which the learning rate falls, the importance exponent rises, and resets "
+        "happen. 0 is the whole run.",
+        at_least=0,
+        whole_run=True,
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,13 +129,6 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
 
     discount: float = setting(0.99, "The discount factor.", at_least=0, at_most=1)
     batch_size: int = setting(32, "Examples in an update.", at_least=1, at_most=65_536)
-    anneal_steps: int = setting(
-        0,
-        "Steps over which the learning rate falls and the importance exponent rises. "
-        "0 is the whole run.",
-        at_least=0,
-        whole_run=True,
-    )
     epsilon_start: float = setting(
         1.0, "The initial ε of ε-greedy exploration.", at_least=0, at_most=1
     )
@@ -151,16 +169,6 @@ class QConfig(LossConfig, OptimizerConfig, NetworkConfig):
     rescale_values: bool = setting(
         False, "Learn values on a square-root scale, so that rewards need no clipping."
     )
-
-    @property
-    def atoms(self) -> int:
-        """The network's outputs for each action."""
-        return 1
-
-    @property
-    def is_implicit(self) -> bool:
-        """Whether the network takes `levels`, and has an output for each action at each."""
-        return False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -283,8 +291,68 @@ class DQNConfig(ReplayConfig):
         "Take that log-policy from the online network instead of the target network.",
         needs=lambda c: c.munchausen,
     )
+    spr: int = setting(
+        0,
+        "The self-predictive loss: the steps ahead at which the network predicts its own features; "
+        "0 for none. Without a value it means 5.",
+        at_least=0,
+        at_most=100,
+        when_true=5,
+    )
+    spr_weight: float = setting(5.0, "The weight of that loss.", above=0, needs=lambda c: c.spr)
+    spr_batch_norm: bool = setting(
+        False, "Normalise the batch in that loss's model.", needs=lambda c: c.spr
+    )
+    reset_updates: int = setting(
+        0,
+        "Updates between shrink-and-perturb resets of the network and its optimiser; 0 never.",
+        at_least=0,
+        needs=lambda c: c.resets,
+        otherwise="the run has fewer than two such periods, and a whole one must follow a reset",
+    )
+    reset_keep: float = setting(
+        0.5,
+        "The share of the torso's weights that a reset keeps. The other layers are drawn anew.",
+        at_least=0,
+        at_most=1,
+        needs=lambda c: c.resets,
+    )
+    horizon_updates: int = setting(
+        0,
+        "Updates, from the start and from each reset, over which n and γ move from their initial "
+        "values to `n_step` and `discount`; 0 keeps those throughout.",
+        at_least=0,
+    )
+    initial_n_step: int = setting(
+        10, "The initial n.", at_least=1, at_most=1000, needs=lambda c: c.horizon_updates
+    )
+    initial_discount: float = setting(
+        0.97, "The initial γ.", at_least=0, below=1, needs=lambda c: c.horizon_updates
+    )
+    act_with_target: bool = setting(
+        False, "Act with the target network, in training and in evaluation. It is then the policy."
+    )
+    log_dormant: float = setting(
+        0.0,
+        "Log the share of ReLUs whose mean output is at most this times their layer's; 0 not. "
+        "Without a value it means 0.025.",
+        at_least=0,
+        below=1,
+        when_true=0.025,
+    )
 
     def check(self) -> None:
+        if self.spr and self.implicit_quantile:
+            raise InputError(
+                "`spr` does not combine with `implicit_quantile`, whose hidden layer sees more "
+                "than the features. Set one of them to 0."
+            )
+        for name in ("n_step", "spr", *["initial_n_step"] * bool(self.horizon_updates)):
+            if (steps := vars(self)[name]) > self.replay_capacity:
+                raise InputError(
+                    f"`{name}={steps}` is longer than the replay, "
+                    f"`replay_capacity={self.replay_capacity}`. Lower it, or raise that."
+                )
         heads = [name for name in ("c51", "quantile", "implicit_quantile") if getattr(self, name)]
         if len(heads) > 1:
             raise InputError(
@@ -310,6 +378,15 @@ class DQNConfig(ReplayConfig):
     @property
     def is_implicit(self) -> bool:
         return bool(self.implicit_quantile)
+
+    @property
+    def resets(self) -> int:
+        """How many there are. A whole period follows the last, so a run ends with a good policy."""
+        if not (self.reset_updates and self.anneal_steps):
+            return self.reset_updates and MAX_COUNT
+        ratio = self.replay_ratio or 1 / self.update_period
+        updates = round((self.anneal_steps - self.learning_starts) * ratio)
+        return max(0, updates // self.reset_updates - 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

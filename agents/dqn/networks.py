@@ -1,5 +1,6 @@
 """The Q-networks, in Flax."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from agents import specs
-from agents.dqn import losses
-from agents.dqn.config import QConfig
+from agents.dqn import losses, spr
+from agents.dqn.config import NetworkConfig
 from agents.networks import compact, convolution, images, layers
 from agents.networks.spectral import spectral_norm
 from agents.observations import EnvSpec, Image, as_images, as_vector
@@ -42,11 +43,13 @@ class BuiltInNetwork(Network):
     observation: Tree = None
 
 
-def make_network(config: QConfig, num_actions: int | EnvSpec, *, features: bool = False) -> Network:
+def make_network(
+    config: NetworkConfig, num_actions: int | EnvSpec, *, features: bool = False
+) -> Network:
     """The network that `config` describes. Its outputs are [batch, actions, atoms].
 
     With `implicit_quantile`, its functions take `levels=` [batch, n], and it gives
-    [batch, actions, n].
+    [batch, actions, n]. With `spr`, it gives a pair: the outputs, and its last feature map.
 
     Args:
         config: A `DQNConfig` or a `PQNConfig`.
@@ -58,6 +61,8 @@ def make_network(config: QConfig, num_actions: int | EnvSpec, *, features: bool 
     env: Any = num_actions if is_spec else EnvSpec(observation=None, num_actions=num_actions)  # type: ignore[arg-type]
     if not env.num_actions:
         raise InputError(NOT_DISCRETE)
+    if features and vars(config).get("spr"):
+        raise InputError("With `spr`, the network already gives its features. Leave out features=.")
     module = QNetwork(config, env, features)
 
     def apply(params: Tree, observation: Tree, key: Array | None = None, **inputs: Tree) -> Tree:
@@ -83,7 +88,7 @@ class QNetwork(nn.Module):
     Where there are no pixels, a grid, such as MinAtar's, is an image that needs no scaling.
     """
 
-    config: QConfig
+    config: NetworkConfig
     env: EnvSpec
     gives_features: bool = False
 
@@ -117,11 +122,43 @@ class QNetwork(nn.Module):
             raise InputError(f"`network={config.network}` needs images. Use `network=mlp`.")
         if vectors:
             x = self._dense(config.hidden_size, "input")(jnp.concatenate(vectors, axis=1))
-            features.append(self._activate(x, "input"))
+            features.append(self._activate(x, "input")[:, None, None])
 
-        x = jnp.concatenate(features, axis=1)
-        outputs = self._outputs(x, levels)
-        return (outputs, x) if self.gives_features else outputs
+        # One image's features keep their places. Several entries are joined into one place.
+        joined = (each.reshape(each.shape[0], 1, 1, -1) for each in features)
+        z = jnp.concatenate(list(joined), axis=3) if features[1:] else features[0]
+        z = images.min_max(z) if config.min_max else z
+        outputs = self._outputs(x := z.reshape(z.shape[0], -1), levels)
+        if not vars(config).get("spr"):
+            return (outputs, x) if self.gives_features else outputs
+        if self.is_initializing():
+            width = len(self._streams) * config.hidden_size
+            self._model(z)(z, jnp.zeros((len(z), 1), int), lambda x: jnp.zeros((len(x), width)))
+        return outputs, z
+
+    @nn.compact
+    def project(self, latent: Array) -> Array:
+        """SPR's projection: the hidden layer before its ReLU, and without noise."""
+        config, x = self.config, latent.reshape(len(latent), -1)
+        parts = (self._dense(config.hidden_size, k, config.noisy, wide=True) for k in self._streams)
+        return jnp.concatenate([part(x) for part in parts], axis=1)
+
+    @nn.compact
+    def predict(self, latent: Array, actions: Array) -> Array:
+        """SPR's predictions of the projections after each of `actions` [batch, K]."""
+        project = functools.partial(self.clone().apply, self.variables, method="project")
+        return self._model(latent)(latent, actions, project)  # type: ignore[arg-type]
+
+    @property
+    def _streams(self) -> list[str]:
+        is_apart = self.config.dueling and not self.config.share_hidden
+        return ["hidden", "value_hidden"][: 1 + is_apart]
+
+    @nn.nowrap
+    def _model(self, latent: Array) -> spr.Model:
+        conv = functools.partial(self._conv, size=min(3, *latent.shape[1:3]), stride=1, padded=True)
+        options = vars(self.config)["spr_batch_norm"], self.config.min_max
+        return spr.Model(self.env.num_actions, conv, self._dense, *options, name="model")
 
     @nn.nowrap
     def _outputs(self, x: Array, levels: Array | None) -> Array:
@@ -156,7 +193,7 @@ class QNetwork(nn.Module):
 
     @nn.nowrap
     def _torso(self, x: Array, scale: float, background: Array | None, prefix: str) -> Array:
-        """Of images [batch, channels, height, width]."""
+        """From images [batch, channels, height, width] to a feature map with its channels last."""
         name = self.config.network
         padded = name == "small" or (name in _CONVOLUTIONS and self.config.pad_convolutions)
         if not padded and min(x.shape[2:]) < SMALLEST_IMAGE.get(name, 1):
@@ -165,23 +202,24 @@ class QNetwork(nn.Module):
                 f"and these are {x.shape[2]} × {x.shape[3]}. Use `network=small`."
             )
         if name == "compact":
-            return self._compact(x, background, prefix)
+            blocks = x.shape[0], x.shape[2] // 12, x.shape[3] // 12
+            return self._compact(x, background, prefix).reshape(*blocks, -1)
         x, background = jax.tree.map(lambda x: x.transpose(0, 2, 3, 1), (x, background))
         if name == "impala":
-            return self._flatten(self._impala(x, scale, background, prefix))
+            return self._pool(self._impala(x, scale, background, prefix))
         for index, shape in enumerate(_CONVOLUTIONS[name]):
             conv = self._conv(layer := f"{prefix}conv{index}", *shape, padded)
             x = self._activate(conv(x) if index else conv(x, scale, background), layer)
-        return self._flatten(x)
+        return self._pool(x)
 
     @nn.nowrap
-    def _flatten(self, x: Array) -> Array:
+    def _pool(self, x: Array) -> Array:
         if (size := self.config.adaptive_pool) > min(x.shape[1:3]):
             raise InputError(
                 f"`adaptive_pool={size}` is larger than the {x.shape[1]} × {x.shape[2]} feature "
                 f"map of `network={self.config.network}`. Lower it, or set `adaptive_pool=False`."
             )
-        return (layers.adaptive_max_pool(x, size) if size else x).reshape(x.shape[0], -1)
+        return layers.adaptive_max_pool(x, size) if size else x
 
     @nn.nowrap
     def _compact(self, x: Array, background: Array | None, prefix: str) -> Array:
@@ -190,9 +228,14 @@ class QNetwork(nn.Module):
             layers.Weights(shape, self._initializer(), self.dtype, name=name)()
             for name, shape in zip(names, shapes, strict=True)
         ]
-        # LayerNorm has parameters, and Flax cannot make those inside a loop.
+        # Flax cannot make a module inside a loop.
         in_pieces = self.env.cpu_kernels and self.config.normalization != "layer"
-        activate = lambda x, index: self._activate(x, names[index])  # noqa: E731
+        in_pieces &= not vars(self.config).get("log_dormant")
+
+        def activate(x: Array, index: int) -> Array:
+            x = self._normalize(x, names[index])
+            return layers.relu(x) if in_pieces else layers.ReLU(name=f"{names[index]}_relu")(x)
+
         return compact.torso(x, background, weights, activate, in_pieces)
 
     @nn.nowrap
@@ -236,13 +279,17 @@ class QNetwork(nn.Module):
 
     @nn.nowrap
     def _activate(self, x: Array, name: str, in_block: bool = False) -> Array:
+        return layers.ReLU(name=f"{name}_relu")(self._normalize(x, name, in_block))
+
+    @nn.nowrap
+    def _normalize(self, x: Array, name: str, in_block: bool = False) -> Array:
         if in_block and self.config.normalization == "residual":
             x = nn.LayerNorm(reduction_axes=(1, 2, 3), dtype=self.dtype, name=f"{name}_norm")(x)
         elif self.config.normalization == "feature_map" and x.ndim > 2:
             x = images.normalize_map(x)
         elif self._is_normalized:
             x = nn.LayerNorm(dtype=self.dtype, name=f"{name}_norm")(x)
-        return layers.relu(x)
+        return x
 
     @nn.nowrap
     def _conv(self, name: str, features: int, size: int, stride: int, padded: bool = False) -> Any:

@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from agents import parallel, schedules
-from agents.dqn.config import QConfig
+from agents.dqn.config import OptimizerConfig
 from agents.networks.modules import weights_of, with_weights
 from agents.settings import InputError
 from agents.types import Tree
@@ -18,7 +18,10 @@ class Optimizer:
     """It changes only the weights among the parameters. `mean` is over the devices of a batch."""
 
     def __init__(
-        self, config: QConfig, own: optax.GradientTransformation | None, axis_name: str | None
+        self,
+        config: OptimizerConfig,
+        own: optax.GradientTransformation | None = None,
+        axis_name: str | None = None,
     ) -> None:
         if isinstance(axis_name, optax.GradientTransformation):
             raise InputError("Pass the optimiser by name, as optimizer=optax.adam(1e-3).")
@@ -36,9 +39,9 @@ class Optimizer:
         state: Tree,
         gradients: Tree,
         step: Tree,
-        moved: Tree,
-        observe: Callable | None,
-        seen: Tree,
+        moved: Tree = None,
+        observe: Callable | None = None,
+        seen: Tree = None,
     ) -> Tree:
         """An agent's `state` after one step.
 
@@ -47,9 +50,12 @@ class Optimizer:
         weights = weights_of(state.params)
         change, optimizer = self._inner.update(self.mean(gradients), state.optimizer, weights)
         if not self._is_own:
+            if isinstance(decay := self._config.weight_decay, jax.Array) or decay:
+                change = jax.tree.map(lambda x, w: x + decay * (w.ndim > 1) * w, change, weights)
             change = optax.tree.scale(-self._learning_rate(step, state.updates), change)
         weights = optax.apply_updates(weights, change)
-        before, params = with_weights(state.params, weights), with_weights(moved, weights)
+        before = with_weights(state.params, weights)
+        params = before if moved is None else with_weights(moved, weights)
         params = observe(params, seen) if observe else params
         params = jax.tree.map(
             lambda a, b: a if a is b else self.mean(b).astype(a.dtype), before, params
@@ -70,7 +76,7 @@ class Optimizer:
         return schedules.learning_rate(*falling, step, config.warmup_updates, updates)
 
 
-def _descent_direction(config: QConfig) -> optax.GradientTransformation:
+def _descent_direction(config: OptimizerConfig) -> optax.GradientTransformation:
     """The built-in optimiser without its learning rate, which follows steps and not updates."""
     decay, eps = config.optimizer_decay, config.optimizer_epsilon
     scale = {

@@ -36,6 +36,13 @@ def nested_patches(images: Array) -> Array:
     return images.transpose(0, 2, 5, 3, 6, 1, 4, 7).reshape(n, -1, 9, frames * 16)
 
 
+def min_max(x: Array) -> Array:
+    """Each example of a batch, scaled as a whole to [0, 1]."""
+    rows = x.reshape(x.shape[0], -1)
+    low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
+    return ((rows - low) / (high - low + 1e-5)).reshape(x.shape)
+
+
 def normalize_map(x: Array) -> Array:
     """Gives each example's whole feature map a mean of 0 and a variance of 1."""
     flat = x.reshape(x.shape[0], -1).astype(jnp.float32)

@@ -147,6 +147,13 @@ class QuantileEmbedding(nn.Module):
         return features[:, None] * nn.relu(dense(cosines))
 
 
+class ReLU(nn.Module):
+    """As a module, it is among a network's features, and its units can be counted as dormant."""
+
+    def __call__(self, x: Array) -> Array:
+        return relu(x)
+
+
 @jax.custom_jvp
 def relu(x: Array) -> Array:
     """Its gradient needs only its output, so cuDNN can compute it within a convolution."""

@@ -4,6 +4,7 @@ from agents.replay.memory import Memory
 from agents.replay.replay import Lookahead, Replay, Transition
 from agents.replay.rollouts import Rollouts, Target, Trajectories, Trajectory
 from agents.replay.sequences import Sequences
+from agents.replay.windows import Window, Windows
 
 __all__ = [
     "Lookahead",
@@ -15,4 +16,6 @@ __all__ = [
     "Trajectories",
     "Trajectory",
     "Transition",
+    "Window",
+    "Windows",
 ]

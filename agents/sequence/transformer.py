@@ -28,24 +28,30 @@ class Transformer(nn.Module):
         x = jnp.pad(x, ((0, 0), (0, 0), (0, self.action_tokens), (0, 0)))
         places = np.eye(time * step, config.window * step, dtype=np.float32)[None]
         x = x.reshape(batch, time * step, width) + Dense(width, name="position")(places)
+        shape = width, config.heads, config.head_size, config.dropout
         for index in range(config.layers):
-            x = _Layer(config, name=f"layer{index}")(x, train)
+            x = Layer(*shape, config.feed_forward == "swiglu", name=f"layer{index}")(x, train)
         x = x.reshape(batch, time, step, width)[:, :, seen - 1 : -1]
         x = Dense(config.action_chunk * config.bins, name="output")(x)
         x = x.reshape(batch, time, self.action_tokens, config.action_chunk, config.bins)
         return x.swapaxes(2, 3).reshape(batch, time, -1, config.bins)
 
 
-class _Layer(nn.Module):
-    config: SequenceConfig
+class Layer(nn.Module):
+    """Of [batch, tokens, width]. Its kernels need `weights.randomize`."""
+
+    width: int
+    heads: int
+    head_size: int
+    dropout: float
+    swiglu: bool
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        config = self.config
         attention = nn.MultiHeadDotProductAttention(
-            config.heads,
-            qkv_features=config.heads * config.head_size,
-            dropout_rate=config.dropout,
+            self.heads,
+            qkv_features=self.heads * self.head_size,
+            dropout_rate=self.dropout,
             kernel_init=deviation,
             broadcast_dropout=False,
             deterministic=not train,
@@ -54,8 +60,8 @@ class _Layer(nn.Module):
         causal = np.tri(x.shape[1], dtype=bool)[None, None]
         x += attention(nn.LayerNorm(name="attention_norm")(x), mask=causal)
         y = nn.LayerNorm(name="feed_forward_norm")(x)
-        if config.feed_forward == "swiglu":
-            gate, value = (Dense(2 * config.width, name=name)(y) for name in ("gate", "value"))
+        if self.swiglu:
+            gate, value = (Dense(2 * self.width, name=name)(y) for name in ("gate", "value"))
             y = nn.silu(gate) * value
-        y = Dense(config.width, name="feed_forward")(y)
-        return x + nn.Dropout(config.dropout, deterministic=not train)(y)
+        y = Dense(self.width, name="feed_forward")(y)
+        return x + nn.Dropout(self.dropout, deterministic=not train)(y)

@@ -121,7 +121,7 @@ def _headers(file: Path) -> dict[str, _Header]:
     with _opened(file) as archive:
         for entry in archive.namelist():
             with archive.open(entry) as member:
-                headers[entry.removesuffix(".npy")] = header = _header(member)
+                headers[entry.removesuffix(".npy")] = header = read_header(member)
             if header.dtype.hasobject:
                 raise InputError(
                     f"{entry} in {file} holds pickled objects, which could run code. Save it as an "
@@ -130,7 +130,7 @@ def _headers(file: Path) -> dict[str, _Header]:
     return headers
 
 
-def _header(member: IO[bytes]) -> _Header:
+def read_header(member: IO[bytes]) -> _Header:
     npy = np.lib.format
     is_first = npy.read_magic(member)[0] == 1
     read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
@@ -154,7 +154,7 @@ def _row_bytes(header: _Header) -> int:
 
 def _block(file: Path, key: str, first: int) -> np.ndarray:
     with _opened(file) as archive, archive.open(f"{key}.npy") as member:
-        header = _header(member)
+        header = read_header(member)
         rows = min(_block_rows(header), header.shape[0] - first)
         member.seek(first * _row_bytes(header), 1)
         values = np.frombuffer(member.read(rows * _row_bytes(header)), header.dtype)

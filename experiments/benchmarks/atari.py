@@ -12,8 +12,9 @@ from agents.dqn import DQN
 from envs.pool import training_seeds
 from experiments.benchmarks.racing import Contestant, Race
 from experiments.recipes.dqn import presets, programs
-from experiments.training.online_program import make_driver
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.agent_program import make_driver
+from experiments.training.agent_settings import MakeAgent
+from experiments.training.online_settings import OnlineSettings
 from experiments.training.stopwatch import Stopwatch
 
 _EPSILON = {"epsilon_start": 0.1, "epsilon_end": 0.1}

@@ -23,6 +23,8 @@ FORMATS = {
     "onnx": ("onnx_file", "onnx"),
     "tflite": ("tflite", "tensorflow"),
 }
+# The format that `storage.shared` writes.
+SHARED = "qdeck"
 
 # A choice between nearly equal values may go either way, so a few choices may differ.
 _DIFFERENT_CHOICES = 0.1
@@ -70,9 +72,9 @@ def export(
 
 def choose_format(format: str | None, path: Path, otherwise: str = "") -> str:
     """The format that is named, or else the one that is `path`'s suffix."""
-    suffix = path.suffix[1:].lower()
-    format = choose("format", format or (suffix in FORMATS and suffix) or otherwise, FORMATS)
-    if suffix in FORMATS and suffix != format:
+    suffix, known = path.suffix[1:].lower(), (*FORMATS, SHARED)
+    format = choose("format", format or (suffix in known and suffix) or otherwise, known)
+    if (suffix in known or format == SHARED) and suffix != format:
         raise InputError(f"--format={format} does not fit the name {path}. Change one of them.")
     return format
 

@@ -12,7 +12,7 @@ from typing import Any
 from agents.settings import Config, InputError, suggest
 from experiments.settings.commands import Opening
 from experiments.storage.run_folder import RunFolder, local
-from experiments.training.online_program import OnlineProgram
+from experiments.training.agent_program import AgentProgram
 from experiments.training.program import Program
 from experiments.training.stored import Stored
 
@@ -22,6 +22,7 @@ BUILT_IN = {
     "dqn_cartpole": ("dqn.programs", "CARTPOLE"),
     "sac": ("actor_critic.sac", "PROGRAM"),
     "ppo": ("actor_critic.ppo", "PROGRAM"),
+    "offline": ("offline.program", "PROGRAM"),
     "option_keyboard": ("keyboard.program", "PROGRAM"),
     "sequence_policy": ("sequence.program", "PROGRAM"),
 }
@@ -89,8 +90,8 @@ def load(
     experiment: AnyExperiment | None = None,
     seed_index: int | None = None,
 ) -> Stored:
-    """The policy of an agent that learned as it played."""
-    if not isinstance(program := for_run(path, experiment), OnlineProgram):
+    """The policy of an `Agent` or a `RecurrentAgent`."""
+    if not isinstance(program := for_run(path, experiment), AgentProgram):
         raise InputError(f"{path} is from {program.name}. Load it with {program.loader}.")
     return program.load(path, checkpoint, seed_index)
 
@@ -98,7 +99,7 @@ def load(
 def check_flags(program: Program, opening: Opening, declared: Config, given: Iterable[str]) -> None:
     """Refuses those of `given` that are another program's."""
     foreign = [name for name in given if name not in vars(declared)]
-    if opening.env and not isinstance(program, OnlineProgram):
+    if opening.env and not isinstance(program, AgentProgram):
         foreign.append("env")
     if foreign:
         raise InputError(

@@ -16,13 +16,15 @@ from experiments.recipes.dqn import presets as built_in
 from experiments.settings import config as runtime_config
 from experiments.settings import entry
 from experiments.settings.commands import CommandConfig
-from experiments.training.online_program import OnlineProgram
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training import offline_settings
+from experiments.training.agent_program import AgentProgram
+from experiments.training.agent_settings import MakeAgent
+from experiments.training.online_settings import OnlineSettings
 
 _RESERVED = {*vars(CommandConfig()), "experiment", "preset", "format_version", "checksum", "help"}
 
 
-class Experiment(OnlineProgram):
+class Experiment(AgentProgram):
     """An agent of your own. Name it `EXPERIMENT`, and call its `main()` or pass it to `train`.
 
     A setting's value is that of the preset, then of `config`, `defaults`, `--config` and the flags.
@@ -57,7 +59,10 @@ class Experiment(OnlineProgram):
         own = {*chosen(config), *_declared_after(type(config), inherited)}
         overrides = {key: vars(config)[key] for key in own} | dict(defaults)
         bases = {key: _with_agent(base, config) for key, base in bases.items()}
-        presets = built_in.for_any_envs(bases, overrides)
+        presets: dict[str, Any] = built_in.for_any_envs(bases, overrides)
+        if not vars(config).keys() & offline_settings.OWN:
+            pairs = presets.items()
+            presets = {k: offline_settings.or_from_data(x, bases[k], overrides) for k, x in pairs}
         forms = runtime_config.forms(next(iter(presets.values())))
         known = [key for form in forms for key in form.flat()]
         if unknown := [key for key in defaults if key not in known]:
@@ -112,7 +117,7 @@ def _check_declared(config: Config) -> None:
 def _combines(preset: runtime_config.Preset) -> bool:
     """A file that chooses one distributional head, say, has no preset with another."""
     try:
-        preset.make(None)
+        runtime_config.form_for(preset, {})
     except InputError:
         return False
     return True

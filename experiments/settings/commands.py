@@ -127,7 +127,7 @@ class Command(NamedTuple):
 class Opening(Config):
     """Which stored policy. Opening a folder imports only the code that is named here."""
 
-    run: str = setting("", "The run's folder.")
+    run: str = setting("", "The run's folder, or a .qdeck file: a path or hf://OWNER/REPO/FILE.")
     checkpoint: str = setting("best", "best, latest or a step.")
     experiment: str = setting("", "Your experiment's .py file, if the run was trained with one.")
     env: str = setting("", "The run's --env, if that names a module of your own.")

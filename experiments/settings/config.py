@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -28,16 +27,17 @@ class BaseRunConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunConfig(BaseRunConfig):
-    """What the loop needs to know."""
+class PolicyRunConfig(BaseRunConfig):
+    """Of a run that trains one policy."""
 
     topic: ClassVar[str] = "The run"
 
-    total_steps: int = setting(
-        10_000_000, "Steps to train for. Raise it to extend a run.", at_least=1
-    )
     eval_every: int = setting(250_000, "Steps between evaluations; 0 only at the end.", at_least=0)
-    init_from: str = setting("", "Initialise the network from the best policy in this run folder.")
+    init_from: str = setting(
+        "",
+        "Initialise the network from the best policy of this run folder or .qdeck file. DIR@STEP "
+        "and DIR@latest name another checkpoint.",
+    )
     init_partial: bool = setting(
         False, "Let --init_from load only the layers that fit, and list the others."
     )
@@ -45,6 +45,17 @@ class RunConfig(BaseRunConfig):
     def check(self) -> None:
         if self.init_partial and not self.init_from:
             raise InputError("--init_partial needs a run to load from. Add --init_from=DIR.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig(PolicyRunConfig):
+    """What the loop needs to know."""
+
+    topic: ClassVar[str] = "The run"
+
+    total_steps: int = setting(
+        10_000_000, "Steps to train for. Raise it to extend a run.", at_least=1
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +67,8 @@ class Settings:
 
     # What may differ when a run is resumed.
     may_change: ClassVar[tuple[str, ...]] = ("total_steps", "checkpoint_every", "keep_checkpoints")
+    # The setting that extends a run.
+    length_flag: ClassVar[str] = "total_steps"
     # What a default folder's name spells out.
     named_by: ClassVar[tuple[str, ...]] = ()
     # What the devices must share evenly.
@@ -85,9 +98,6 @@ class Settings:
 
     def check_paths(self) -> None:
         """Raises `InputError` if a folder that a new run needs is not on this machine."""
-        source = self.flat().get("init_from")
-        if source and not os.path.isfile(os.path.expanduser(f"{source}/config.yaml")):
-            raise InputError(f"--init_from={source} is no run folder: it has no config.yaml.")
 
     def movable(self) -> tuple[str, ...]:
         """Paths that may differ when a run goes on, because its task checks what they hold."""
@@ -109,11 +119,7 @@ class Settings:
         return {"experiment": self.experiment, "preset": self.preset, **self.flat()}
 
     def to_yaml(self) -> str:
-        text, yaml = io.StringIO(), YAML()
-        # A value that is folded over lines can lose one of two spaces.
-        yaml.width = sys.maxsize
-        yaml.dump({"format_version": FORMAT_VERSION, **self.record()}, text)
-        return text.getvalue()
+        return to_yaml(self.record())
 
     def declared(self, option: str) -> dict[str, Any]:
         """For each setting that was declared with `option`, such as "whole_run", its value."""
@@ -140,6 +146,14 @@ class Settings:
         return dataclasses.replace(self, **sections)
 
 
+def to_yaml(values: Mapping[str, Any]) -> str:
+    text, yaml = io.StringIO(), YAML()
+    # A value that is folded over lines can lose one of two spaces.
+    yaml.width = sys.maxsize
+    yaml.dump({"format_version": FORMAT_VERSION, **values}, text)
+    return text.getvalue()
+
+
 S = TypeVar("S", bound=Settings)
 
 
@@ -148,12 +162,13 @@ class Preset(Generic[S]):
     """A preset whose sections depend on one setting, `flag`. Any other is plain `Settings`.
 
     Attributes:
-        make: From a value of that setting, or None for the default, to the settings.
+        make: From a value of that setting, or None for the default, to the settings. It may give
+            another `Preset`, which depends on a further setting.
         examples: A value for each kind of section, and the words for that kind.
     """
 
     flag: str
-    make: Callable[[Any], S]
+    make: Callable[[Any], "S | Preset[S]"]
     examples: Mapping[str, str]
 
 
@@ -162,12 +177,16 @@ Presets = Mapping[str, S | Preset[S]]
 
 def forms(preset: S | Preset[S]) -> list[S]:
     """Its default settings first, and then some with each kind of section."""
-    return [*map(preset.make, [None, *preset.examples])] if isinstance(preset, Preset) else [preset]
+    if not isinstance(preset, Preset):
+        return [preset]
+    return [form for value in (None, *preset.examples) for form in forms(preset.make(value))]
 
 
 def form_for(preset: S | Preset[S], values: Mapping[str, Any]) -> S:
     """The settings of a preset that `values` choose."""
-    return preset.make(values.get(preset.flag)) if isinstance(preset, Preset) else preset
+    while isinstance(preset, Preset):
+        preset = preset.make(values.get(preset.flag))
+    return preset
 
 
 def preset_flag(presets: Presets[S]) -> str:
@@ -184,13 +203,21 @@ def resolve(experiment: str, presets: Presets[S], values: Mapping[str, Any]) -> 
     chosen = presets[preset]
     base = form_for(chosen, values)
     for name in sorted(values.keys() - base.flat().keys()):
-        if isinstance(chosen, Preset) and _has(chosen, name):
-            kinds = (kind for x, kind in chosen.examples.items() if name in chosen.make(x).flat())
-            value = values.get(chosen.flag, base.flat()[chosen.flag])
-            raise _foreign(name, chosen.flag, value, " or ".join(kinds))
+        if error := _of_another_form(name, chosen, base.flat() | values):
+            raise error
         if others := [key for key, other in presets.items() if _has(other, name)]:
             raise _foreign(name, flag, preset, f"one of {', '.join(others)}")
     return dataclasses.replace(base.replace(**values), experiment=experiment, preset=preset)
+
+
+def _of_another_form(name: str, preset: Any, values: Mapping[str, Any]) -> InputError | None:
+    """For a setting that the preset has only with another value of the innermost flag possible."""
+    if not (isinstance(preset, Preset) and _has(preset, name)):
+        return None
+    value = values.get(preset.flag)
+    kinds = (kind for x, kind in preset.examples.items() if _has(preset.make(x), name))
+    inner = _of_another_form(name, preset.make(value), values)
+    return inner or _foreign(name, preset.flag, value or "", " or ".join(kinds))
 
 
 def _has(preset: S | Preset[S], name: str) -> bool:
@@ -199,6 +226,6 @@ def _has(preset: S | Preset[S], name: str) -> bool:
 
 def _foreign(name: str, flag: str, value: str, alternatives: str) -> InputError:
     return InputError(
-        f"--{name} has no meaning for --{flag}={value}. "
-        f"Leave it out, or set --{flag} to {alternatives}."
+        f"--{name} has no meaning {f'for --{flag}={value}' if value else f'without --{flag}'}. "
+        + (f"Leave it out, or set --{flag} to {alternatives}." if alternatives else "Leave it out.")
     )

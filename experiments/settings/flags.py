@@ -82,6 +82,13 @@ def split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     return list(argv[:at]), list(argv[at + 1 :])
 
 
+def without(name: str, argv: Sequence[str]) -> list[str]:
+    """`argv` without one flag and its value."""
+    declared = flags.FlagValues()
+    flags.DEFINE_string(name, "", "", declared)
+    return [word for word in _normalized(argv, declared) if not word.startswith(f"--{name}=")]
+
+
 def take(given: dict[str, Any], config: Config) -> dict[str, Any]:
     """Removes from `given` the values of the settings that `config` declares, and returns them."""
     return {name: given.pop(name) for name in vars(config).keys() & given.keys()}

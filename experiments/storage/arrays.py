@@ -36,6 +36,11 @@ def flatten(tree: Tree) -> dict[str, np.ndarray]:
     return {name: np.array(_without_key_type(leaf)) for name, leaf in _named(tree).items()}
 
 
+def names(tree: Tree) -> list[str]:
+    """Those that `flatten` gives."""
+    return list(_named(tree))
+
+
 def copied(tree: Tree) -> Tree:
     """`tree` with NumPy copies of its leaves, which outlive a donation."""
     return jax.tree.map(lambda leaf: np.array(_without_key_type(leaf)), tree)

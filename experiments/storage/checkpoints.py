@@ -88,13 +88,13 @@ class Checkpoints:
     def discard(self, step: int) -> None:
         shutil.rmtree(self._folder(step), ignore_errors=True)
 
-    def save_policy(self, params: Tree) -> None:
-        """Saves a policy that was trained elsewhere, as step 0."""
-        progress_file.begin(self._folder(0))
-        progress = Progress(params_sha256=arrays.sha256(params))
-        arrays.save(self._folder(0) / "policy", params)
-        stored_policy.read(self._folder(0), progress)
-        progress_file.write(self._folder(0), progress)
+    def save_policy(self, params: Tree, step: int = 0) -> None:
+        """Saves a policy that was trained elsewhere."""
+        progress_file.begin(folder := self._folder(step))
+        progress = Progress(saved=step, params_sha256=arrays.sha256(params))
+        arrays.save(folder / "policy", params)
+        stored_policy.read(folder, progress)
+        progress_file.write(folder, progress)
 
     def restore(self, driver: Saveable) -> Progress:
         """Brings `driver` to the newest checkpoint that can be read, and clears away later ones.

@@ -41,5 +41,11 @@ def read(folder: RunFolder) -> dict[str, Any]:
     return migrations.upgraded_description(folder, description)
 
 
+def code(folder: RunFolder) -> sources.Snapshot | None:
+    """The user's files that the run last trained with, if it has a copy of any."""
+    name = _latest_code(folder.description()).get("code")
+    return sources.read(folder.path / name) if name else None
+
+
 def _latest_code(description: dict[str, Any]) -> dict[str, Any]:
     return description.get("resumed_with", [description])[-1]

@@ -20,11 +20,15 @@ def save(checkpoint: Path, outputs: Outputs) -> None:
         arrays.save_flat(checkpoint / _FOLDER, outputs)
 
 
+def load(checkpoint: Path) -> Outputs:
+    """A checkpoint from before format 3 has none."""
+    folder = checkpoint / _FOLDER
+    return arrays.load(folder, needs_checksums=True) if folder.exists() else {}
+
+
 def check(checkpoint: Path, now: Outputs, members: slice = slice(None)) -> None:
-    """A checkpoint from before format 3 has none. An output may have been added or removed."""
-    if not (checkpoint / _FOLDER).exists():
-        return
-    for name, then in arrays.load(checkpoint / _FOLDER, needs_checksums=True).items():
+    """An output may have been added or removed."""
+    for name, then in load(checkpoint).items():
         if name in now and not _agree(then[members], now[name]):
             run = checkpoint.parents[1]
             copy = f" The run keeps a copy of your files in {run / 'code'}."

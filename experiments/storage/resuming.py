@@ -83,6 +83,8 @@ def as_begun(
             f"{folder.path} holds a run of --{settings.preset_flag}={values['preset']}, "
             f"not {settings.preset}.\n{resume}"
         )
+    if settings.length_flag in settings.flat().keys() - values.keys():
+        raise InputError(f"{folder.path} holds a run with no --{settings.length_flag}.\n{resume}")
 
     description, defaults = descriptions.read(folder), settings.defaults().flat()
     stored = _plain(defaults | values)
@@ -114,10 +116,11 @@ def as_begun(
 def _differences(folder: RunFolder, settings: config.Settings, stored: dict) -> dict[str, str]:
     """A phrase for each setting that may not change, and has."""
     wanted, free = _plain(settings.flat()), set(settings.may_change)
-    reached = min(stored.get("total_steps", 0), max([0, *saved_steps(folder.path)]))
-    if wanted.get("total_steps", 0) < reached:
-        free.remove("total_steps")
-    if wanted.get("total_steps", 0) > reached:
+    length = settings.length_flag
+    reached = min(stored.get(length, 0), max([0, *saved_steps(folder.path)]))
+    if wanted.get(length, 0) < reached:
+        free.remove(length)
+    if wanted.get(length, 0) > reached:
         free.update(settings.movable())
     # A schedule that has followed the run's length may be given one of its own.
     free |= {name for name in settings.declared("whole_run") if not stored[name]}

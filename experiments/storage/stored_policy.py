@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 def load(run: Path, which: str | int) -> tuple[int, Tree]:
     refuse_later_format(run)
     name = str(which).strip().lower()
-    step = _choose(run, name)
+    step = choose(run, name)
     folder = run / "checkpoints" / str(step)
     try:
         try:
@@ -42,7 +42,8 @@ def check_digest(source: Path, params: Tree, saved: progress.Progress) -> None:
         raise Damaged(source, "holds other parameters than were saved")
 
 
-def _choose(run: Path, name: str) -> int:
+def choose(run: Path, name: str) -> int:
+    """The step of "best", "latest" or a number."""
     begun, summary = progress.finished_steps(run), RunFolder(run).readable_summary()
     if not (begun or summary):
         raise InputError(f"{run} has no checkpoint yet.")

@@ -12,9 +12,10 @@ from agents.types import Tree
 from envs.seeds import evaluation_seeds
 from experiments.hardware import devices
 from experiments.storage import members
+from experiments.training.agent_settings import AgentSettings, MakeAgent
 from experiments.training.device_evaluator import DeviceEvaluator, Result
-from experiments.training.online_settings import MakeAgent, OnlineSettings
-from experiments.training.seeds_driver import SeedsDriver
+from experiments.training.online_settings import OnlineSettings
+from experiments.training.seeds_driver import SeedsDriver, played
 from experiments.training.stopwatch import Stopwatch
 
 # About how long a compiled call should take, so that Ctrl-C is heard.
@@ -47,10 +48,7 @@ class DeviceDriver(SeedsDriver):
 
     def advance(self) -> None:
         """Trains until something is due, or for about a second. That does not affect the result."""
-        run, envs, start = self._settings.run, self._env.num_envs, time.perf_counter()
-        periods = filter(None, (run.log_every, run.eval_every, run.checkpoint_every))
-        due = min(run.total_steps, *((self.step // period + 1) * period for period in periods))
-        rows, left = 0, -(-(due - self.step) // envs)
+        rows, left, start = 0, -(-self._until_due() // self._env.num_envs), time.perf_counter()
         while not rows or rows < min(left, self._stride):
             rows += self._time("training", self._take, max(1, left - rows))[0]
         self._check_faults()
@@ -60,7 +58,7 @@ class DeviceDriver(SeedsDriver):
     def evaluate(self) -> dict[str, Any]:
         if not (episodes := self._settings.play.eval_episodes):
             return {}
-        params = [state.agent.params for state in self._states]
+        params = self._policies()
         drawn = np.array([evaluation_seeds(seed, episodes) for seed in self._own["seed"].tolist()])
         inputs = params, self._values, self._seeds.split(drawn.astype(np.uint32))
         results = {
@@ -114,11 +112,14 @@ class DeviceDriver(SeedsDriver):
     def _results(self, params: Tree, own: dict[str, Tree], seeds: Tree, task: Tree) -> Result:
         return DeviceEvaluator(self._settings, self._member(own).agent).results(params, seeds, task)
 
-    def _episodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _reason(self, settings: AgentSettings) -> str:
+        return f"{settings.env.name} runs on the device"
+
+    def _played(self) -> dict[str, np.ndarray]:
         envs = [state.env for state in self._states]
         scores, *counts = self._seeds.join([(x.scores, x.finished, x.actions_played) for x in envs])
         held = np.minimum(counts[0], scores.shape[1]).astype(np.float32)
-        return scores.sum(axis=1) / np.where(held, held, np.nan), counts[0], counts[1]
+        return played(scores.sum(axis=1) / np.where(held, held, np.nan), *counts)
 
     def _trial(self, own: dict[str, Tree]) -> Tree:
         training = self._member(own)

@@ -17,8 +17,8 @@ from envs.device import episode_keys
 from envs.evaluation import Scores
 from envs.seeds import evaluation_seeds
 from experiments.hardware import kernels
-from experiments.training.evaluator import choose
-from experiments.training.online_settings import OnlineSettings
+from experiments.training.agent_settings import AgentSettings, MakeAgent
+from experiments.training.evaluator import Evaluator, choose
 
 
 class Result(NamedTuple):
@@ -47,10 +47,16 @@ class _Playing(NamedTuple):
 class DeviceEvaluator:
     """As with `Evaluator`, a game's course depends on the seed and its place in the list alone."""
 
-    def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
+    def __init__(self, settings: AgentSettings, agent: AnyAgent) -> None:
         self._agent, self._epsilon = agent, settings.play.eval_epsilon
         self._env, self._limit = settings.env.pure(), settings.env.time_limit()
-        self._spec, self._config = settings.spec(), settings.env
+        self._spec, self._config = settings.env.spec(), settings.env
+        self._episodes = settings.play.eval_episodes
+
+    def play_tasks(self, params: Tree, seed: int, abandoned: object) -> dict[str, Scores]:
+        """A run's own evaluation."""
+        tasks = self._agent.tasks() or {"": {}}
+        return {name: self.play(params, self._episodes, seed, None, x) for name, x in tasks.items()}
 
     def play(
         self,
@@ -119,3 +125,10 @@ class DeviceEvaluator:
             return observations.explored(action, seen, count, uniform.T, self._epsilon)
         random = actions.at_random(spec, uniform[:, 1:], observations.action_mask(seen))
         return device_envs.where(uniform[:, 0] < self._epsilon, random, action)
+
+
+def evaluator_for(
+    settings: AgentSettings, make_agent: MakeAgent, env: observations.EnvSpec
+) -> Evaluator | DeviceEvaluator:
+    kind = DeviceEvaluator if settings.env.on_device else Evaluator
+    return kind(settings, settings.build(make_agent, env))

@@ -14,15 +14,17 @@ import jax
 
 import agents
 from agents import actions, checks
+from agents.offline_training import OfflineTraining
 from agents.settings import InputError, declared
 from agents.training import Training
 from agents.types import Tree
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.agent_settings import AgentSettings, MakeAgent
+from experiments.training.offline_settings import OfflineSettings
 from experiments.training.probes import Probe
 
 
 def without_effect(
-    names: Iterable[str], settings: OnlineSettings, make_agent: MakeAgent
+    names: Iterable[str], settings: AgentSettings, make_agent: MakeAgent
 ) -> Iterator[str]:
     """Those of `names` that change nothing when they are given other values."""
     parts = _parts(settings, make_agent)
@@ -37,11 +39,10 @@ def without_effect(
             yield name
 
 
-def computation(settings: OnlineSettings, make_agent: MakeAgent) -> dict[str, str]:
+def computation(settings: AgentSettings, make_agent: MakeAgent) -> dict[str, str]:
     """A digest of how an agent acts and learns. It compares only with the same `libraries`."""
     spec = settings.spec()
-    env = settings.env.pure() if settings.env.on_device else spec
-    training = Training(settings.build(make_agent, spec), env, spec.num_envs)
+    training = settings.training(settings.build(make_agent, spec), spec)
     # Metrics are left out, so an agent may gain or lose one.
     learning = _learning(training, lambda state: state._replace(means=None))
     return {
@@ -72,20 +73,24 @@ def _are_same(own: Iterator[str], other: Iterator[str]) -> bool:
     return True
 
 
-def _parts(settings: OnlineSettings, make_agent: MakeAgent) -> Iterator[str]:
+def _parts(settings: AgentSettings, make_agent: MakeAgent) -> Iterator[str]:
     """All that a run does with its agent. What is quickest to trace comes first."""
     spec = dataclasses.replace(settings.spec(), bfloat16=settings.backend.bfloat16)
     agent, key = settings.build(make_agent, spec), jax.eval_shape(jax.random.key, 0)
-    memory = getattr(checks.memory_of(agent), "__dict__", {})
-    yield repr({name: x for name, x in memory.items() if isinstance(x, int | float)})
-    timing = agent.update_schedule(spec.num_envs).outline(spec.num_envs)
-    yield repr((timing, agent.tasks(), agent.export_metadata()))
+    is_offline = isinstance(settings, OfflineSettings)
+    if not is_offline:
+        memory = getattr(checks.memory_of(agent), "__dict__", {})
+        yield repr({name: x for name, x in memory.items() if isinstance(x, int | float)})
+        yield repr(agent.update_schedule(spec.num_envs).outline(spec.num_envs))
+    yield repr((agent.tasks(), agent.export_metadata()))
     state = checks.state_of(agent, spec)
     yield repr(jax.tree.leaves(state))
-    yield _lowered(agent.metrics, state, 0)
+    if not is_offline:
+        yield _lowered(agent.metrics, state, 0)
     probe = Probe(agent, spec)
     yield _lowered(probe.outputs, state.params, probe.observations)
-    yield _learning(Training(agent, spec), lambda state: state)
+    training = settings.training(agent, spec) if is_offline else Training(agent, spec)
+    yield _learning(training, lambda state: state)
     yield _lowered(lambda key: agent.init(key, spec.blank()), key)
     if checks.has_task_reward(agent):
         step = spec.blank_step(1)
@@ -98,6 +103,9 @@ def _learning(training: Training, keep: Callable[[Tree], Tree]) -> str:
     def once(state: Tree, time_step: Tree) -> Tree:
         if training.env:
             return keep(training.step(state)[0])
+        if isinstance(training, OfflineTraining):
+            action = actions.blank(training.spec.action, 1)
+            return keep(training.step(training.store(state, time_step, action))[0])
         state, action = training.act(state, time_step)
         # The count of updates is left out, since a schedule may call back to Python.
         return keep(training.learn(state, 1)[0]), action
@@ -106,7 +114,7 @@ def _learning(training: Training, keep: Callable[[Tree], Tree]) -> str:
     return _lowered(once, state, training.spec.blank_step(training.spec.num_envs))
 
 
-def _altered(settings: OnlineSettings, name: str) -> Iterator[OnlineSettings]:
+def _altered(settings: AgentSettings, name: str) -> Iterator[AgentSettings]:
     """With other values of a setting. Of a free text, nothing is known but its default."""
     value = settings.flat()[name]
     fields = (x for each in settings.sections().values() for x in dataclasses.fields(each))

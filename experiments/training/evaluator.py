@@ -14,14 +14,14 @@ from agents.networks.convolution import for_backend
 from agents.types import TimeStep, Tree
 from envs import evaluation
 from experiments.hardware import kernels
-from experiments.training.online_settings import OnlineSettings
+from experiments.training.agent_settings import AgentSettings
 from experiments.training.signals import Interrupted
 
 # Evaluation's batch shrinks as games end. It is padded to one of two sizes, to compile twice.
 _SMALL_BATCH = 4
 
 
-def protocol(settings: OnlineSettings, agent: AnyAgent) -> dict[str, Any]:
+def protocol(settings: AgentSettings, agent: AnyAgent) -> dict[str, Any]:
     own = {"reward": "the agent's task_reward"} if checks.has_task_reward(agent) else {}
     return settings.protocol() | own
 
@@ -37,7 +37,7 @@ def choose(agent: AnyAgent, params: Tree, task: Tree, observation: Tree, past: T
 
 
 class Evaluator:
-    def __init__(self, settings: OnlineSettings, agent: AnyAgent) -> None:
+    def __init__(self, settings: AgentSettings, agent: AnyAgent) -> None:
         self._settings, self._agent = settings, agent
         self._choose = kernels.jit(functools.partial(choose, agent))
         self._task_reward = jax.jit(self._agents_reward)
@@ -60,6 +60,8 @@ class Evaluator:
         on_screen: Callable[[np.ndarray], object] | None = None,
         task: dict[str, Tree] | None = None,
         abandoned: threading.Event | None = None,
+        on_step: evaluation.OnStep | None = None,
+        noise: Callable[[np.ndarray], np.ndarray] = lambda action: action,
     ) -> evaluation.Scores:
         """`task` is an entry of the agent's `tasks`: by default, the first."""
         agent, env = self._agent, self._settings.env
@@ -71,16 +73,15 @@ class Evaluator:
             if abandoned and abandoned.is_set():
                 raise Interrupted
             action, carry = _padded(choose, largest, *inputs)
-            return actions.checked(spec, action), carry
+            return actions.checked(spec, noise(action)), carry
 
         policy: Any = lambda observation: act(observation, None)[0]  # noqa: E731
         if isinstance(agent, RecurrentAgent):
             policy = _Recurrent(agent, act)
         epsilon = self._settings.play.eval_epsilon
         reward = functools.partial(_padded, functools.partial(self._task_reward, task), largest)
-        return evaluation.evaluate(
-            env, policy, games, seed, epsilon, on_screen, reward if self._has_task_reward else None
-        )
+        own = reward if self._has_task_reward else None
+        return evaluation.evaluate(env, policy, games, seed, epsilon, on_screen, own, on_step)
 
     def _agents_reward(self, task: Tree, observation: Tree, action: Tree, step: TimeStep) -> Tree:
         inputs = checks.batched_task(self._agent, observation, task)

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents import actions, checks
 from agents.agent import Agent, RecurrentAgent, outputs
-from agents.observations import Image, action_mask
+from agents.observations import Image, action_mask, to_json
 from agents.settings import InputError
 from agents.types import Tree
 from envs.config import EnvConfig
@@ -17,6 +17,7 @@ from envs.seeds import evaluation_seeds
 from experiments.formats.model import Arrays, Model
 from experiments.settings.versions import FORMAT_VERSION
 from experiments.storage import arrays
+from experiments.training.probes import Probe
 from experiments.training.stored import Stored
 
 _EXAMPLES, _STEPS_BETWEEN_EXAMPLES = 16, 10
@@ -25,10 +26,10 @@ _EXAMPLES, _STEPS_BETWEEN_EXAMPLES = 16, 10
 def make_model(stored: Stored, format: str) -> Model:
     """docs/export.md names the inputs and outputs."""
     agent, env = stored.agent, stored.settings.env
-    seen = observations(env)
+    seen = observations(env) if env.name else _made_up(stored)
     metadata: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        **env.metadata(),
+        **(env.metadata() if env.name else _without_env(stored)),
         "step": stored.step,
         "params_sha256": arrays.sha256(stored.params),
         "config": stored.settings.record(),
@@ -55,9 +56,8 @@ def make_model(stored: Stored, format: str) -> Model:
         named = outputs(chosen)
         if stored.env.num_actions:
             return named
-        return named | {
-            "action": env.as_played(actions.as_sent(stored.env.action, named["action"]))
-        }
+        action = actions.as_sent(stored.env.action, named["action"])
+        return named | {"action": env.as_played(action) if env.name else action}
 
     def serve(params: Tree, given: Arrays) -> Arrays:
         is_dict = isinstance(seen, Mapping)
@@ -85,6 +85,15 @@ def observations(env: EnvConfig) -> Tree:
             action = np.asarray(actions.at_random(spec, uniform, action_mask(observation)))
             seen.append(observation := game.step(action).observation)
     return jax.tree.map(lambda *x: np.concatenate(x), *seen[::_STEPS_BETWEEN_EXAMPLES])
+
+
+def _made_up(stored: Stored) -> Tree:
+    return jax.tree.map(lambda x: x[:_EXAMPLES], Probe(stored.agent, stored.env).observations)
+
+
+def _without_env(stored: Stored) -> dict[str, Any]:
+    preprocessing = stored.settings.env.preprocessing
+    return {"preprocessing": preprocessing, "action_spec": to_json(stored.env.action)}
 
 
 def _like_torch(stored: Stored, seen: np.ndarray, metadata: dict[str, Any]) -> Model:

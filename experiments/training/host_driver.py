@@ -19,16 +19,17 @@ from experiments.hardware import hosts, kernels, sharding
 from experiments.settings.entry import RunError
 from experiments.storage import arrays
 from experiments.training import packing
+from experiments.training.agent_driver import AgentDriver
+from experiments.training.agent_settings import MakeAgent
 from experiments.training.buffer import Buffer
 from experiments.training.evaluator import Evaluator
 from experiments.training.frames import Frames, with_frames
 from experiments.training.learner import Learner, check_fits
-from experiments.training.online_driver import OnlineDriver
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.online_settings import OnlineSettings
 from experiments.training.stopwatch import Stopwatch
 
 
-class HostDriver(OnlineDriver):
+class HostDriver(AgentDriver):
     """`act` and `learn` are two calls. In one, the actions would wait for the updates.
 
     The memory is part of the state if one device holds both it and the agent. Otherwise it is a

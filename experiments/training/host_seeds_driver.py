@@ -1,13 +1,8 @@
 """The host's driver for many seeds: one pool has all their environments."""
 
 import functools
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -15,18 +10,16 @@ from agents.actions import are_allowed, checked
 from agents.replay.memory import RingMemory
 from agents.training import TrainingState
 from agents.types import TimeStep, Tree
-from envs.pool import PoolConfig
 from envs.training import TrainingEnvs
 from experiments.hardware import devices
 from experiments.settings.entry import RunError
-from experiments.storage import arrays, members
+from experiments.storage import arrays
 from experiments.training import packing
-from experiments.training.evaluator import Evaluator
+from experiments.training.agent_settings import MakeAgent
 from experiments.training.frames import Frames, with_frames
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.online_settings import OnlineSettings
 from experiments.training.seeds import Lifted
-from experiments.training.seeds_driver import SeedsDriver
-from experiments.training.signals import Interrupted
+from experiments.training.seeds_driver import SeedsDriver, played
 from experiments.training.stopwatch import Stopwatch
 
 
@@ -48,7 +41,6 @@ class HostSeedsDriver(SeedsDriver):
         self._learners: dict[tuple[int, bool], Lifted] = {}
         seeds, learning = self._own["seed"].tolist(), self._learning_on_cpu()
         self.training_envs = TrainingEnvs(settings.env, seeds, envs, learning=learning)
-        self._evaluators: dict[Any, Evaluator] = {}
         self._is_whole = True
 
     @property
@@ -88,28 +80,6 @@ class HostSeedsDriver(SeedsDriver):
     def close(self) -> None:
         self.training_envs.close()
 
-    def evaluation(self, abandoned: threading.Event) -> Callable[[], dict[str, Any]]:
-        copies = [jax.tree.map(jnp.copy, state.agent.params) for state in self._states]
-        size, lost = self.members // len(copies), self.diverged.copy()
-
-        def scores(index: int, own: dict[str, Any]) -> Tree:
-            params = members.pick(copies[index // size], index % size)
-            play = self._evaluator(own).play_tasks
-            return None if lost[index] else play(params, own["seed"], abandoned)
-
-        def evaluate() -> dict[str, Any]:
-            each = range(self.members), self._settings.members()
-            if not isinstance(self._settings.env, PoolConfig):
-                return self._evaluation_of_all(list(map(scores, *each)))
-            with ThreadPoolExecutor(devices.cores()) as threads:
-                try:
-                    return self._evaluation_of_all(list(threads.map(scores, *each)))
-                except Interrupted:
-                    abandoned.set()
-                    raise
-
-        return evaluate if self._settings.play.eval_episodes else dict
-
     def state(self) -> dict[str, np.ndarray]:
         if not self._is_whole:
             raise RunError("An error has left a step half done.")
@@ -119,13 +89,6 @@ class HostSeedsDriver(SeedsDriver):
         super().restore(state)
         games = arrays.unflatten({"games": self.training_envs.state()}, state)["games"]
         self.training_envs.restore(games)
-
-    def _evaluator(self, own: dict[str, Any]) -> Evaluator:
-        varied = {name: value for name, value in own.items() if name != "seed"}
-        if (key := tuple(varied.values())) not in self._evaluators:
-            settings = self._settings.replace(**varied)
-            self._evaluators[key] = Evaluator(settings, settings.build(self._make_agent, self._env))
-        return self._evaluators[key]
 
     def _checked(self, action: np.ndarray) -> np.ndarray:
         """A seed that has diverged may choose NaN. Its environments go on with a blank action."""
@@ -160,11 +123,11 @@ class HostSeedsDriver(SeedsDriver):
         training, (step, made, updates) = self._member(own), counts
         return training.learn(training.at(state, step, made), known or updates, shared)[0]
 
-    def _episodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _played(self) -> dict[str, np.ndarray]:
         envs = self.training_envs
         recent = map(envs.recent_scores, range(self.members))
         scores = np.array([x.mean() if len(x) else np.nan for x in recent], np.float32)
-        return scores, envs.finished, envs.actions
+        return played(scores, envs.finished, envs.actions)
 
     def _trial(self, own: dict[str, Tree]) -> Tree:
         training = self._member(own)

@@ -72,7 +72,7 @@ class Learner:
         return self._parallel.own(self.state.memory.errors, 1)
 
     def params(self) -> Tree:
-        return one_copy(self.state.agent.params)
+        return one_copy(self.training.agent.policy_params(self.state.agent))
 
     def means(self) -> dict[str, float]:
         return {name: float(value) for name, value in self.state.means.items()}

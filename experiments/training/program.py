@@ -83,6 +83,10 @@ class Program(abc.ABC):
     def default_preset(self, values: Mapping[str, Any]) -> str:
         return next(iter(self.presets))
 
+    def resolve(self, given: dict[str, Any]) -> Any:
+        """The settings that `given` chooses. It may add to that what follows from the inputs."""
+        return config.resolve(self.name, self.presets, given)
+
     def describe(self, settings: Any) -> dict[str, Any]:
         """Further facts for `run.json`."""
         return {}
@@ -141,7 +145,7 @@ class Program(abc.ABC):
             folder = options.workdir and RunFolder(options.workdir)
             kept = folder and migrations.kept_preset(folder, self.presets)
             given["preset"] = kept or self.default_preset(given)
-        settings = config.resolve(self.name, self.presets, given)
+        settings = self.resolve(given)
         preset = config.form_for(self.presets[settings.preset], given)
         if options.config and stored_config.version(local(options.config)) == 1:
             given = migrations.later_defaults(self.name, settings.preset, preset) | given
@@ -198,8 +202,8 @@ class Program(abc.ABC):
             if edited and module:
                 raise _edited(folder, f"{edited[0]} has been edited, which may change its scores")
             hosts.once(lambda: program.check_inputs(settings, folder))
-            can_extend = "total_steps" in settings.record()
-            hint = " A larger --total_steps extends it." if can_extend else ""
+            length = settings.length_flag
+            hint = f" A larger --{length} extends it." if length in settings.record() else ""
             _say(f"{folder.path} has finished.{hint}")
             return Outcome(folder.path)
         # Before the driver is made: the other process's replay would be taken for a lack of memory.

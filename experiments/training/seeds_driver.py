@@ -3,6 +3,9 @@
 import abc
 import functools
 import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -14,38 +17,39 @@ from agents.settings import InputError
 from agents.training import Training, TrainingState
 from agents.types import Tree
 from envs.evaluation import Scores
+from envs.pool import PoolConfig
 from experiments.hardware import devices, hosts
 from experiments.storage import arrays, members
 from experiments.storage.checkpoints import diverged
 from experiments.training import learner, seeds
+from experiments.training.agent_driver import AgentDriver
+from experiments.training.agent_settings import AgentSettings, MakeAgent
+from experiments.training.device_evaluator import DeviceEvaluator, evaluator_for
+from experiments.training.evaluator import Evaluator
 from experiments.training.frames import with_frames
-from experiments.training.online_driver import OnlineDriver
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.signals import Interrupted
 from experiments.training.stopwatch import Stopwatch
 
 # The rest of an accelerator's memory is left for the updates.
 _USABLE = 0.9
 
 
-class SeedsDriver(OnlineDriver):
+class SeedsDriver(AgentDriver):
     """Its `step` counts one seed's. The members lie along a first axis of its arrays."""
 
     _states: list[Any]
 
     def __init__(
-        self, settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch
+        self, settings: AgentSettings, make_agent: MakeAgent, stopwatch: Stopwatch
     ) -> None:
-        what = f"{settings.env.name} runs on the device" if settings.env.on_device else None
+        what = self._reason(settings)
         if hosts.count() > 1:
             raise InputError(
-                f"{what or 'Many seeds train'}, in one process. Start one for each host, each with "
+                f"{what}, in one process. Start one for each host, each with "
                 "its own --seed and --workdir."
             )
         if settings.backend.replay_on == "host":
-            raise InputError(
-                f"{what or 'Many seeds train on the device'}, and the experience stays there. "
-                "Leave out --replay_on=host."
-            )
+            raise InputError(f"{what}, and the experience stays there. Leave out --replay_on=host.")
         super().__init__(settings, make_agent, stopwatch)
         overrides = settings.members()
         self.members = len(overrides)
@@ -54,7 +58,7 @@ class SeedsDriver(OnlineDriver):
             for name, value in overrides[0].items()
         }
         for name in self._own.keys() & settings.declared("whole_run"):
-            self._own[name][self._own[name] == 0] = settings.run.total_steps
+            self._own[name][self._own[name] == 0] = settings.schedule().total_steps
         self._check_fits()
         self._check_varied(overrides)
         shapes, key = self.training.shapes, jax.random.key(0)
@@ -63,11 +67,17 @@ class SeedsDriver(OnlineDriver):
         self._values = groups.split(self._own)
         self._init = groups.lift(lambda own: self._member(own).init(jax.random.key(own["seed"])))
         self._metrics = groups.lift(lambda state, own: self._member(own).metrics(state))
+        self._policy_params = jax.vmap(self._agent.policy_params)
         self.diverged = np.zeros(self.members, bool)
+        self._evaluators: dict[Any, Evaluator | DeviceEvaluator] = {}
+
+    def _reason(self, settings: AgentSettings) -> str:
+        """Why the run has this driver, for messages."""
+        return "Many seeds train on the device"
 
     @abc.abstractmethod
-    def _episodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each member: its recent mean score, its finished episodes, and its actions."""
+    def _played(self) -> dict[str, np.ndarray]:
+        """The metrics of each member's training episodes."""
 
     @abc.abstractmethod
     def _trial(self, own: dict[str, Tree]) -> Tree:
@@ -96,19 +106,39 @@ class SeedsDriver(OnlineDriver):
         unmade = "train_return", *(() if self.updates else self.training.shapes.metrics)
         each = {name: x for name, x in each.items() if name not in unmade}
         self._note_diverged(each)
-        scores, finished, played = self._episodes()
-        each |= {"train_return": scores} if finished.any() else {}
-        each |= {"games": finished} | ({"actions": played} if played.min() >= 0 else {})
+        each |= self._played()
         if self.members == 1:
             return {name: x[0].item() for name, x in each.items()}
         return members.means(each, self.diverged)
 
-    def learning_rate(self, settings: OnlineSettings) -> float | None:
+    def evaluation(self, abandoned: threading.Event) -> Callable[[], dict[str, Any]]:
+        copies = jax.tree.map(jnp.copy, self._policies())
+        size, lost = self.members // len(copies), self.diverged.copy()
+
+        def scores(index: int, own: dict[str, Any]) -> Tree:
+            params = members.pick(copies[index // size], index % size)
+            play = self._evaluator(own).play_tasks
+            return None if lost[index] else play(params, own["seed"], abandoned)
+
+        def evaluate() -> dict[str, Any]:
+            each = range(self.members), self._settings.members()
+            if not isinstance(self._settings.env, PoolConfig):
+                return self._evaluation_of_all(list(map(scores, *each)))
+            with ThreadPoolExecutor(devices.cores()) as threads:
+                try:
+                    return self._evaluation_of_all(list(threads.map(scores, *each)))
+                except Interrupted:
+                    abandoned.set()
+                    raise
+
+        return evaluate if self._settings.play.eval_episodes else dict
+
+    def learning_rate(self, settings: AgentSettings) -> float | None:
         first = members.pick(self._states[0].agent, 0)
         return self._rate(settings.replace(**settings.members()[0]), first)
 
     def policy(self) -> Tree:
-        params = self._seeds.join([state.agent.params for state in self._states])
+        params = self._seeds.join(self._policies())
         return arrays.nested(params if self.members > 1 else members.pick(params, 0))
 
     def state(self) -> dict[str, np.ndarray]:
@@ -132,6 +162,16 @@ class SeedsDriver(OnlineDriver):
         learned = arrays.flatten(whole["learner"])
         self.diverged = ~members.finite(list(learned.values()), self.members)
 
+    def _policies(self) -> list[Tree]:
+        """Of each group."""
+        return [self._policy_params(state.agent) for state in self._states]
+
+    def _until_due(self) -> int:
+        """The steps until the loop next has something to do."""
+        run = self._settings.schedule()
+        periods = filter(None, (run.log_every, run.eval_every, run.checkpoint_every))
+        return min(run.total_steps - self.step, *(x - self.step % x for x in periods))
+
     def _saved(self, state: TrainingState) -> Tree:
         """Its names are part of the checkpoint format."""
         learned = {"agent": state.agent, "metrics": state.means}
@@ -144,6 +184,13 @@ class SeedsDriver(OnlineDriver):
             return self.training
         config = seeds.with_traced(self._settings.agent_config(), varied)
         return self.training.replace(self._settings.build(self._make_agent, self._env, config))
+
+    def _evaluator(self, own: dict[str, Any]) -> Evaluator | DeviceEvaluator:
+        varied = {name: value for name, value in own.items() if name != "seed"}
+        if (key := tuple(varied.values())) not in self._evaluators:
+            settings = self._settings.replace(**varied)
+            self._evaluators[key] = evaluator_for(settings, self._make_agent, self._env)
+        return self._evaluators[key]
 
     def _evaluation_of_all(self, each: list[dict[str, Scores] | None]) -> dict[str, Any]:
         """From each member's scores on each task. One that has diverged has none."""
@@ -185,6 +232,9 @@ class SeedsDriver(OnlineDriver):
             )
         self.diverged = ~finite
 
+    def _size_setting(self) -> str:
+        return self.training.memory.size_setting
+
     def _check_fits(self) -> None:
         place, host, shapes = (
             devices.by_seed(self.members),
@@ -198,7 +248,7 @@ class SeedsDriver(OnlineDriver):
             needs.append((held, int(_USABLE * devices.free_bytes(place)) * place.mesh.size))
         each, free = min(needs, key=lambda pair: pair[1] / pair[0])
         if self.members * each > free:
-            flag = self.training.memory.size_setting
+            flag = self._size_setting()
             raise InputError(
                 f"The agents and their experience would take {self.members * each / 1e9:.1f} GB, "
                 f"and {free / 1e9:.1f} GB is free: {max(0, free // each)} of the {self.members} "
@@ -223,3 +273,9 @@ class SeedsDriver(OnlineDriver):
             raise InputError(
                 f"{problem}: the agent needs a Python number, for an `if` or a shape. {remedy}"
             ) from error
+
+
+def played(scores: np.ndarray, finished: np.ndarray, actions: np.ndarray) -> dict[str, np.ndarray]:
+    """From each member's recent mean score, its finished episodes, and its actions."""
+    known = {"train_return": scores} if finished.any() else {}
+    return known | {"games": finished} | ({"actions": actions} if actions.min() >= 0 else {})

@@ -6,26 +6,28 @@ from collections.abc import Callable
 from agents.settings import InputError
 from agents.types import Tree
 from experiments.settings import config
-from experiments.storage import arrays, members
+from experiments.storage import arrays, members, shared
 from experiments.storage.checkpoints import Checkpoints
 from experiments.storage.run_folder import RunFolder
 from experiments.training.driver import Driver
 
 
 def from_run(path: str, own: Tree, partial: bool, adapt: Callable[[Tree], Tree]) -> Tree:
-    """The best policy at `path`, in the form of `own`.
+    """The policy that `--init_from` names, in the form of `own`.
 
     With `partial`, a layer that is not there with the same name and shapes stays as in `own`.
     Before that, `adapt` may reshape the layers that its driver knows how to.
     """
-    source = RunFolder(path)
-    source.stored_values()
-    policy = adapt(members.first_policy(source, Checkpoints(source.path).load_policy()[1]))
+    run, checkpoint = shared.checkpoint_of(path)
+    with shared.opened(run) as folder:
+        (source := RunFolder(folder)).stored_values()
+        policy = Checkpoints(folder).load_policy(checkpoint)[1]
+        policy = adapt(members.first_policy(source, policy))
     if not (differences := arrays.shape_differences(policy, own)):
         return policy
     if not partial:
         raise InputError(
-            f"--init_from={source.path} has another network: {differences[0]}. Give the "
+            f"--init_from={path} has another network: {differences[0]}. Give the "
             "environment and the network's settings as in its config.yaml, or add --init_partial "
             "to load the layers that fit."
         )
@@ -33,11 +35,11 @@ def from_run(path: str, own: Tree, partial: bool, adapt: Callable[[Tree], Tree])
     fit = [name for name in here if _shapes(there.get(name, {})) == _shapes(here[name])]
     if not fit:
         raise InputError(
-            f"No layer of --init_from={source.path} fits. It has {', '.join(there)}, and this "
+            f"No layer of --init_from={path} fits. It has {', '.join(there)}, and this "
             f"network has {', '.join(here)}."
         )
     groups = {
-        f"Loaded from {source.path}": fit,
+        f"Loaded from {path}": fit,
         "Left at their initial values": [name for name in here if name not in fit],
         "Not loaded": [name for name in there if name not in fit],
     }
@@ -63,7 +65,7 @@ def warn_of_new_length(folder: RunFolder, settings: config.Settings, driver: Dri
     """A schedule jumps when its length changes, as it may when a run is extended."""
     values, stored = settings.flat(), folder.stored_values()
     for name in settings.declared("whole_run"):
-        before, now = (each.get(name) or each["total_steps"] for each in (stored, values))
+        before, now = (each.get(name) or each[settings.length_flag] for each in (stored, values))
         if before == now:
             continue
         old, new = (driver.learning_rate(settings.replace(**{name: n})) for n in (before, now))

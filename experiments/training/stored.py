@@ -10,13 +10,14 @@ from agents.agent import AnyAgent
 from agents.observations import EnvSpec
 from agents.settings import InputError
 from agents.types import Tree
+from envs.datasets import steps
 from experiments.storage import arrays, members
 from experiments.storage.checkpoints import Checkpoints
 from experiments.storage.run_folder import RunFolder
+from experiments.training.agent_settings import AgentSettings, MakeAgent
 from experiments.training.backend import Backend
-from experiments.training.device_evaluator import DeviceEvaluator
+from experiments.training.device_evaluator import DeviceEvaluator, evaluator_for
 from experiments.training.evaluator import Evaluator
-from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.probes import Probe
 
 _SPECS = "observation", "action"
@@ -25,7 +26,7 @@ _SPECS = "observation", "action"
 class Stored(NamedTuple):
     """`agent` computes in float32 with XLA's own kernels, so that it runs and exports anywhere."""
 
-    settings: OnlineSettings
+    settings: AgentSettings
     step: int
     params: Tree
     agent: AnyAgent
@@ -34,10 +35,8 @@ class Stored(NamedTuple):
 
     def player(self) -> Evaluator | DeviceEvaluator:
         """It computes as training did, and so repeats the run's own scores."""
-        settings = self.settings
-        env = Backend(settings.backend).computing(self.env)
-        kind = DeviceEvaluator if settings.env.on_device else Evaluator
-        return kind(settings, settings.build(self.make_agent, env))
+        env = Backend(self.settings.backend).computing(self.env)
+        return evaluator_for(self.settings, self.make_agent, env)
 
     def playable(self, env: str = "", **changes: Any) -> "Stored":
         """With the run's environment made, and perhaps some of its settings changed.
@@ -50,9 +49,10 @@ class Stored(NamedTuple):
                 f"The run's environment is in the module {settings.env.module}, and opening a "
                 f"folder imports no code. If you trust it, add --env={settings.flat()['env']}."
             )
-        settings = settings.replace(**changes | ({"env": env} if env else {}))
-        now = settings.spec()
-        if (now.observation, now.action) != (self.env.observation, self.env.action):
+        settings = (settings.in_env(env) if env else settings).replace(**changes)
+        now, own = settings.env.spec(), self.env
+        fits = (now.observation, now.action) == (own.observation, own.action)
+        if not (fits if self.settings.env.name else steps.could_be_from(own, now)):
             raise InputError(
                 f"The policy is for {self.env.action} and {self.env.observation}. "
                 f"{now.name} now has {now.action} and {now.observation}."
@@ -66,7 +66,7 @@ def describe(env: EnvSpec) -> dict[str, Any]:
 
 
 def load(
-    settings: OnlineSettings,
+    settings: AgentSettings,
     make_agent: MakeAgent,
     path: str | os.PathLike[str],
     checkpoint: str | int,

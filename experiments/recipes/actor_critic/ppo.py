@@ -12,8 +12,9 @@ from envs.envpool_config import EnvPoolConfig
 from experiments.recipes.kinds import kind_of
 from experiments.settings.commands import Command, UnusedSetting
 from experiments.settings.config import RunConfig
-from experiments.training.online_program import OnlineProgram
-from experiments.training.online_settings import OnlineSettings, PlayConfig, for_any_env
+from experiments.training.agent_program import AgentProgram
+from experiments.training.agent_settings import for_any_env
+from experiments.training.online_settings import OnlineSettings, PlayConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,7 @@ def suited_to(env: EnvConfig) -> tuple[str, ...]:
     return ("mujoco",) if isinstance(spec.action, Bounded) and has_floats else ("classic",)
 
 
-class _Program(OnlineProgram):
+class _Program(AgentProgram):
     def check_effects(self, command: Command) -> None:
         super().check_effects(command)
         values = command.settings.flat(), command.preset.flat()

@@ -8,8 +8,9 @@ from agents.actor_critic import SAC, SACConfig
 from envs.config import EnvConfig
 from envs.envpool_config import EnvPoolConfig
 from experiments.settings.config import RunConfig
-from experiments.training.online_program import OnlineProgram
-from experiments.training.online_settings import OnlineSettings, PlayConfig, for_any_env
+from experiments.training.agent_program import AgentProgram
+from experiments.training.agent_settings import for_any_env
+from experiments.training.online_settings import OnlineSettings, PlayConfig
 
 _MUJOCO = OnlineSettings(
     run=RunConfig(total_steps=1_000_000, log_every=5_000, eval_every=25_000),
@@ -41,4 +42,4 @@ def suited_to(env: EnvConfig) -> tuple[str, ...]:
     return ("classic",) if is_tiny(env) else ("mujoco",)
 
 
-PROGRAM = OnlineProgram("sac", {k: for_any_env(x) for k, x in PRESETS.items()}, SAC, suited_to)
+PROGRAM = AgentProgram("sac", {k: for_any_env(x) for k, x in PRESETS.items()}, SAC, suited_to)

@@ -14,7 +14,8 @@ from experiments.recipes.dqn import published, recurrent
 from experiments.recipes.dqn.settings import QSettings
 from experiments.recipes.kinds import kind_of
 from experiments.settings.config import Preset, RunConfig
-from experiments.training.online_settings import OnlineSettings, PlayConfig, for_any_env
+from experiments.training.agent_settings import for_any_env
+from experiments.training.online_settings import OnlineSettings, PlayConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from agents.agent import AnyAgent
 from agents.dqn import DQN, PQN, DQNConfig, PQNConfig, make_network
 from agents.observations import EnvSpec
 from experiments.recipes.dqn import presets
-from experiments.training.online_program import OnlineProgram
+from experiments.training.agent_program import AgentProgram
 
 
 def make_agent(config: DQNConfig | PQNConfig | recurrent.R2D2Config, env: EnvSpec) -> AnyAgent:
@@ -17,6 +17,6 @@ def make_agent(config: DQNConfig | PQNConfig | recurrent.R2D2Config, env: EnvSpe
     return DQN(config, network) if isinstance(config, DQNConfig) else PQN(config, network)
 
 
-ANY = OnlineProgram("dqn", presets.for_any_envs(presets.ANY), make_agent, presets.suited_to)
-ATARI = OnlineProgram("dqn_atari", presets.ATARI, make_agent)
-CARTPOLE = OnlineProgram("dqn_cartpole", presets.CARTPOLE, make_agent)
+ANY = AgentProgram("dqn", presets.for_any_envs(presets.ANY), make_agent, presets.suited_to)
+ATARI = AgentProgram("dqn_atari", presets.ATARI, make_agent)
+CARTPOLE = AgentProgram("dqn_cartpole", presets.CARTPOLE, make_agent)

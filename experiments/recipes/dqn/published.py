@@ -68,6 +68,32 @@ _DOPAMINE_100K = _DOPAMINE.replace(
     **_DATA_EFFICIENT, double=True, dueling=True, share_hidden=True, n_step=10, epsilon_hold=1_600
 )
 
+_SPR = _DQN.replace(
+    **_DATA_EFFICIENT | {"learning_starts": 2_000},
+    replay_ratio=2,
+    double=True,
+    dueling=True,
+    c51=51,
+    n_step=10,
+    augment=4,
+    min_max=True,
+    spr=5,
+    epsilon_hold=2_000,
+    epsilon_steps=2_001,
+    epsilon_end=0,
+)
+
+_SR_SPR = _SPR.replace(
+    replay_ratio=8,
+    pad_convolutions=True,
+    share_hidden=True,
+    initializer="xavier",
+    polyak=0.005,
+    act_with_target=True,
+    reset_updates=40_000,
+    reset_keep=0.8,
+)
+
 _BTR = _DQN.replace(
     total_steps=50_000_000,
     num_envs=64,
@@ -145,6 +171,28 @@ PRESETS = {
         epsilon_steps=2_000,
     ),
     "drq": _DOPAMINE_100K.replace(augment=4, huber=True, target_period=1, epsilon_steps=5_000),
+    "spr": _SPR.replace(
+        hidden_size=256,
+        initializer="torch",
+        noisy=0.5,
+        prioritized=0.5,
+        target_period=1,
+        spr_batch_norm=True,
+        max_gradient_norm=10,
+    ),
+    "sr_spr": _SR_SPR,
+    "bbf": _SR_SPR.replace(
+        replay_ratio=2,
+        network="impala",
+        pad_convolutions=False,
+        impala_width=4,
+        hidden_size=2048,
+        reset_keep=0.5,
+        weight_decay=0.1,
+        horizon_updates=10_000,
+        n_step=3,
+        discount=0.997,
+    ),
     "iqn": _IQN.replace(n_step=3),
     "munchausen_iqn": _IQN.replace(munchausen=0.9),
     "btr": _BTR,

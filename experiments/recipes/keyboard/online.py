@@ -20,7 +20,7 @@ from envs.atari import AtariConfig
 from envs.gymnasium_config import GymnasiumConfig
 from experiments.recipes.keyboard.stored import EXPERIMENT
 from experiments.settings.config import RunConfig
-from experiments.training.online_program import OnlineProgram, ProtocolFlags
+from experiments.training.agent_program import AgentProgram, ProtocolFlags
 from experiments.training.online_settings import OnlineSettings, PlayConfig
 
 _ANGLES = np.linspace(0, np.pi / 2, 51)
@@ -63,7 +63,7 @@ ATARI = AtariStudy(
     play=PlayConfig(num_envs=16, eval_epsilon=0.001),
 )
 
-ATARI_PROGRAM = OnlineProgram(EXPERIMENT, {"atari": ATARI}, ReplayedKeyboard)
+ATARI_PROGRAM = AgentProgram(EXPERIMENT, {"atari": ATARI}, ReplayedKeyboard)
 
 SCAVENGER = UniversalStudy(
     run=RunConfig(total_steps=200_000, log_every=10_000, eval_every=0),
@@ -82,5 +82,5 @@ TRIP = UniversalStudy(
 )
 
 _UNIVERSAL = {"universal": SCAVENGER, "trip": TRIP}
-UNIVERSAL_PROGRAM = OnlineProgram(EXPERIMENT, _UNIVERSAL, UniversalFeatures)
+UNIVERSAL_PROGRAM = AgentProgram(EXPERIMENT, _UNIVERSAL, UniversalFeatures)
 UNIVERSAL_PROGRAM.evaluate_flags = _EvaluateFlags()

@@ -15,6 +15,7 @@ from experiments.recipes.sequence import interface as interfaces
 from experiments.recipes.sequence.interface import Interface
 from experiments.recipes.sequence.observations import Observations
 from experiments.recipes.sequence.settings import EXPERIMENT, PRESETS
+from experiments.storage import shared
 from experiments.storage.checkpoints import Checkpoints
 from experiments.storage.resuming import stored_settings
 from experiments.storage.run_folder import RunFolder
@@ -63,14 +64,14 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str | int = "best") ->
     """Loads a run of `experiments.sequence_policy` on any machine. Its data is not needed.
 
     Args:
-        path: The run's folder.
+        path: The run's folder, or a `.qdeck` file.
         checkpoint: "best", "latest" or a step.
     """
-    folder = RunFolder(path)
-    settings, interface = stored_settings(folder, EXPERIMENT, PRESETS), interfaces.read(folder.path)
-    agent = make_agent(settings.agent, interface)
-    described = jax.eval_shape(agent.init, jax.random.key(0)).params
-    step, params = Checkpoints(folder.path).load_policy(checkpoint, like=described)
+    with shared.opened(path) as run:
+        settings = stored_settings(RunFolder(run), EXPERIMENT, PRESETS)
+        agent = make_agent(settings.agent, interface := interfaces.read(run))
+        described = jax.eval_shape(agent.init, jax.random.key(0)).params
+        step, params = Checkpoints(run).load_policy(checkpoint, like=described)
     return Policy(settings.record(), step, agent, params, interface)
 
 

@@ -35,8 +35,9 @@ from experiments.recipes.sequence.settings import (
     SequenceSettings,
 )
 from experiments.recipes.sequence.source import Source
-from experiments.storage.run_folder import local, saved_steps
-from experiments.training.dataset_driver import DatasetDriver
+from experiments.storage import shared
+from experiments.storage.run_folder import saved_steps
+from experiments.training.handed_driver import HandedDriver
 from experiments.training.stopwatch import Stopwatch
 
 _DECODERS = 16
@@ -70,7 +71,7 @@ class _Imitator(BaseAgent):
         return _State(*new, state.clipped + clipped), Report(metrics)
 
 
-class Imitation(DatasetDriver):
+class Imitation(HandedDriver):
     def __init__(self, settings: SequenceSettings, stopwatch: Stopwatch, folder: Path) -> None:
         self._settings = settings
         self._per_update = settings.training.batch_size * settings.agent.window
@@ -89,7 +90,8 @@ class Imitation(DatasetDriver):
         self._source.interface.check_same(folder)
         run = self._settings.run
         if run.init_from and not run.init_partial and not saved_steps(folder):
-            self._source.interface.check_continues(local(run.init_from))
+            with shared.opened(shared.checkpoint_of(run.init_from)[0]) as source:
+                self._source.interface.check_continues(source)
         # A resumed run has its own weights, and the file may be gone.
         weights = "" if saved_steps(folder) else self._settings.training.keras_weights
         self._keras = keras_weights.read(weights) if weights else None
@@ -106,9 +108,9 @@ class Imitation(DatasetDriver):
             self._resnet = None
 
     def adapt(self, policy: Tree) -> Tree:
-        run = local(self._settings.run.init_from)
         own = Policy({}, 0, self._agent, jax.device_get(self.policy()), self._source.interface)
-        return fine_tuning.adapt(run, policy, own)
+        with shared.opened(shared.checkpoint_of(self._settings.run.init_from)[0]) as run:
+            return fine_tuning.adapt(run, policy, own)
 
     def start(self) -> None:
         settings = self._settings

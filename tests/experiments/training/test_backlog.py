@@ -7,8 +7,8 @@ import pytest
 from experiments import dqn_cartpole
 from experiments.storage import progress
 from experiments.storage.background import BackgroundSaves
+from experiments.training.agent_driver import AgentDriver
 from experiments.training.host_driver import HostDriver
-from experiments.training.online_driver import OnlineDriver
 from experiments.training.signals import Interrupted
 from tests.programs import TINY_CARTPOLE, metrics, outcome, summary
 
@@ -30,7 +30,7 @@ def in_turns(tmp_path_factory):
     run = tmp_path_factory.mktemp("in_turns")
     with pytest.MonkeyPatch.context() as patch:
         never = property(lambda _: False, lambda *_: None)
-        patch.setattr(OnlineDriver, "evaluates_meanwhile", never)
+        patch.setattr(AgentDriver, "evaluates_meanwhile", never)
         dqn_cartpole.main([*FLAGS, f"--workdir={run}"])
     assert len({line.get("eval_return") for line in metrics(run)}) > 2
     return run

@@ -1,7 +1,8 @@
-"""What the drivers share whose agent plays: on the host, or on the device."""
+"""What the drivers of an agent share: on the host, on the device, or from a data set."""
 
 import logging
 import threading
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,33 +12,32 @@ from agents import checks
 from agents.replay import ring
 from agents.replay.memory import RingMemory
 from agents.settings import MAX_COUNT, InputError
-from agents.training import Training
 from agents.types import TimeStep, Tree
 from envs.evaluation import Scores
 from envs.pool import PoolConfig
 from experiments.formats import figures
 from experiments.hardware import hosts
 from experiments.storage import arrays, members
-from experiments.training import evaluator
+from experiments.storage.run_folder import saved_steps
+from experiments.training import duration, evaluator
+from experiments.training.agent_settings import AgentSettings, MakeAgent
 from experiments.training.backend import Backend
 from experiments.training.driver import Driver
-from experiments.training.online_settings import MakeAgent, OnlineSettings
 from experiments.training.probes import Probe
 from experiments.training.stopwatch import Stopwatch
 
 
-class OnlineDriver(Driver):
+class AgentDriver(Driver):
     """`step` is the state's own count, kept here too so that nothing is read back for it."""
 
     def __init__(
-        self, settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch
+        self, settings: AgentSettings, make_agent: MakeAgent, stopwatch: Stopwatch
     ) -> None:
         self._settings, self._make_agent, self._time = settings, make_agent, stopwatch.time
         self._backend, self.step = Backend(settings.backend), 0
         self._env = self._backend.computing(settings.spec())
         self._agent = settings.build(make_agent, self._env)
-        env = settings.env.pure() if settings.env.on_device else self._env
-        self.training = Training(self._agent, env, self._env.num_envs)
+        self.training = settings.training(self._agent, self._env)
         self._probes: dict[Any, Probe] = {}
         # A Gymnasium environment may share state between its copies, such as NumPy's generator.
         is_safe = isinstance(settings.env, PoolConfig) and settings.play.eval_episodes > 0
@@ -48,6 +48,10 @@ class OnlineDriver(Driver):
     @property
     def updates(self) -> int:
         return self.training.schedule.due(self.step)
+
+    def attach(self, folder: Path) -> None:
+        if not saved_steps(folder):
+            duration.warn_of_days(self.training, self._total_updates() * self.members)
 
     def start(self) -> None:
         if not self._total_updates():
@@ -78,7 +82,7 @@ class OnlineDriver(Driver):
         return jax.tree.map(lambda *parts: np.stack(parts), *each)
 
     def _total_updates(self) -> int:
-        total = self._settings.run.total_steps
+        total = self._settings.schedule().total_steps
         return self.training.schedule.due(total + -total % self._env.num_envs)
 
     def _form(self, updates: range) -> tuple[int, bool]:
@@ -104,7 +108,7 @@ class OnlineDriver(Driver):
         examples = sum(jax.tree.leaves(shapes.batch)[0].shape[:1]) // hosts.count()
         return self._backend.is_cpu * parameters * examples * (due(2 * steps) - due(steps)) / steps
 
-    def _rate(self, settings: OnlineSettings, state: Tree) -> float | None:
+    def _rate(self, settings: AgentSettings, state: Tree) -> float | None:
         agent = settings.build(self._make_agent, self._env)
         metrics = agent.metrics(state, self.step)
         return float(metrics["learning_rate"]) if "learning_rate" in metrics else None
@@ -122,7 +126,7 @@ class OnlineDriver(Driver):
             "eval_timeouts": sum(sum(each.timed_out) for each in self._counted(scores)),
             "protocol": self.protocol(),
         }
-        if tasks := self._agent.tasks():
+        if len(tasks := self._agent.tasks()) > 1:
             returns = np.array([each.returns for each in scores.values()]).T
             curves = {self._env.name: figures.curve(list(scores), returns)}
             label = ", ".join(next(iter(tasks.values())))

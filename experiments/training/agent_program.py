@@ -1,4 +1,4 @@
-"""The program of any agent that learns as it plays."""
+"""The program of any agent: one that learns as it plays, or from a data set."""
 
 import dataclasses
 import os
@@ -19,12 +19,15 @@ from experiments.settings import config, flags
 from experiments.settings.commands import Command, Evaluation, Opening, UnusedSetting
 from experiments.storage.run_folder import RunFolder, local
 from experiments.training import effects, exported, protocols, stored
+from experiments.training import offline_settings as offline
+from experiments.training.agent_driver import AgentDriver
+from experiments.training.agent_settings import AgentSettings, MakeAgent
+from experiments.training.dataset_driver import DatasetDriver
 from experiments.training.device_driver import DeviceDriver
 from experiments.training.evaluator import protocol
 from experiments.training.host_driver import HostDriver
 from experiments.training.host_seeds_driver import HostSeedsDriver
-from experiments.training.online_driver import OnlineDriver
-from experiments.training.online_settings import MakeAgent, OnlineSettings
+from experiments.training.online_settings import OnlineSettings
 from experiments.training.program import Program
 from experiments.training.stopwatch import Stopwatch
 
@@ -51,7 +54,7 @@ class ProtocolFlags(SeedFlags):
     )
 
 
-class OnlineProgram(Program):
+class AgentProgram(Program):
     """The program of any `make_agent`.
 
     Args:
@@ -79,14 +82,17 @@ class OnlineProgram(Program):
     def default_preset(self, values: Mapping[str, Any]) -> str:
         suitable: Sequence[str] = ()
         if self._suited_to:
-            env = config.form_for(next(iter(self.presets.values())), values).env
-            own = {name: values[name] for name in values.keys() & vars(env).keys()}
-            suitable = self._suited_to(dataclasses.replace(env, **own))
+            form = config.form_for(next(iter(self.presets.values())), values)
+            own = {name: values[name] for name in values.keys() & vars(form.env).keys()}
+            env = dataclasses.replace(form.env, **own)
+            is_data = values.get("data") and not env.name
+            suitable = self._suited_to(offline.as_env(values["data"], env) if is_data else env)
         return next(name for name in (*suitable, *self.presets) if name in self.presets)
 
-    def make_driver(self, command: Command, stopwatch: Stopwatch) -> OnlineDriver:
+    def make_driver(self, command: Command, stopwatch: Stopwatch) -> AgentDriver:
         settings: Any = command.settings
-        protocols.warn_of_departures(settings.flat())
+        if isinstance(settings, OnlineSettings):
+            protocols.warn_of_departures(settings.flat())
         return make_driver(settings, self.make_agent, stopwatch)
 
     def check_effects(self, command: Command) -> None:
@@ -100,25 +106,32 @@ class OnlineProgram(Program):
                 f"--{name} would have no effect beside --vary={name}. Leave it out."
             )
         # What is turned off needs no effect, and what the agent shares with the run has one there.
-        chosen = {name for name in typed | self.chosen_settings if values.get(name)} | varied
+        if not settings.env.name and (idle := typed & {*vars(settings.play), "eval_every"}):
+            raise UnusedSetting(f"--{min(idle)} needs an environment. Add --env=NAME.")
+        is_offline = isinstance(settings, offline.OfflineSettings)
+        # A file that also trains online has settings for acting.
+        typed |= set() if is_offline else self.chosen_settings
+        chosen = {name for name in typed if values.get(name)} | varied
         chosen &= {*vars(settings.agent), "bfloat16"}
         chosen -= {*vars(settings.run), *vars(settings.env), *vars(settings.play)}
-        traced = chosen if self.is_users else chosen & {"bfloat16"}
-        ignored = (chosen - traced) & inert(settings.agent)
+        traced = chosen if self.is_users or is_offline else chosen & {"bfloat16"}
+        ignored = (chosen - traced) & inert(settings.agent_config())
         ignored |= {*effects.without_effect(sorted(traced), settings, self.make_agent)}
         if ignored:
             spelled = (f"--vary={x}" if x in varied else f"--{x}={values[x]}" for x in ignored)
+            reason = settings.declared("otherwise").get(min(ignored))
             raise UnusedSetting(
-                f"{' '.join(sorted(spelled))} would have no effect: with these settings the agent "
-                "never uses it. Leave it out."
+                f"{' '.join(sorted(spelled))} would have no effect: "
+                f"{reason or 'with these settings the agent never uses it'}. Leave it out."
             )
 
-    def describe(self, settings: OnlineSettings) -> dict[str, Any]:
+    def describe(self, settings: AgentSettings) -> dict[str, Any]:
         listed = settings.members()
         is_plain = listed == [{"seed": settings.run.seed}]
-        return stored.describe(settings.spec()) | ({} if is_plain else {"members": listed})
+        data = settings.describe_data() if isinstance(settings, offline.OfflineSettings) else {}
+        return stored.describe(settings.spec()) | data | ({} if is_plain else {"members": listed})
 
-    def computation(self, settings: OnlineSettings) -> dict[str, str] | None:
+    def computation(self, settings: AgentSettings) -> dict[str, str] | None:
         if not (self.is_users or (settings.env.module and settings.env.on_device)):
             return None
         return effects.computation(settings, self.make_agent)
@@ -149,10 +162,13 @@ class OnlineProgram(Program):
 
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:
         policy = self.load(opening.run, opening.checkpoint, _seed_index(given))
-        return exported.make_model(policy.playable(opening.env), format)
+        has_env = opening.env or policy.settings.env.name
+        return exported.make_model(policy.playable(opening.env) if has_env else policy, format)
 
 
-def make_driver(settings: OnlineSettings, make_agent: MakeAgent, stopwatch: Stopwatch) -> Any:
+def make_driver(settings: Any, make_agent: MakeAgent, stopwatch: Stopwatch) -> Any:
+    if isinstance(settings, offline.OfflineSettings):
+        return DatasetDriver(settings, make_agent, stopwatch)
     on_host = HostSeedsDriver if settings.by_seed else HostDriver
     return (DeviceDriver if settings.env.on_device else on_host)(settings, make_agent, stopwatch)
 

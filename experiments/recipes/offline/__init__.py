@@ -1,0 +1,1 @@
+"""The presets and the program of `experiments.offline`."""
