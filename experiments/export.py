@@ -66,8 +66,7 @@ def _share(options: _Options, output: Path, given: dict[str, Any]) -> None:
     if name := min(given.keys() & {"opset", "tolerance"}, default=""):
         raise InputError(f"--{name} has no meaning for a .qdeck file. Leave it out.")
     index = SeedFlags(seed_index=given["seed_index"]).seed_index if "seed_index" in given else None
-    with shared.opened(options.run) as run:
-        about = shared.write(run, options.checkpoint, index, output, options.overwrite)
+    about = shared.write(options.run, options.checkpoint, index, output, options.overwrite)
     score = "" if about["eval_return"] is None else f", where it scored {about['eval_return']:.4g}"
     code = f" It holds your {', '.join(about['code'])}." if about["code"] else ""
     print(f"Wrote {output} from step {about['step']:,}{score}.{code}")

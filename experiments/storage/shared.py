@@ -37,7 +37,7 @@ from experiments.storage import (
     stored_config,
 )
 from experiments.storage.checkpoints import Checkpoints
-from experiments.storage.metrics import read_metrics
+from experiments.storage.metrics import Metrics, read_metrics
 from experiments.storage.run_folder import RunFolder, local
 
 SUFFIX, _HUB, _INDEX = ".qdeck", "hf://", "qdeck.json"
@@ -58,9 +58,7 @@ def opened(path: Where) -> Iterator[Path]:
     if not is_shared(path):
         yield local(path)
         return
-    file = _downloaded(str(path)) if str(path).startswith(_HUB) else local(path)
-    if not file.is_file():
-        raise InputError(f"{path} does not exist.")
+    file = _file(path)
     folder = _unpacked(file, file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)
     try:
         yield folder
@@ -91,12 +89,20 @@ def check_source(source: str) -> None:
 
 
 def write(
-    run: Path, checkpoint: str, seed_index: int | None, path: Path, overwrite: bool
+    source: Where, checkpoint: str, seed_index: int | None, path: Path, overwrite: bool
 ) -> dict[str, Any]:
     """Writes one policy of a run, and returns what `qdeck.json` says of it."""
     outputs.check(path, _is_ours)
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Add --overwrite, or choose another --output.")
+    with opened(source) as run, outputs.written(path, _is_ours) as draft:
+        _pack(run, checkpoint, seed_index, draft)
+        if is_shared(source):  # Its source code is not unpacked, and would be lost.
+            shutil.copy(_file(source), draft)
+        return _read(draft, path)[0]
+
+
+def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> None:
     folder, index = RunFolder(run), seed_index or 0
     values, description = migrations.stored_values(folder), descriptions.read(folder)
     listed = description.get("members", [{}])
@@ -123,20 +129,24 @@ def write(
     }
     if (run / "interface.json").exists():
         texts["interface.json"] = checked_files.read_json(run / "interface.json")
-    with outputs.written(path, _is_ours) as draft:
-        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in texts.items():
-                archive.writestr(name, checked_files.to_json(arguments.hidden(content)))
-            archive.writestr("config.yaml", config.to_yaml(arguments.hidden(values)))
-            for name, text in (code.texts if code else {}).items():
-                archive.writestr(f"{sources.FOLDER}/{name}", text)
-            archives.add(archive, {f"policy/{at}": x for at, x in enumerate(leaves)})
-            archives.add(archive, {f"outputs/{k}": x[index][None] for k, x in given.items()})
-        # It is as private as the most private file in it.
-        for mode in code.modes.values() if code else ():
-            draft.chmod(draft.stat().st_mode & (mode | 0o600))
-        _read(draft, path)
-    return about
+    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in texts.items():
+            archive.writestr(name, checked_files.to_json(arguments.hidden(content)))
+        archive.writestr("config.yaml", config.to_yaml(arguments.hidden(values)))
+        for name, text in (code.texts if code else {}).items():
+            archive.writestr(f"{sources.FOLDER}/{name}", text)
+        archives.add(archive, {f"policy/{at}": x for at, x in enumerate(leaves)})
+        archives.add(archive, {f"outputs/{k}": x[index][None] for k, x in given.items()})
+    # It is as private as the most private file in it.
+    for mode in code.modes.values() if code else ():
+        draft.chmod(draft.stat().st_mode & (mode | 0o600))
+
+
+def _file(path: Where) -> Path:
+    file = _downloaded(str(path)) if str(path).startswith(_HUB) else local(path)
+    if not file.is_file():
+        raise InputError(f"{path} does not exist.")
+    return file
 
 
 def _score(folder: RunFolder, step: int, index: int) -> dict[str, Any]:
@@ -163,6 +173,8 @@ def _unpacked(file: Path, *identity: object) -> Path:
     Checkpoints(folder).save_policy(policy, step := about.pop("step"))
     recorded_outputs.save(folder / "checkpoints" / str(step), given)
     facts = {name: about[name] for name in about.keys() - {"policy", "outputs", "checksum"}}
+    with contextlib.closing(Metrics(folder, 0)) as metrics:
+        metrics.write({"step": step} | {k: x for k, x in facts.items() if k.startswith("eval_")})
     RunFolder(folder).finish({"steps": step, "best_step": step, **facts})
     return folder
 

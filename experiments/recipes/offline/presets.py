@@ -86,9 +86,11 @@ PRESETS = {
         BCConfig(**_MLP, learning_rate=1e-3),
     ),
     "iql": _preset(
-        IQLConfig(**_MLP, learning_rate=3e-4),
+        IQLConfig(**_MLP, learning_rate=1e-3),
         IQLConfig(**_CNN),
-        IQLConfig(**_MLP, learning_rate=3e-4),
+        IQLConfig(**_MLP, learning_rate=1e-3),
+        for_vectors=_STANDARDIZED,
+        for_continuous=_STANDARDIZED,
     ),
     "decision_transformer": _preset(
         _TRANSFORMER,

@@ -70,7 +70,7 @@ def test_the_loss_stops_at_an_episodes_end_and_takes_its_targets_from_the_target
     state = agent.init(KEY, seen)
     state = state._replace(target_params={"params": {"scale": jnp.float32([[1, 3]])}})
     metrics = agent.update(state, KEY, batch)[1].metrics
-    # It predicts (2, 1) and (2, 2), for the targets (0, 3) and (1, 3). The third is another episode.
+    # It predicts (2, 1) and (2, 2), for the targets (0, 3) and (1, 3). Then the episode ends.
     cosines = 3 / (math.sqrt(5) * 3), 8 / (math.sqrt(8) * math.sqrt(10))
     wanted = sum(2 - 2 * each for each in cosines) / 3
     assert metrics["spr_loss"] == pytest.approx(wanted)

@@ -76,7 +76,9 @@ def test_bc_copies_the_usual_action_and_iql_the_better_one(kind):
     copier = offline.BC(offline.BCConfig(**values), env)
     improver = offline.IQL(offline.IQLConfig(**values, polyak=0.1, advantage_weight=10), env)
     states = [trained(agent, env, data, 300) for agent in (copier, improver)]
-    found = [x.policy(y.params, np.ones((1, 1))) for x, y in zip((copier, improver), states, strict=True)]
+    found = [
+        x.policy(y.params, np.ones((1, 1))) for x, y in zip((copier, improver), states, strict=True)
+    ]
     wanted = (0.75, 1.5) if kind == "continuous" else (0, 1)
     for action, value in zip(found, wanted, strict=True):
         np.testing.assert_allclose(action, value, atol=0.1)
@@ -104,7 +106,9 @@ def test_a_window_has_the_return_still_to_come_and_never_leaves_its_episode(seed
     steps = TimeStep.transition(seen, reward)._replace(first=first, new_game=first)
 
     def add(state, step):
-        return memory.record(memory.add(state, step), Decision(jnp.int32(step.observation[:, 0]))), 0
+        return memory.record(
+            memory.add(state, step), Decision(jnp.int32(step.observation[:, 0]))
+        ), 0
 
     empty = memory.init(jax.tree.map(lambda x: x[0], steps))
     batch = jax.device_get(memory.sample(jax.lax.scan(add, empty, steps)[0], KEY)[0])
@@ -144,7 +148,9 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
     config, env = offline.CQLConfig(network="mlp", hidden_size=4), spec("discrete")
     training = OfflineTraining(offline.CQL(config, make_network(config, env)), env, capacity=5)
     first = np.array([True, False, True, False, True])
-    steps = TimeStep.transition(np.float32([[0], [1], [2], [3], [0]]), np.ones(5), np.arange(5) == 1)
+    steps = TimeStep.transition(
+        np.float32([[0], [1], [2], [3], [0]]), np.ones(5), np.arange(5) == 1
+    )
     state = training.store(training.init(KEY), steps._replace(first=first), np.zeros(5, int))
     batch: Transition = training.memory.sample(state.memory, KEY)[0]
     moves = np.stack([batch.observation[:, 0], batch.next_observation[:, 0], batch.discount], 1)
