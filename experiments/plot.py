@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from agents.settings import InputError, setting
-from experiments.reporting import drawing, overview
+from experiments.reporting import drawing, grouping, overview
 from experiments.settings import entry, flags
 from experiments.storage import outputs, run_folder
 
@@ -18,16 +18,18 @@ class _Options(overview.Options):
     output: str = setting("curves.png", "A .png, .svg or .pdf file.")
 
 
+@entry.naming_flags()
 def main(argv: Sequence[str]) -> None:
     paths: list[str] = []
-    options = flags.parse_into(_Options(), argv, __doc__, paths)
+    given = flags.parse(argv, __doc__, [_Options()], paths, {"label": grouping.HELP})
+    labels, options = given.pop("label", []), _Options(**given)
     output = run_folder.local(options.output)
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--output must end in .png, .svg or .pdf, and {output} does not.")
     outputs.check(output)
 
     with drawing.style():
-        figure = overview.draw(paths, options)
+        figure = overview.draw(paths, options, labels)
         with outputs.written(output) as draft:
             figure.savefig(draft, dpi=150)
 

@@ -1,4 +1,4 @@
-"""python -m experiments.report RUN_OR_SWEEP_DIR... --output=NAME.html
+"""python -m experiments.report RUN_OR_SWEEP_DIR... [--label=NAME=DIR ...] --output=NAME.html
 
 Writes one page that ranks the methods, and shows their scores and learning curves beside published
 ones. Next to it go the figures as SVG and PDF in NAME-figures/, the tables as NAME.tex, and the
@@ -10,7 +10,16 @@ import functools
 from collections.abc import Sequence
 
 from agents.settings import Config, InputError, setting
-from experiments.reporting import destination, latex, methods, page, rankings, results, tables
+from experiments.reporting import (
+    destination,
+    grouping,
+    latex,
+    methods,
+    page,
+    rankings,
+    search_charts,
+    tables,
+)
 from experiments.reporting.figure_files import FigureFolder
 from experiments.reporting.workers import mapper
 from experiments.settings import entry, flags
@@ -35,16 +44,18 @@ class _Options(Config):
 
 def main(argv: Sequence[str], in_parallel: bool = False) -> None:
     paths: list[str] = []
-    output = run_folder.local(flags.parse_into(_Options(), argv, __doc__, paths).output)
+    given = flags.parse(argv, __doc__, [_Options()], paths, {"label": grouping.HELP})
+    texts, output = given.pop("label", []), run_folder.local(_Options(**given).output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output must end in .html, and {output} does not.")
-    folders = results.find(paths)
+    folders, labels = grouping.find(paths, texts)
 
     with destination.drafted(output, _BESIDE) as draft, mapper(len(folders), in_parallel) as mapped:
         beside = functools.partial(destination.beside, draft)
         figures = FigureFolder(beside(destination.FIGURES))
         runs = tables.read_and_write_curves(folders, beside("-curves.csv"), mapped)
-        sections = methods.organise(runs)
+        runs = grouping.completed(runs, labels)
+        sections, tunings = methods.organise(runs), search_charts.find(runs)
         # Other processes draw the games while this one ranks.
         games = figures.start_games(sections, mapped)
         ranked = [each for section in sections for each in rankings.rank(section)]
@@ -54,9 +65,12 @@ def main(argv: Sequence[str], in_parallel: bool = False) -> None:
         tables.write(beside("-iqm.csv"), tables.iqms(ranked))
         beside(".tex").write_text(latex.document(sections, ranked, output.stem), encoding="ascii")
         files = {beside(ending): content for ending, content in _BESIDE.items()}
-        page.write(draft, runs, sections, ranked, figures.finish(ranked, games), files)
-    counted = sum(run.state == "finished" for run in runs)
-    print(f"Wrote {output}, with its figures and tables. {counted} of {len(runs)} runs count.")
+        saved = figures.finish(ranked, tunings, games)
+        page.write(draft, runs, sections, ranked, saved, files, tunings)
+    states = [run.state for run in runs if not run.is_aside]
+    counted = f"{states.count('finished')} of {len(states)} runs count"
+    trials = ", besides a search's trials" if len(states) < len(runs) else ""
+    print(f"Wrote {output}, with its figures and tables. {counted}{trials}.")
 
 
 if __name__ == "__main__":

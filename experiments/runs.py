@@ -6,7 +6,7 @@ import io
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -246,7 +246,10 @@ def load_run(
 
 
 def plot(
-    *runs: Run | str | os.PathLike[str], against: str = "minutes", score: str = "both"
+    *runs: Run | str | os.PathLike[str],
+    against: str = "minutes",
+    score: str = "both",
+    labels: Sequence[str] = (),
 ) -> "Figure":
     """The learning curves that `experiments.plot` draws, as a figure that a notebook shows.
 
@@ -254,13 +257,14 @@ def plot(
         runs: Each a `Run`, or the folder of a run or a sweep.
         against: "minutes" or "steps".
         score: "training", "evaluation" or "both".
+        labels: Names of methods, each as `--label` takes it: "Ours=runs/a".
     """
     # Training does not wait for Matplotlib's import.
     from experiments.reporting import drawing, overview
 
     paths = [run.path if isinstance(run, Run) else run for run in runs]
     with drawing.style():
-        figure = overview.draw(paths, overview.Options(against=against, score=score))
+        figure = overview.draw(paths, overview.Options(against=against, score=score), labels)
         # Ticks take their style when they are first drawn.
         figure.draw_without_rendering()
     # IPython knows how to show a figure only once pyplot has made one.

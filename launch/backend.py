@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from experiments.storage.sweeps import STOPPED, Point, Status
+from experiments.storage.sweeps import STOPPED, Point, Status, Sweep
 from launch import children
 from launch.plan import Plan
 
@@ -31,10 +31,13 @@ class Backend(Protocol):
     def survey(self) -> dict[str, Status]:
         """Of each point of the sweep that was last started here."""
 
+    def stored(self) -> Sweep | None:
+        """That sweep, if there is one that can be read."""
+
 
 def to_do(sweep: Plan, statuses: dict[str, Status]) -> list[Point]:
-    busy = ("finished", "running", "queued")
-    return [point for point in sweep.points if statuses[point.name].state not in busy]
+    busy = ("finished", "running", "queued", "paused")
+    return [x for x in sweep.points if not x.dropped and statuses[x.name].state not in busy]
 
 
 def announce(sweep: Plan, points: Sequence[Point]) -> None:
@@ -72,8 +75,8 @@ def work_through(
                     rest[slot] = min(2 * rest[slot] or _REST_SECONDS, _LONGEST_REST) * bool(status)
                     ready[slot] = time.monotonic() + rest[slot]
                     ended(point, status)
-                    event = "stopped" if status in STOPPED else "failed" if status else "finished"
-                    _say(event, point)
+                    done = "paused" if 0 < point.until < point.steps else "finished"
+                    _say("stopped" if status in STOPPED else "failed" if status else done, point)
         return max(received, default=0)
 
 

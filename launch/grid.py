@@ -24,9 +24,10 @@ class SweepFile(NamedTuple):
     options: dict[str, Any]
     axes: Axes
     fixed: dict[str, str]
+    search: list[str]
 
 
-def parse(texts: Sequence[str]) -> Axes:
+def parse(texts: Sequence[str], flag: str = "--grid") -> Axes:
     """
     >>> parse(["seed=0..2", "--w=(1,0), (0,1)"])
     {'seed': ['0', '1', '2'], 'w': ['(1,0)', '(0,1)']}
@@ -37,21 +38,21 @@ def parse(texts: Sequence[str]) -> Axes:
     for text, equals, _ in pairs:
         if not (equals and text.strip()):
             raise InputError(f"--grid={text} must be a flag and its values, as --grid=seed=0,1,2.")
-    return _axes([(name, _split(f"--grid={name}", values)) for name, _, values in pairs])
+    return _axes([(name, _split(f"{flag}={name}", values)) for name, _, values in pairs])
 
 
 def read(path: Path, options: Sequence[str]) -> SweepFile:
     """Every value stays the text that was typed. A mapping under `env_args` becomes JSON."""
     loaded = by_flag(path, load(path), f"{path} must hold experiment, grid and flags.")
-    known = ["grid", "flags", *options]
+    known = ["grid", "flags", "search", *options]
     if unknown := sorted(loaded.keys() - set(known)):
         raise InputError(
             f"{path} has the key {unknown[0]}. The experiment's flags go under grid or flags. "
             + suggest(unknown[0], known)
         )
-    grid, fixed = (
+    grid, fixed, search = (
         by_flag(path, loaded.pop(key, None), f"{path}: {key} must hold lines such as '  seed: 0'.")
-        for key in ("grid", "flags")
+        for key in ("grid", "flags", "search")
     )
 
     def text(name: str, node: Node) -> str:
@@ -62,10 +63,16 @@ def read(path: Path, options: Sequence[str]) -> SweepFile:
             return _split(f"{path}, line {node.line}", node.text)
         return [text(name, each) for each in (node if isinstance(node, list) else [node])]
 
+    def domain(name: str, node: Node) -> str:
+        if not isinstance(node, list):
+            return text(name, node)
+        return "choice:" + ",".join(each.replace(",", "\\,") for each in values(name, node))
+
     return SweepFile(
         {name: as_typed(path, name, node) for name, node in loaded.items()},
         _axes([(name, values(name, node)) for name, node in grid.items()]),
         {name: text(name, node) for name, node in fixed.items()},
+        [f"{name}={domain(name, node)}" for name, node in search.items()],
     )
 
 

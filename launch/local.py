@@ -52,6 +52,9 @@ class Local:
     def survey(self) -> dict[str, Status]:
         return survey(sweeps.read(self._root), self._root)
 
+    def stored(self) -> Sweep | None:
+        return sweeps.readable(self._root)
+
     def _schedule(self, sweep: Plan) -> tuple[list[Point], list[list[str]]]:
         sweep.check_folders(self._root)
         points = backend.to_do(sweep, survey(sweep, self._root))

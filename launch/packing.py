@@ -27,10 +27,12 @@ class Machine(NamedTuple):
     cards: int
 
 
-def packed(plan: Plan, root: Path, most: int, machine: Machine | None = None) -> Plan:
+def packed(
+    plan: Plan, root: Path, most: int, machine: Machine | None = None, plans: int = 1
+) -> Plan:
     """With up to `most` seeds in a point, or with 0 as many as are faster on the `machine`.
 
-    A seed that has a folder in `root` stays in it.
+    A seed that has a folder in `root` stays in it. So many `plans` like this one run together.
     """
     families: dict[Any, dict[int, Point]] = collections.defaultdict(dict)
     for point in plan.points:
@@ -42,7 +44,7 @@ def packed(plan: Plan, root: Path, most: int, machine: Machine | None = None) ->
     begun = {path.name: x for path in root.glob("*") if (x := re.search(_SEED, path.name))}
     spans = {(int(x[1]), int(x[2] or x[1])) for x in begun.values()}
     # No slot is left without a point.
-    even = -(-len(plan.points) // machine.slots) if machine else 1
+    even = -(-len(plan.points) * plans // machine.slots) if machine else 1
     points, order = [], {point.name: index for index, point in enumerate(plan.points)}
     for family in families.values():
         found = (_joined(family, *span) for span in spans if _within(family, *span))

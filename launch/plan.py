@@ -17,13 +17,14 @@ from experiments.settings.commands import CommandConfig, UnusedSetting
 from experiments.settings.yaml_files import flag_name
 from experiments.storage import shared, sources, sweeps
 from experiments.storage.run_folder import RunFolder, saved_steps
+from experiments.storage.searches import Search
 from experiments.storage.sweeps import Point, Sweep
 from experiments.training.program import Program
 from launch import grid, snapshot
 
 # The launcher gives these, or they would run nothing.
 _RESERVED = (
-    *("workdir", "compilation_cache", "show_config"),
+    *("workdir", "compilation_cache", "show_config", "stop_at"),
     *("cluster", "coordinator", "num_processes", "process_id"),
 )
 _PASSED_ON = ("profile", "trace", "num_devices", "deterministic", "resume_seconds", "wandb_project")
@@ -38,6 +39,7 @@ class Plan(NamedTuple):
     program: Program
     points: list[Point]
     code: sources.Snapshot | None
+    search: Search | None = None
 
     def arguments(self, point: Point, root: object) -> list[str]:
         """What follows `python` to run a point."""
@@ -45,19 +47,20 @@ class Plan(NamedTuple):
         if self.code:
             module = ["launch.train", f"{root}/{self.code.folder()}"]
         shared = [f"--compilation_cache={folder}"] if (folder := cache(root)) else []
-        return ["-m", *module, *point.flags, *shared, f"--workdir={root}/{point.name}"]
+        stop = [f"--stop_at={point.until}"] if 0 < point.until < point.steps else []
+        return ["-m", *module, *point.flags, *stop, *shared, f"--workdir={root}/{point.name}"]
 
     def write(self, root: Path) -> None:
         if self.code:
             self.code.write(root)
-        Sweep(self.program.name, self.points).write(root)
+        Sweep(self.program.name, self.points, self.search).write(root)
 
     def check_folders(self, root: Path) -> None:
         """Refuses a sweep that would meet another run in one of its folders, or lack an input."""
         if (root / "config.yaml").exists():
             raise InputError(f"{root} holds a single run. Choose another --workdir for the sweep.")
-        sweeps.check_own(root, self.points)
-        for point in self.points:
+        sweeps.check_own(root, self.points, bool(self.search))
+        for point in (point for point in self.points if not point.dropped):
             request, folder = self.program.parse_flags(point.flags), RunFolder(root / point.name)
             if not saved_steps(folder.path):
                 request.settings.check_paths()
@@ -114,11 +117,17 @@ def named(fixed: Sequence[str]) -> set[str]:
 
 
 def make(
-    experiment: str, axes: grid.Axes, fixed: Sequence[str], devices: int = 0, remote: bool = False
+    experiment: str,
+    axes: grid.Axes,
+    fixed: Sequence[str],
+    devices: int = 0,
+    remote: bool = False,
+    prefix: str = "",
 ) -> Plan:
     """Each point's flags are spelled out, so that no later edit of a --config file changes it.
 
     `remote` points run where the user's files are not, so `--env` names a module in place of one.
+    The names of their folders begin with `prefix`.
     """
     if name := min(named(fixed) & axes.keys(), default=""):
         raise InputError(f"--{name} is both in the grid and among the fixed flags. Leave out one.")
@@ -148,6 +157,7 @@ def make(
             k: v for k in _PASSED_ON if (v := getattr(options, k)) != getattr(CommandConfig(), k)
         }
         name = _folder_name({axis: chosen.get(axis, text) for axis, text in sorted(values.items())})
+        name = "_".join(filter(None, [prefix, name])) or "run"
         if remote and module.endswith(".py"):
             chosen["env"] = env.env.replace(f":{module}:", f":{Path(module).stem}:", 1)
         points[name] = Point(name, _flags(chosen), settings.schedule().total_steps)
@@ -160,8 +170,8 @@ def shipped(folder: Path) -> Plan:
     _use_cpu()
     sweep = sweeps.read(folder)
     if copy := next(folder.glob(f"{sources.FOLDER}/*"), None):
-        return Plan(snapshot.load(copy), sweep.points, sources.read(copy))
-    return Plan(catalog.find(sweep.experiment), sweep.points, None)
+        return Plan(snapshot.load(copy), sweep.points, sources.read(copy), sweep.search)
+    return Plan(catalog.find(sweep.experiment), sweep.points, None, sweep.search)
 
 
 def _use_cpu() -> None:
@@ -182,4 +192,4 @@ def _folder_name(values: dict[str, Any]) -> str:
         for name, value in values.items()
     )[:_LONGEST_NAME]
     digest = hashlib.sha256(exact.encode(errors="surrogateescape")).hexdigest()[:8]
-    return (plain if plain == exact else f"{plain}_{digest}") or "run"
+    return plain if plain == exact else f"{plain}_{digest}"

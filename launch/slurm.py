@@ -106,6 +106,9 @@ class Slurm:
     def survey(self) -> dict[str, Status]:
         return self._survey(sweeps.read(self._root))
 
+    def stored(self) -> Sweep | None:
+        return sweeps.readable(self._root)
+
     def _to_do(self, sweep: Plan) -> list[Point]:
         sweep.check_folders(self._root)
         return backend.to_do(sweep, self._survey(sweep))

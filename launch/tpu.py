@@ -14,7 +14,7 @@ from pathlib import Path
 
 from agents.settings import Config, InputError, setting
 from experiments.storage import sweeps
-from experiments.storage.sweeps import Point, Status
+from experiments.storage.sweeps import Point, Status, Sweep
 from launch import archive, backend, local
 from launch.plan import EDITED, Plan
 
@@ -80,6 +80,7 @@ class Tpu:
         # Each sweep has its own copy of the code in a worker's home.
         name = hashlib.sha256(workdir.encode()).hexdigest()[:8]
         self._home, self._archive = f"qdeck/{name}", f"qdeck-{name}.tar.gz"
+        self._is_installed = False
 
     def describe(self, sweep: Plan) -> Iterator[str]:
         yield "# The first command gives the workers' COUNT, and the ADDRESS of worker 0."
@@ -104,6 +105,7 @@ class Tpu:
             for step, commands in self._preparation(packed, range(count)).items():
                 print(f"{step}...", flush=True)
                 said[step] = _call_each(step, commands)
+        self._is_installed = True
         points = backend.to_do(sweep, _statuses(said["Checking the folders"]))
         backend.announce(sweep, points)
 
@@ -123,9 +125,31 @@ class Tpu:
     def survey(self) -> dict[str, Status]:
         statuses = _statuses(_call("Reading the sweep's folder", self._survey()))
         for name in statuses.keys() & self._running():
-            if statuses[name].state not in ("finished", "failed"):
+            if statuses[name].state not in ("finished", "failed", "paused", "pruned"):
                 statuses[name] = Status("running", statuses[name].detail)
         return statuses
+
+    def stored(self) -> Sweep | None:
+        file = shlex.quote(f"{self._root}/{sweeps.FILE}")
+        # A worker's login may print first, so the file comes as the last line.
+        show = f"echo && {{ [ ! -e {file} ] || tr -d '\\n' < {file}; }}"
+        said = _call(
+            "Reading the sweep's folder", self._ssh(0, " && ".join([*self._enter(), show]))
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, sweeps.FILE).write_text(said.rpartition("\n")[2])
+            return sweeps.readable(Path(scratch))
+
+    def _enter(self) -> list[str]:
+        """Commands that go to the sweep's place in a worker's home, and mount its bucket."""
+        commands = [f"mkdir -p ~/{self._home} && cd ~/{self._home}"]
+        if self._bucket:
+            bucket, mount = shlex.quote(self._bucket), shlex.quote(f"../buckets/{self._bucket}")
+            commands += [
+                f"mkdir -p {mount}",
+                f"(mountpoint -q {mount} || {_GCSFUSE} {bucket} {mount})",
+            ]
+        return commands
 
     def _running(self) -> list[str]:
         """Asks every worker: in a bucket, a run's lock is seen only by the one that holds it."""
@@ -157,14 +181,8 @@ class Tpu:
         name, home, root = self._config.tpu_name, self._home, shlex.quote(self._root)
         old = " ".join(archive.FOLDERS)
         unpack = f"rm -rf {old} && tar -xpzf ~/{self._archive} && rm ~/{self._archive}"
-        setup = [f"mkdir -p ~/{home} && cd ~/{home}", unpack]
-        if self._bucket:
-            bucket, mount = shlex.quote(self._bucket), shlex.quote(f"../buckets/{self._bucket}")
-            setup += [
-                f"mkdir -p {mount}",
-                f"(mountpoint -q {mount} || {_GCSFUSE} {bucket} {mount})",
-            ]
-        setup.append(f"({self._config.tpu_install})")
+        install = [] if self._is_installed else [f"({self._config.tpu_install})"]
+        setup = [*self._enter(), unpack, *install]
         unshared = shlex.quote("The workers do not share --workdir. Give a bucket.")
         compare = (
             f"cd ~/{home} && cmp -s {sweeps.FILE} {root}/{sweeps.FILE} || "
@@ -251,4 +269,5 @@ def _call_each(step: str, commands: list[list[str]]) -> str:
 
 def _statuses(said: str) -> dict[str, Status]:
     """A worker's login may print before `launch.survey` does."""
-    return {name: Status(*status) for name, status in json.loads(said.splitlines()[-1]).items()}
+    found = json.loads(said.splitlines()[-1]).items()
+    return {name: Status(state, detail, tuple(scores)) for name, (state, detail, scores) in found}

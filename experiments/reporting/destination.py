@@ -12,7 +12,7 @@ from agents.settings import InputError
 from experiments.storage import outputs
 
 FIGURES = "-figures"
-_FIGURE = re.compile(r"protocol\d+-[\w-]+\.(svg|pdf)")
+_FIGURE = re.compile(r"(protocol|search)\d+-[\w-]+\.(svg|pdf)")
 # Longer than a report takes to write its files.
 _WRITING_SECONDS = 600
 

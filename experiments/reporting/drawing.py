@@ -41,7 +41,18 @@ _STYLE: Any = {
     "pdf.fonttype": 42,
 }
 _COLOURS = [matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](i)) for i in range(10)]
-_DASHES = [(), (4, 1.5), (6, 1.5, 1, 1.5), (2, 1.5)]
+# So that lines differ in black and white too.
+_DASHES = [
+    (),
+    (4, 1.5),
+    (1, 1.2),
+    (6, 1.5, 1, 1.5),
+    (8, 3),
+    (2, 3),
+    (4, 1, 1, 1, 1, 1),
+    (8, 1, 3, 1),
+]
+_MARKERS = "os^DvP*X"
 # In inches: a line of small text, a generous width for one of its letters, and a legend's key.
 LINE, LETTER, _KEY = 0.15, 0.066, 0.55
 # A longer legend says only once what its names repeat.
@@ -53,10 +64,16 @@ def style() -> contextlib.AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
 
 
-def pen(index: int) -> Pen:
+def pen(index: int, marked: bool = False) -> Pen:
     """The colour and dashes of a method's lines. Forty methods have different ones."""
-    turn, colour = divmod(index, len(_COLOURS))
-    return {"color": _COLOURS[colour], "dashes": _DASHES[turn % len(_DASHES)]}
+    line = {"color": _COLOURS[index % len(_COLOURS)], "dashes": _DASHES[index % len(_DASHES)]}
+    marks = {"marker": _MARKERS[index % len(_MARKERS)], "markersize": 3.5, "markevery": 0.2}
+    return line | marks if marked else line
+
+
+def width(narrow: bool) -> float:
+    """In inches. At its own size, a narrow figure fits a screen of 390 pixels."""
+    return 3.85 if narrow else 5.5
 
 
 def wrapped(text: str, inches: float) -> str:
@@ -103,8 +120,8 @@ def figure(title: str, note: str, layout: Layout, *legends: Legend) -> tuple[Fig
     for x, down, label, key in entries:
         y = legend_height - down
         if key:
-            line = Line2D([x, x + 0.16, x + 0.32], [y] * 3, markevery=[1], transform=inches, **key)
-            made.add_artist(line)
+            key = key | {"markevery": [1], "transform": inches}
+            made.add_artist(Line2D([x, x + 0.16, x + 0.32], [y] * 3, **key))
         made.text(x + 0.4 if key else x, y + 0.05, label, va="top", size=8, transform=inches)
     return made, panels
 

@@ -1,16 +1,19 @@
 """The report's folder of figures, each as SVG and as PDF."""
 
 import collections
-from collections.abc import Iterator, Sequence
+import functools
+import io
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from experiments.reporting import curve_charts, drawing, ranking_charts, wording
+from experiments.reporting import curve_charts, drawing, ranking_charts, search_charts, wording
 from experiments.reporting.methods import Section
 from experiments.reporting.rankings import Ranking
+from experiments.reporting.search_charts import Tuning
 from experiments.reporting.workers import Map
 
 # Without a date, the same runs give the same files.
@@ -20,15 +23,16 @@ _FONTS = {"svg": ["DejaVu Sans", "Helvetica", "Arial"], "pdf": ["STIXGeneral"]}
 
 
 class Saved(NamedTuple):
-    """Its SVG file, and its size in CSS pixels."""
+    """Its SVG file and its size in CSS pixels, and the same for a phone, which has no file."""
 
     path: Path
-    width: int
-    height: int
+    size: tuple[int, int]
+    narrow: bytes
+    narrow_size: tuple[int, int]
 
 
-# For each ranking and each section, its figures by their subject or their game.
-Figures = dict[Ranking | Section, dict[str, Saved]]
+# For each ranking, section and search's folder, its figures by their subject or their game.
+Figures = dict[Ranking | Section | Path, dict[str, Saved]]
 Games = Iterator[tuple[tuple[Section, str], Saved | None]]
 
 
@@ -42,14 +46,17 @@ class FigureFolder:
         paths = [self._file(*each) for each in games]
         return zip(games, mapped(_save_game, subjects, paths), strict=True)
 
-    def finish(self, ranked: Sequence[Ranking], games: Games) -> Figures:
+    def finish(self, ranked: Sequence[Ranking], tunings: Sequence[Tuning], games: Games) -> Figures:
         figures: Figures = collections.defaultdict(dict)
-        with drawing.style():
-            for each in ranked:
-                for subject, figure in ranking_charts.figures(each):
-                    name = f"{subject}-{each.kind}-{wording.counted(len(each.games), 'game')}"
-                    path = self._file(each.section, name.replace(" ", "-"))
-                    figures[each][subject] = _save(figure, path)
+        for each in ranked:
+            for subject, draw in ranking_charts.charts(each).items():
+                name = f"{subject}-{each.kind}-{wording.counted(len(each.games), 'game')}"
+                if saved := _save(draw, self._file(each.section, name.replace(" ", "-"))):
+                    figures[each][subject] = saved
+        for tuning in tunings:
+            path = self._path / f"search{tuning.number}-settings.svg"
+            if saved := _save(functools.partial(search_charts.figure, tuning), path):
+                figures[tuning.path]["settings"] = saved
         for (section, game), saved in games:
             if saved:
                 figures[section][game] = saved
@@ -60,15 +67,19 @@ class FigureFolder:
 
 
 def _save_game(game: curve_charts.Game, path: Path) -> Saved | None:
+    return _save(functools.partial(curve_charts.of_game, game), path)
+
+
+def _save(draw: Callable[[bool], Figure | None], path: Path) -> Saved | None:
+    def write(figure: Figure, file: Any, form: str) -> tuple[int, int]:
+        with matplotlib.rc_context({"font.sans-serif": _FONTS[form]}):
+            figure.savefig(file, format=form, metadata=_FORMATS[form])
+        return round(96 * figure.get_figwidth()), round(96 * figure.get_figheight())
+
     with drawing.style():
-        figure = curve_charts.of_game(game)
-        return _save(figure, path) if figure else None
-
-
-def _save(figure: Figure, path: Path) -> Saved:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for suffix, metadata in _FORMATS.items():
-        with matplotlib.rc_context({"font.sans-serif": _FONTS[suffix]}):
-            figure.savefig(path.with_suffix(f".{suffix}"), metadata=metadata)
-    width, height = (round(96 * inches) for inches in figure.get_size_inches())
-    return Saved(path, width, height)
+        if not ((wide := draw(False)) and (narrow := draw(True))):
+            return None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(wide, path.with_suffix(".pdf"), "pdf")
+        narrow_size = write(narrow, text := io.BytesIO(), "svg")
+        return Saved(path, write(wide, path, "svg"), text.getvalue(), narrow_size)

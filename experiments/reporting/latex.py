@@ -1,11 +1,13 @@
 """The report's tables in LaTeX. The file needs no package, and compiles alone or in a paper."""
 
 import collections
+import math
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from experiments.reporting import rankings, scoreboard, wording
+from experiments.reporting import captions, rankings, scoreboard, wording
 from experiments.reporting.methods import Section
 from experiments.reporting.published import Score
 from experiments.reporting.rankings import Ranking
@@ -22,11 +24,13 @@ _HEAD = r"""% Compile this file with pdflatex, \input it in a paper, or copy one
 \qdeckbegin
 """
 # What fits a page.
-_MOST_COLUMNS, _MOST_METHODS, _MOST_GAMES = 4, 12, 20
+_MOST_STATISTICS, _MOST_COLUMNS, _MOST_LINES = 4, 8, 52
 # LaTeX fails when about 50 tables wait for a page, and a paper has its own.
 _MOST_FLOATS = 16
 # In a paper of two columns, a table that needs more of the page's width than this spans both.
 _NARROW = 0.7
+# A space at which only a narrow column breaks.
+_TIE = r"\penalty900\ "
 _AFTER_CAPTION = r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}"
 _ESCAPES = {
     **{c: f"\\{c}" for c in "#$%&{}"},
@@ -77,7 +81,8 @@ def escape(text: str) -> str:
     >>> escape("5% é 語")
     "5\\% \\'{e} U+8A9E"
     """
-    return re.sub("-(?=-)", "-{}", "".join(map(_character, text)))
+    escaped = "".join(map(_character, text)).replace(r"\allowbreak{} ", " ")
+    return re.sub("-(?=-)", "-{}", escaped)
 
 
 def _character(character: str) -> str:
@@ -91,52 +96,77 @@ def _character(character: str) -> str:
 
 
 def _ranking(ranking: Ranking) -> Iterator[str]:
-    caption = ranking.subject + (", with 95% intervals. " if ranking.has_intervals else ". ")
-    runs = [count for each in ranking.entries for count in each.runs]
-    fewest = f"{min(runs)} to " if min(runs) < max(runs) else ""
-    caption += f"Each method has {fewest}{wording.counted(max(runs), 'run')} per game. "
-    caption += " ".join(ranking.warnings())
-    for start in range(0, len(ranking.columns), _MOST_COLUMNS):
-        names = ranking.columns[start : start + _MOST_COLUMNS]
-        header = ["Method", "Steps", *(rankings.TITLES[name] for name in names)]
+    intervals = ", with 95% confidence intervals in brackets" if ranking.has_intervals else ""
+    caption = " ".join([f"{ranking.subject}{intervals}.", ranking.protocol, *ranking.warnings()])
+    for start in range(0, len(ranking.columns), _MOST_STATISTICS):
+        names = ranking.columns[start : start + _MOST_STATISTICS]
+        header = ["Method", "Length", f"Runs per {ranking.section.noun}"]
+        header += (rankings.TITLES[name] for name in names)
         rows = [
             [
                 escape(each.method.name),
-                wording.steps(each.method.steps),
+                captions.lengths([each.method]),
+                _cell(_span(each.runs), captions.tally(each.missing)),
                 *(_estimate(each.aggregates[name], ranking) for name in names),
             ]
             for each in ranking.entries
         ]
-        widths = [0.27, 0.1, *[0.155] * len(names)]
-        yield from _tables(caption, ranking.section, widths, header, rows, _MOST_METHODS)
+        widths = [
+            0.21,
+            0.11,
+            0.15 if ranking.scale == rankings.RAW else 0.115,
+            *[0.14] * len(names),
+        ]
+        yield from _tables(caption, widths, header, rows)
 
 
 def _scores(section: Section, kind: str) -> Iterator[str]:
-    for columns in scoreboard.tables(section, kind, _MOST_COLUMNS):
-        sources = {x.reference.baseline.source.credit: None for x in columns if x.reference}
-        caption = f"Final {kind} scores: the mean over runs, then the lowest and the highest."
-        if failed := sum(x.method.failures(g) for x in columns if x.method for g in section.games):
-            caption += f" They leave out {wording.counted(failed, 'failed run')}."
-        caption += f" Published scores are from {'; '.join(sources)}." if sources else ""
-        header = ["Game", *(escape(f"{x.name}; {x.note}" if x.note else x.name) for x in columns)]
-        rows = [
-            [escape(game), *(_score(column.scores[row]) for column in columns)]
-            for row, game in enumerate(section.games)
+    """With few games, or as many methods, the methods are the rows."""
+    games = section.games
+    is_turned = len(games) < _MOST_COLUMNS and len(games) <= max(2, len(section.methods))
+    for columns in scoreboard.tables(section, kind, sys.maxsize if is_turned else _MOST_COLUMNS):
+        names = [_cell(escape(x.name), escape(x.note)) for x in columns]
+        cells = [
+            [_score(x.scores[row], x.missing(game)) for x in columns]
+            for row, game in enumerate(games)
         ]
-        widths = [0.235, *[0.19] * len(columns)]
-        yield from _tables(caption, section, widths, header, rows, _MOST_GAMES)
+        table = [[section.noun.capitalize(), *names]]
+        # ChopperCommand may break between its words.
+        broken = (re.sub("(?<=[a-z])(?=[A-Z][a-z])", r"\\-", escape(game)) for game in games)
+        table += [[game, *row] for game, row in zip(broken, cells, strict=True)]
+        if is_turned:
+            table = list(map(list, zip(["Method", *names], *table[1:], strict=True)))
+        count = len(table[0]) - 1
+        first = 0.3 if is_turned and count <= 3 else 0.19
+        widths = [first, *[min(0.25 if is_turned else 0.19, (0.995 - first) / count)] * count]
+        yield from _tables(_caption(section, kind, columns), widths, table[0], table[1:])
+
+
+def _caption(section: Section, kind: str, columns: Sequence[scoreboard.Column]) -> str:
+    if own := [column.method for column in columns if column.method]:
+        said = [f"Final {kind} scores, in the order of the ranking: {scoreboard.RANGE}."]
+        said += [captions.conditions(own), *captions.caveats(own, section.unplaced)]
+    else:
+        said = [f"Published {kind} scores, to compare with the table before: {scoreboard.RANGE}."]
+        said.append(f"For that table: {captions.conditions(section.methods)}")
+    for each in {
+        x.reference.baseline.source.name: x.reference for x in columns if x.reference
+    }.values():
+        source = each.baseline.source
+        differences = (
+            f" It differs in {wording.spell(each.differences)}." if each.differences else ""
+        )
+        said.append(f"{source.name} is from {source.credit}.{differences}")
+    return " ".join(said)
 
 
 def _tables(
-    caption: str,
-    section: Section,
-    widths: list[float],
-    header: list[str],
-    rows: list[list[str]],
-    most_rows: int,
+    caption: str, widths: list[float], header: list[str], rows: list[list[str]]
 ) -> Iterator[str]:
     """One for each page that the rows fill. `widths` are shares of the page's."""
-    caption += f" Protocol: {wording.spell(section.own_protocol)}." if section.own_protocol else ""
+    lines_per_row = max(_height(row, widths) for row in rows)
+    room = _MOST_LINES - _height(header, widths) - len(caption) / 55
+    most_rows = math.ceil(len(rows) / math.ceil(len(rows) / max(4, room // lines_per_row)))
     environment, total = "table*", sum(widths)
     if total < _NARROW:
         environment, widths = "table", [0.99 * width / total for width in widths]
@@ -159,17 +189,38 @@ def _tables(
         yield "\n".join(lines) + "\n"
 
 
+def _height(cells: Sequence[str], widths: Sequence[float]) -> int:
+    """Roughly, in lines."""
+
+    def lines(cell: str, width: float) -> int:
+        parts = (re.sub(r"\\[a-z]+\d*|[{}$]", "", part) for part in cell.split(r"\\"))
+        return sum(math.ceil(len(part) / (85 * width)) for part in parts)
+
+    return max(map(lines, cells, widths))
+
+
+def _span(counts: Sequence[int]) -> str:
+    return f"{min(counts)} to {max(counts)}" if min(counts) < max(counts) else str(max(counts))
+
+
 def _estimate(estimate: Estimate, ranking: Ranking) -> str:
-    return _cell(*(ranking.spell(x) for x in estimate if x is not None))
+    value, *ends = (_signed(ranking.spell(x)) for x in estimate if x is not None)
+    return _cell(value, f"{{[}}{', '.join(ends)}]" if ends else "")
 
 
-def _score(score: Score | None) -> str:
+def _score(score: Score | None, missing: str) -> str:
     if score is None:
-        return "--"
-    shown = score[:3] if score.low is not None and score.runs != 1 else score[:1]
-    return _cell(*(wording.score(x) for x in shown if x is not None))
+        return _cell("--", missing)
+    mean, *ends = (_signed(wording.score(x)) for x in score[:3] if x is not None)
+    spread = f"min{_TIE}{ends[0]} max{_TIE}{ends[1]}" if ends and score.runs != 1 else ""
+    return _cell(mean, spread, missing)
 
 
-def _cell(*numbers: str) -> str:
-    value, *interval = (re.sub("^-", "$-$", number) for number in numbers)
-    return rf"{value}\\{{\tiny {' to '.join(interval)}}}" if interval else value
+def _signed(number: str) -> str:
+    return re.sub("^-", "$-$", number)
+
+
+def _cell(text: str, *notes: str) -> str:
+    """The empty space lets LaTeX hyphenate a first word."""
+    start = r"\hspace{0pt}" if text[:1].isalpha() else ""
+    return r"\\".join([start + text, *(rf"{{\tiny {note}}}" for note in notes if note)])

@@ -1,5 +1,6 @@
 """The one figure of `experiments.plot`."""
 
+import copy
 import dataclasses
 import logging
 import math
@@ -8,12 +9,20 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from agents.settings import Config, InputError, setting
-from experiments.reporting import curve_charts, drawing, methods, results, wording
+from experiments.reporting import (
+    captions,
+    curve_charts,
+    drawing,
+    grouping,
+    methods,
+    results,
+    wording,
+)
 from experiments.reporting.curves import KINDS
 from experiments.reporting.results import Result
 from experiments.storage import run_folder
 
-_DOTS: drawing.Pen = {"marker": "o", "markersize": 4, "linestyle": "none"}
+_DOTS: drawing.Pen = {"marker": "o", "markersize": 4, "linestyle": "none", "markevery": None}
 _MOST_COLUMNS, _PANEL_WIDTH = 6, 2.5
 
 
@@ -23,11 +32,12 @@ class Options(Config):
     score: str = setting("both", "The kind of score to draw.", choices=("both", *KINDS))
 
 
-def draw(paths: results.Paths, options: Options) -> Figure:
+def draw(paths: results.Paths, options: Options, labels: Sequence[str] = ()) -> Figure:
     """A line for each run if `paths` names them one by one, and otherwise for each method."""
-    folders = results.find(paths)
-    runs = results.read(folders)
+    folders, named = grouping.find(paths, labels)
+    runs = grouping.completed(results.read(folders), named)
     one_by_one = len(runs) == len(folders) and set(folders) <= set(map(run_folder.local, paths))
+    one_by_one &= not labels
     for run in runs:
         if one_by_one and run.state == "damaged":
             raise InputError(f"{run.name} cannot be drawn. {run.note}")
@@ -39,16 +49,19 @@ def draw(paths: results.Paths, options: Options) -> Figure:
     if not has_scores and not (one_by_one and options.score == "both"):
         raise InputError(f"No run has logged any {' or '.join(kinds)} score, so none is drawn.")
     for run in runs:
-        if run.state != "finished" and not one_by_one:
+        if run.state != "finished" and not (one_by_one or run.is_aside):
             logging.getLogger("experiments").warning(f"The means leave out {run.name}. {run.note}")
     return (of_runs if one_by_one else of_methods)(runs, kinds, options.against)
 
 
 def of_runs(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figure:
     """One panel, with a line for each run."""
-    legend = [(label, drawing.pen(index)) for index, label in enumerate(_labels(runs))]
+    legend = [
+        (label, drawing.pen(index, len(kinds) == 1)) for index, label in enumerate(_labels(runs))
+    ]
     layout = drawing.Layout(1, 1, width=6.4, panel_height=2.6)
-    figure, (panel,) = drawing.figure(_title(kinds), _key(kinds), layout, legend)
+    note = f"{_key(kinds)} {_conditions(methods.organise(copy.deepcopy(runs)))}".strip()
+    figure, (panel,) = drawing.figure(_title(kinds), note, layout, legend)
     for run, (_, pen) in zip(runs, legend, strict=True):
         for kind in kinds:
             if curve := run.curves.get(kind):
@@ -64,14 +77,23 @@ def of_methods(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figur
     sections = methods.organise(runs)
     games = sorted({game for section in sections for game in section.games})
     found = [method for section in sections for method in section.methods]
-    protocols = [section.own_protocol for section in sections for _ in section.methods]
-    names = methods.names([method.runs[0] for method in found])
-    legend = [
-        (f"{name} ({wording.spell(protocol)})" if protocol else name, drawing.pen(index))
-        for index, (name, protocol) in enumerate(zip(names, protocols, strict=True))
-    ]
     crowded = len(found) > curve_charts.MOST_BANDS
-    note = f"{_key(kinds)} {curve_charts.explain(runs, crowded, axis != 'steps')}".strip()
+    # Under another protocol a method keeps its name, its colour and its marker.
+    legend = [
+        (
+            f"{method.name} (protocol {section.number})" if sections[1:] else method.name,
+            drawing.pen(method.index, not crowded and len(kinds) == 1)
+            | {"alpha": 0.55 ** (section.number - 1), "linewidth": 0.3 + section.number},
+        )
+        for section in sections
+        for method in section.methods
+    ]
+    note = [
+        _key(kinds),
+        curve_charts.explain(runs, crowded, axis != "steps"),
+        _conditions(sections),
+    ]
+    note += captions.caveats(found, sections[0].unplaced)
     columns = min(_MOST_COLUMNS, len(games) if len(games) <= 3 else math.ceil(len(games) ** 0.5))
     width = max(5.5, _PANEL_WIDTH * columns)
     layout = drawing.Layout(math.ceil(len(games) / columns), columns, width, 1.8)
@@ -80,7 +102,7 @@ def of_methods(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figur
         for entry, method in zip(legend, found, strict=True)
         if any(kind in run.curves for run in method.runs for kind in kinds)
     ]
-    figure, panels = drawing.figure(_title(kinds), note, layout, drawn)
+    figure, panels = drawing.figure(_title(kinds), " ".join(note).strip(), layout, drawn)
     for game, panel in zip(games, panels, strict=False):
         for kind in kinds:
             pens = [
@@ -89,12 +111,17 @@ def of_methods(runs: Sequence[Result], kinds: Sequence[str], axis: str) -> Figur
             ]
             curve_charts.draw({axis: panel}, pens, kind, crowded)
         panel.set_title(wording.printable(game))
-        curve_charts.label_axis(panel, axis)
+        curve_charts.label_axis(panel, axis, found)
     for panel in panels[: len(games) : columns]:
         panel.set_ylabel("score")
     for panel in panels[len(games) :]:
         panel.remove()
     return figure
+
+
+def _conditions(sections: Sequence[methods.Section]) -> str:
+    said = [captions.conditions(section.methods) for section in sections]
+    return " ".join(f"({n}) {x}" if said[1:] else x for n, x in enumerate(said, 1))
 
 
 def _labels(runs: Sequence[Result]) -> list[str]:
@@ -113,7 +140,8 @@ def _labels(runs: Sequence[Result]) -> list[str]:
 
 
 def _marks(pen: drawing.Pen, kind: str, kinds: Sequence[str]) -> drawing.Pen:
-    return {"color": pen["color"], **_DOTS} if kind == "evaluation" and len(kinds) > 1 else pen
+    dots = {name: x for name, x in pen.items() if name != "dashes"} | _DOTS
+    return dots if kind == "evaluation" and len(kinds) > 1 else pen
 
 
 def _title(kinds: Sequence[str]) -> str:
@@ -121,4 +149,4 @@ def _title(kinds: Sequence[str]) -> str:
 
 
 def _key(kinds: Sequence[str]) -> str:
-    return "Lines: mean of the last training games. Dots: evaluation." if len(kinds) > 1 else ""
+    return "Lines: mean of the last training episodes. Dots: evaluation." if len(kinds) > 1 else ""

@@ -13,14 +13,32 @@ import jinja2
 from markupsafe import Markup
 
 from envs.atari_sets import RANDOM_AND_HUMAN
-from experiments.reporting import drawing, methods, rankings, scoreboard, statistics, wording
+from experiments.reporting import (
+    captions,
+    drawing,
+    methods,
+    rankings,
+    scoreboard,
+    statistics,
+    wording,
+)
 from experiments.reporting.figure_files import Figures
 from experiments.reporting.methods import Section
 from experiments.reporting.rankings import Ranking
 from experiments.reporting.results import Result
+from experiments.reporting.search_charts import Tuning
 
 # The gravest first.
-_STATES = ("diverged", "failed", "killed", "damaged", "unfinished", "left out", "finished")
+_STATES = (
+    "diverged",
+    "failed",
+    "killed",
+    "damaged",
+    "unfinished",
+    "pruned",
+    "left out",
+    "finished",
+)
 # More settings that only some of the agents have would bury those that were varied.
 _MOST_PARTIAL = 8
 
@@ -32,6 +50,7 @@ def write(
     ranked: Sequence[Ranking],
     figures: Figures,
     files: Mapping[Path, str],
+    tunings: Sequence[Tuning] = (),
 ) -> None:
     """`files` says what each of those beside the page holds."""
     templates = jinja2.Environment(
@@ -45,6 +64,8 @@ def write(
     templates.filters |= {each.__name__: each for each in filters}
     templates.filters |= {"embedded": _embedded, "breakable": _breakable}
     templates.globals |= {
+        "captions": captions,
+        "score_range": scoreboard.RANGE,
         "pen": drawing.pen,
         "titles": rankings.TITLES,
         "improvement": statistics.improvement,
@@ -64,6 +85,7 @@ def write(
         rankings={x: [each for each in ranked if each.section is x] for x in sections},
         figures=figures,
         files=files,
+        tunings=tunings,
     )
     with path.open("w", encoding="utf-8") as file:
         file.writelines(text)
@@ -90,8 +112,8 @@ def _partial(settings: dict[str, list[Any]]) -> dict[str, list[Any]]:
     return found if len(found) > _MOST_PARTIAL else {}
 
 
-def _embedded(svg: Path) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.read_bytes()).decode()}"
+def _embedded(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from envs.atari_sets import RANDOM_AND_HUMAN, SETS, human_normalized
-from experiments.reporting import statistics, wording
+from experiments.reporting import captions, statistics, wording
 from experiments.reporting.methods import Method, Section
 from experiments.reporting.published import Reference
-from experiments.reporting.results import FAILURES
+from experiments.reporting.results import FAILURES, Result
 from experiments.reporting.statistics import Estimate
 from experiments.reporting.wording import counted, listed
 
@@ -38,7 +38,7 @@ _AMPLE_RUNS = 10
 class Entry(NamedTuple):
     """
     Attributes:
-        failed: Its runs in the ranking's games that diverged, failed or were killed.
+        missing: Its runs in the ranking's games that have not finished.
         beaten: The probability that a run of the first method beats one of its own.
     """
 
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
     method: Method
     scores: statistics.Scores
     aggregates: dict[str, Estimate]
-    failed: int
+    missing: list[Result]
     beaten: Estimate | None
 
     @property
@@ -64,13 +64,22 @@ class Ranking:
 
     @property
     def subject(self) -> str:
-        """The scores and the games."""
-        games = listed(self.games) if len(self.games) <= 3 else counted(len(self.games), "game")
+        """The scores, the games and the length of training."""
+        few, methods = len(self.games) <= 3, [each.method for each in self.entries]
+        games = listed(self.games) if few else counted(len(self.games), self.section.noun)
+        lengths = captions.lengths(methods)
+        # The name Atari 100k stands for a length and a protocol too.
+        is_100k = lengths == "100k steps" and not self.section.protocol.get("sticky_actions")
         for name, title in _BENCHMARKS.items():
-            if self.scale == HUMAN and set(SETS[name]) == set(self.games):
+            is_whole = self.scale == HUMAN and set(SETS[name]) == set(self.games)
+            if is_whole and (is_100k or name != "atari100k"):
                 games = f"the {len(self.games)} games of {title}"
         scores = f"{self.kind} scores" if self.scale == RAW else f"{self.scale} {self.kind} scores"
-        return f"{scores.capitalize()} on {wording.printable(games)}"
+        return f"{scores.capitalize()} on {wording.printable(games)}, after {lengths}"
+
+    @property
+    def protocol(self) -> str:
+        return captions.protocol([each.method for each in self.entries])
 
     @property
     def columns(self) -> list[str]:
@@ -110,9 +119,8 @@ class Ranking:
     def warnings(self) -> Iterator[str]:
         """What a reader must know before trusting the order."""
         ranked = [each.method for each in self.entries]
-        if len(lengths := sorted({method.steps for method in ranked})) > 1:
-            spelled = listed(list(map(wording.steps, lengths)))
-            yield f"These methods trained for different lengths: {spelled} steps."
+        if len({(steps, x.unit) for x in ranked for steps in x.lengths}) > 1:
+            yield f"These methods trained for different lengths: {captions.lengths(ranked)}."
         others = [game for game in self.section.games if game not in self.games]
         if unscaled := [x for x in others if self.scale == HUMAN and x not in RANDOM_AND_HUMAN]:
             yield f"Left out, with no human score to normalise by: {listed(unscaled)}."
@@ -123,23 +131,25 @@ class Ranking:
             absent.setdefault(self._why_absent(method), []).append(f"“{method.name}”")
         for reason, names in absent.items():
             yield f"Not ranked, {reason}: {listed(names, 3)}."
-        if failed := sum(each.failed for each in self.entries):
-            yield f"The scores leave out {counted(failed, 'failed run')}, so they may be too good."
+        yield from captions.caveats(self.section.methods, self.section.unplaced)
+        noun = self.section.noun
         enough = [each for each in self.entries if statistics.has_enough_runs(each.scores)]
         if len(enough) < len(ranked):
             yield (
                 f"Too few runs for an interval: a method needs {statistics.FEWEST_IN_A_GAME} in "
-                f"every game, and {statistics.FEWEST_RUNS} in all."
+                f"every {noun}, and {statistics.FEWEST_RUNS} in all."
             )
         if any(min(each.runs) < _AMPLE_RUNS for each in enough):
-            yield f"With under {_AMPLE_RUNS} runs in a game, intervals tend to be too narrow."
+            yield f"With under {_AMPLE_RUNS} runs per {noun}, intervals tend to be too narrow."
 
     def _why_absent(self, method: Method) -> str:
         if all(run.state in FAILURES for run in method.runs):
             return "because every run failed"
+        if any(run.state == "pruned" for run in method.runs):
+            return "because a search pruned it"
         if not method.scored_games(self.kind):
             return f"for lack of any final {self.kind} score"
-        return "for lack of a score in some of these games"
+        return f"for lack of a score in some of these {self.section.noun}s"
 
     def published(self) -> Iterator[tuple[Reference, dict[str, Estimate]]]:
         """The aggregates that follow from the published means of the same games and kind."""
@@ -178,6 +188,7 @@ def rank(section: Section) -> list[Ranking]:
             scale = HUMAN if is_atari else MIN_MAX if len(games) > 1 else RAW
             entries = _entries(methods, sorted(games), kind, scale)
             found.append(Ranking(section, kind, scale, sorted(games), entries))
+            section.ranked.setdefault(kind, []).extend(each.method for each in entries)
     return found
 
 
@@ -206,7 +217,7 @@ def _entries(methods: Sequence[Method], games: list[str], kind: str, scale: str)
             method,
             scores[method],
             {k: v for k, v in found[method].items() if k not in meaningless[scale]},
-            sum(map(method.failures, games)),
+            [run for game in games for run in method.missing(game)],
             statistics.improvement_estimate(scores[order[0]], scores[method]) if place else None,
         )
         for place, method in enumerate(order)

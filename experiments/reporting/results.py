@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from envs import arguments
 from experiments.reporting import curves
 from experiments.reporting.curves import Curve
 from experiments.reporting.wording import printable, spell
-from experiments.settings import entry
+from experiments.settings import entry, flags
 from experiments.storage import (
     checked_files,
     descriptions,
@@ -38,6 +39,7 @@ _INCIDENTAL = {
 _KEPT_POINTS = 500
 # The states of runs that ended by a fault, and so may hide a method's worst scores.
 FAILURES = ("diverged", "failed", "killed")
+_MALFORMED = LookupError, TypeError, ValueError, AttributeError, OverflowError
 
 
 @dataclasses.dataclass
@@ -45,7 +47,8 @@ class Result:
     """One run, or one member of a run of many seeds.
 
     Attributes:
-        state: finished, unfinished, diverged, failed, killed, damaged or left out. `note` says why.
+        state: finished, unfinished, pruned, diverged, failed, killed, damaged or left out. `note`
+            says why.
         changes: The settings that differ from its preset's. `organise` adds any others that tell
             it from another method.
         values: Its settings, and the digests of the user's files. Incidental ones are left out.
@@ -58,6 +61,14 @@ class Result:
         scores: Its last score of each kind, if it has finished.
         method: The name of its method, which `organise` gives it.
         folder: The name of the run of many seeds that it is a member of, if it is one.
+        data: The name of the data set that it learned from, if it is offline.
+        source: Its `init_from`, as it was typed.
+        label: The name that the user has given its method, and `place` that name's, from 0.
+        sweep: The folder of the sweep that lists it, if one does. The next four are from that list.
+        recipe: Equal for the points of a sweep that differ only in `env` and `seeds`.
+        swept: The settings that its sweep varies.
+        trial: Its trial in a search. A search's fresh seeds have none, and are `is_tuned`.
+        is_aside: Whether it is a trial, which those fresh seeds stand in for.
     """
 
     name: str
@@ -80,6 +91,20 @@ class Result:
     others: dict[str, float] = dataclasses.field(default_factory=dict)
     method: str = ""
     folder: str = ""
+    path: Path = Path()
+    has_secret: bool = False
+    data: str = ""
+    source: str = ""
+    label: str = ""
+    place: int = 0
+    sweep: Path | None = None
+    recipe: tuple[str, ...] = ()
+    env: str = ""
+    seeds: range = range(0)
+    swept: frozenset[str] = frozenset()
+    trial: int | None = None
+    is_tuned: bool = False
+    is_aside: bool = False
 
     def value(self, name: str) -> Any:
         """None for a setting that its agent does not have."""
@@ -94,7 +119,7 @@ def find(paths: Paths) -> list[Path]:
     for path in map(run_folder.local, paths):
         if not path.is_dir():
             raise InputError(f"{path} is no folder. Name the folders of runs or of sweeps.")
-        if not (folders := list(_below(path))):
+        if not (folders := list(below(path))):
             raise InputError(f"{path} holds no run folder and no sweep. Name a --workdir.")
         for folder in folders:
             found.setdefault(folder.resolve(), folder)
@@ -111,12 +136,49 @@ def read(
     results = []
     for folder in folders:
         for result in _read(folder):
+            result.path = folder
+            _note_sweep(result)
             _hide_secrets(result, folder)
             on_whole(result)
             result.curves = {kind: x.thinned(_KEPT_POINTS) for kind, x in result.curves.items()}
             results.append(result)
-    _name_versions(results)
+    name_versions(results)
     return results
+
+
+def _note_sweep(result: Result) -> None:
+    root = result.path.parent
+    if not (root / sweeps.FILE).exists():
+        return
+    points, swept, is_search = _listed(root.absolute(), (root / sweeps.FILE).stat().st_mtime_ns)
+    if not (point := points.get(result.path.name)):
+        return
+    others, own = flags.divide(point.flags, ("seed", "num_seeds", "env"))
+    first = int(own.get("seed", 0))
+    result.sweep, result.recipe, result.swept = root, (str(root), *sorted(others)), swept
+    result.env, result.seeds = (
+        own.get("env", ""),
+        range(first, first + int(own.get("num_seeds", 1))),
+    )
+    result.trial, result.is_tuned = point.trial, is_search and point.trial is None
+    if point.dropped == "pruned" and result.state == "unfinished":
+        result.state, result.note = (
+            "pruned",
+            f"The search stopped it at step {result.steps or 0:,}.",
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def _listed(root: Path, changed: int) -> tuple[dict[str, sweeps.Point], frozenset[str], bool]:
+    """A sweep's points by name, the flags that it varies, and whether it is a search."""
+    try:
+        sweep = sweeps.read(root)
+    except InputError:
+        return {}, frozenset(), False
+    words = [set(point.flags) for point in sweep.points] or [set()]
+    varied = set.union(*words) - set.intersection(*words)
+    swept = frozenset(word[2:].partition("=")[0] for word in varied)
+    return {point.name: point for point in sweep.points}, swept, bool(sweep.search)
 
 
 def _hide_secrets(result: Result, folder: Path) -> None:
@@ -124,6 +186,7 @@ def _hide_secrets(result: Result, folder: Path) -> None:
     name, env_args = sweeps.public_name(folder), str(result.values.get("env_args", ""))
     if name == folder.name and not arguments.has_secret([env_args, result.note]):
         return
+    result.has_secret = True
     for field in ("name", "folder", "note"):
         setattr(result, field, getattr(result, field).replace(folder.name, name))
     result.note = arguments.hidden_in(result.note, env_args)
@@ -131,9 +194,9 @@ def _hide_secrets(result: Result, folder: Path) -> None:
         values.update(arguments.hidden({k: v for k, v in values.items() if k == "env_args"}))
 
 
-def _below(path: Path) -> Iterator[Path]:
+def below(path: Path) -> Iterator[Path]:
     seen = set()
-    for top, below, files in os.walk(path, followlinks=True):
+    for top, inner, files in os.walk(path, followlinks=True):
         seen.add(os.path.realpath(top))
         if sweeps.FILE in files:
             try:
@@ -141,10 +204,10 @@ def _below(path: Path) -> Iterator[Path]:
             except InputError:
                 yield Path(top)
         elif {"metrics.jsonl", "summary.json", ".lock", ".config.yaml"} & set(files):
-            below.clear()
+            inner.clear()
             yield Path(top)
-        new = (name for name in below if os.path.realpath(Path(top, name)) not in seen)
-        below[:] = sorted(name for name in new if not name.startswith("."))
+        new = (name for name in inner if os.path.realpath(Path(top, name)) not in seen)
+        inner[:] = sorted(name for name in new if not name.startswith("."))
 
 
 def _read(path: Path) -> list[Result]:
@@ -156,35 +219,50 @@ def _read(path: Path) -> list[Result]:
             return [Result(name, *_from_log(path) or ("unfinished", "It has not started."))]
         return list(_read_run(name, run_folder.RunFolder(path)))
     except entry.EXPECTED as error:
-        return [Result(name, "damaged", printable(entry.explain(error)))]
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        return [Result(name, "damaged", f"Its metrics or its summary are malformed: {error!r}.")]
+        note = printable(entry.explain(error))
+    except _MALFORMED as error:
+        note = f"Its metrics or its summary are malformed: {error!r}."
+    # Its settings may be intact, and say which method lacks a run.
+    with contextlib.suppress(*entry.EXPECTED, *_MALFORMED):
+        return [dataclasses.replace(x, state="damaged", note=note) for x in described(path, name)]
+    return [Result(name, "damaged", note)]
 
 
-def _read_run(name: str, folder: run_folder.RunFolder) -> Iterator[Result]:
-    stored, summary = folder.stored_values(), folder.summary()
+def described(path: Path, name: str = "") -> list[Result]:
+    """Each member of a run, with its settings but no state and no scores."""
+    folder, found = RunFolder(path), []
+    stored, summary = folder.stored_values(), folder.readable_summary()
     experiment, preset = str(stored.pop("experiment")), str(stored.pop("preset"))
     description = descriptions.read(folder)
     usual, members = description["preset_values"], description.get("members") or [{}]
-    last, all_curves = curves.read(folder.path, len(members))
-    state, note = _state(folder.path, summary, last.get("step", 0))
     protocol = dict(summary.get("protocol") or description.get("protocol", {}))
-    game = str(protocol.pop("env", None) or stored.get("task", preset))
+    data = description.get("data", {}).get("name", "")
+    game = str(protocol.pop("env", None) or stored.get("task", data or preset))
     # A keyboard study averages its seeds itself, so there their number is part of the method.
     ignored = _INCIDENTAL | ({"num_seeds"} if "vary" in stored else set())
-    for index, (member, own_curves) in enumerate(zip(members, all_curves, strict=True)):
+    for member in members:
         values = {k: v for k, v in (stored | member).items() if k not in ignored}
         changes = {k: v for k, v in values.items() if v != usual.get(k, v)}
         changes |= {"task": values["task"]} if "task" in values else {}
         # Each process samples from a replay of its own, so their number is part of the method.
         changes |= {"processes": count} if (count := summary.get("processes", 1)) > 1 else {}
         own_name = f"{name} [{spell(member)}]" if len(members) > 1 else name
-        result = Result(own_name, state, note, experiment, preset, game, (stored | member)["seed"])
-        result.changes, result.protocol, result.curves = changes, protocol, own_curves
+        result = Result(own_name, "", "", experiment, preset, game, (stored | member)["seed"])
+        result.changes, result.protocol, result.path, result.data = changes, protocol, path, data
         result.values = values | {"processes": count}
         result.code, result.syntax = _code(description)
         result.folder = name if len(members) > 1 else ""
         result.defaults = description.get("default_values", {})
+        found.append(result)
+    return found
+
+
+def _read_run(name: str, folder: RunFolder) -> Iterator[Result]:
+    members, summary = described(folder.path, name), folder.summary()
+    last, all_curves = curves.read(folder.path, len(members))
+    state, note = _state(folder.path, summary, last.get("step", 0))
+    for index, (result, own_curves) in enumerate(zip(members, all_curves, strict=True)):
+        result.state, result.note, result.curves = state, note, own_curves
         result.steps, result.seconds = last.get("step"), last.get("wall_seconds")
         # A member that diverges logs nothing more, while the others go on.
         if "seeds" in last and all(each[index] is None for each in last["seeds"].values()):
@@ -261,7 +339,7 @@ def _code(description: dict[str, Any]) -> tuple[dict[str, list[str]], dict[str, 
     return versions, syntax
 
 
-def _name_versions(results: Sequence[Result]) -> None:
+def name_versions(results: Sequence[Result]) -> None:
     """Versions of a file that differ only in comments and layout share one digest in `values`."""
     syntax = {digest: same for result in results for digest, same in result.syntax.items()}
     first = {same: digest for digest, same in reversed(syntax.items())}

@@ -10,11 +10,11 @@ from typing import Any
 
 from agents.settings import InputError
 from envs.atari_sets import RANDOM_AND_HUMAN, human_normalized
-from experiments.reporting import methods, rankings, results
+from experiments.reporting import grouping, methods, rankings, results
 from experiments.reporting.curves import KINDS
 from experiments.reporting.methods import Section
 from experiments.reporting.rankings import Ranking
-from experiments.reporting.results import Result
+from experiments.reporting.results import FAILURES, Result
 from experiments.reporting.statistics import Estimate
 from experiments.reporting.wording import spell
 from experiments.reporting.workers import Map
@@ -27,12 +27,15 @@ _CURVE_COLUMNS = "run kind step wall_seconds score".split()
 _RUNS_AT_ONCE, _ROWS_AT_ONCE = 25, 50_000
 
 
-def read_table(*paths: str | os.PathLike[str], table: str = "runs") -> list[dict[str, Any]]:
+def read_table(
+    *paths: str | os.PathLike[str], table: str = "runs", labels: Sequence[str] = ()
+) -> list[dict[str, Any]]:
     """A table of the report on the runs and sweeps in `paths`, as `pandas.DataFrame` takes it.
 
     Args:
         paths: Folders, as `experiments.report` takes them.
         table: "runs", "scores", "ranking" or "curves". Each has the rows of that CSV file.
+        labels: Names of methods, each as `--label` takes it: "Ours=runs/a".
     """
     if table not in _TABLES:
         raise InputError(f"There is no table {table!r}. Choose one of {', '.join(_TABLES)}.")
@@ -43,7 +46,8 @@ def read_table(*paths: str | os.PathLike[str], table: str = "runs") -> list[dict
             columns = (each.tolist() for each in curve)
             points.extend((run.name, kind, *point) for point in zip(*columns, strict=True))
 
-    found = results.read(results.find(paths), keep_points)
+    folders, named = grouping.find(paths, labels)
+    found = grouping.completed(results.read(folders, keep_points), named)
     sections = methods.organise(found)
     # Generators, so only the chosen one does any work.
     names, *rows = {
@@ -62,7 +66,7 @@ def runs(found: Sequence[Result]) -> Rows:
         *"run state note experiment preset changes protocol game seed steps wall_seconds".split(),
         *(f"{kind}_{form}" for form in ("score", "human_normalized") for kind in KINDS),
         *others,
-        "method",
+        *("method", "trial"),
     ]
     differing = methods.differences([run for run in found if run.experiment])
     settings = [name for name in differing if name not in ("experiment", "preset")]
@@ -75,7 +79,7 @@ def runs(found: Sequence[Result]) -> Rows:
             *(run.steps, run.seconds, *raw),
             *(human_normalized(run.game, x) if known and x is not None else None for x in raw),
             *map(run.others.get, others),
-            run.method,
+            *(run.method, run.trial),
             # pandas cannot group by a list.
             *(str(x) if isinstance(x, list) else x for x in map(run.value, settings)),
         ]
@@ -83,19 +87,19 @@ def runs(found: Sequence[Result]) -> Rows:
 
 def scores(sections: Sequence[Section]) -> Rows:
     """A published score has a `source`, and its own protocol."""
-    yield "method protocol game kind steps mean low high runs source".split()
+    yield "method protocol game kind steps mean low high runs source left_out".split()
     for section in sections:
         for game in section.games:
             for method in section.methods:
                 about = method.name, spell(section.protocol), game
                 for kind in KINDS:
                     if score := method.score(game, kind):
-                        yield *about, kind, method.steps, *score, None
+                        yield *about, kind, method.steps, *score, None, len(method.missing(game))
             for each in section.references:
                 source = each.baseline.source
                 about = each.baseline.name, spell(source.protocol), game
                 if score := each.score(game):
-                    yield *about, source.kind, each.steps, *score, source.credit
+                    yield *about, source.kind, each.steps, *score, source.credit, None
 
 
 def ranking(ranked: Iterable[Ranking]) -> Rows:
@@ -103,6 +107,7 @@ def ranking(ranked: Iterable[Ranking]) -> Rows:
     yield [
         *"method protocol kind scale games rank steps runs failed_runs".split(),
         *(f"{name}{part}" for name in estimates for part in ("", "_low", "_high")),
+        "left_out",
     ]
     for each in ranked:
         about = spell(each.section.protocol), each.kind, each.scale, " ".join(each.games)
@@ -110,21 +115,23 @@ def ranking(ranked: Iterable[Ranking]) -> Rows:
             known: list[Estimate | None] = [*map(entry.aggregates.get, rankings.TITLES)]
             yield [
                 *(entry.method.name, *about, entry.rank, entry.method.steps),
-                *(sum(entry.runs), entry.failed),
+                *(sum(entry.runs), sum(run.state in FAILURES for run in entry.missing)),
                 *(part for x in (*known, entry.beaten) for part in x or [None] * 3),
+                len(entry.missing),
             ]
 
 
 def iqms(ranked: Sequence[Ranking]) -> Rows:
     """Of human-normalised scores, on the games that the methods have in common."""
-    yield "method protocol kind games runs iqm iqm_low iqm_high".split()
+    yield "method protocol kind games runs iqm iqm_low iqm_high steps".split()
     seen = set()
     for each in sorted(ranked, key=lambda each: len(each.games)):
         about = spell(each.section.protocol), each.kind, " ".join(each.games)
         for entry in each.entries if each.scale == rankings.HUMAN else ():
             if (entry.method, each.kind) not in seen:
                 seen.add((entry.method, each.kind))
-                yield entry.method.label, *about, sum(entry.runs), *entry.aggregates["iqm"]
+                method, iqm = entry.method, entry.aggregates["iqm"]
+                yield method.label, *about, sum(entry.runs), *iqm, method.steps
 
 
 def write(path: Path, rows: Rows) -> None:

@@ -53,6 +53,12 @@ class CommandConfig(ClusterConfig):
         "", "The run's folder. By default one under runs/, named after the settings."
     )
     show_config: bool = setting(False, "Print the resolved settings and the devices, and exit.")
+    stop_at: int = setting(
+        0,
+        "Evaluate, save and stop once this step is reached. Schedules still span the whole run, "
+        "which goes on without this flag.",
+        at_least=0,
+    )
     profile: bool = setting(False, "Time each part of the loop.")
     trace: bool = setting(
         False, "Write a JAX profiler trace of two seconds of training to tensorboard/."

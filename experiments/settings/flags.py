@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -82,11 +82,22 @@ def split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     return list(argv[:at]), list(argv[at + 1 :])
 
 
-def without(name: str, argv: Sequence[str]) -> list[str]:
-    """`argv` without one flag and its value."""
-    declared = flags.FlagValues()
-    flags.DEFINE_string(name, "", "", declared)
-    return [word for word in _normalized(argv, declared) if not word.startswith(f"--{name}=")]
+def divide(argv: Sequence[str], names: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """`argv` without the flags in `names`, and the values that it gives them.
+
+    >>> divide(["--a", "1", "--nob", "--c=2"], ["a", "b"])
+    (['--c=2'], {'a': '1', 'b': 'false'})
+    """
+    rest, values = [], {}
+    for word in _normalized(argv, names):
+        name, equals, value = word.removeprefix("--").partition("=")
+        if word.startswith("--") and name in names:
+            values[name] = value if equals else "true"
+        elif word.startswith("--no") and word[4:] in names:
+            values[word[4:]] = "false"
+        else:
+            rest.append(word)
+    return rest, values
 
 
 def take(given: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -120,7 +131,7 @@ def _help(topic: str, members: Sequence[flags.Flag]) -> str:
     return "\n".join(lines)
 
 
-def _normalized(argv: Sequence[str], declared: flags.FlagValues) -> list[str]:
+def _normalized(argv: Sequence[str], declared: Container[str]) -> list[str]:
     """Also accepts `--total-steps`, and `--sticky_actions 0.25` for a flag that is a switch."""
     result: list[str] = []
     for argument in argv:

@@ -43,6 +43,7 @@ from experiments.storage.run_folder import RunFolder, local
 SUFFIX, _HUB, _INDEX = ".qdeck", "hf://", "qdeck.json"
 _MOST_BYTES, _MOST_TEXT, _MOST_ENTRIES = 4 * 10**9, 8 * 10**6, 20_000
 _DESCRIPTIONS = "run.json", "interface.json"
+_OF_SETTINGS = "protocol", "preset_values", "default_values"
 _OF_TRAINING = "members", "computation", "resumed_with", "code", "syntax"
 
 Where = str | os.PathLike[str]
@@ -105,6 +106,7 @@ def write(
 def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> None:
     folder, index = RunFolder(run), seed_index or 0
     values, description = migrations.stored_values(folder), descriptions.read(folder)
+    description |= {k: arguments.hidden(x) for k, x in description.items() if k in _OF_SETTINGS}
     listed = description.get("members", [{}])
     own = members.pick_settings(folder, listed, seed_index)
     step, policy = Checkpoints(run).load_policy(checkpoint)
@@ -131,7 +133,7 @@ def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> No
         texts["interface.json"] = checked_files.read_json(run / "interface.json")
     with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in texts.items():
-            archive.writestr(name, checked_files.to_json(arguments.hidden(content)))
+            archive.writestr(name, checked_files.to_json(content))
         archive.writestr("config.yaml", config.to_yaml(arguments.hidden(values)))
         for name, text in (code.texts if code else {}).items():
             archive.writestr(f"{sources.FOLDER}/{name}", text)

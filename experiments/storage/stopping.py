@@ -11,7 +11,7 @@ FILE = "stopped.json"
 
 
 def note(run: Path, step: int, reason: BaseException | int) -> None:
-    """`reason` is an error, or a signal's number. This raises nothing, which would hide it."""
+    """`reason` is an error, a signal's number, or 0. This raises nothing, which would hide it."""
     with contextlib.suppress(Exception):
         cause, message = _describe(reason)
         text = checked_files.to_json({"step": step, "cause": cause, "message": message})
@@ -26,7 +26,10 @@ def _describe(reason: BaseException | int) -> tuple[str, str]:
     if isinstance(reason, KeyboardInterrupt):
         reason = signal.SIGINT
     if isinstance(reason, int):
-        return "interrupted", f"Stopped by {signal.Signals(reason).name}."
+        return (
+            "interrupted",
+            f"Stopped by {signal.Signals(reason).name if reason else '--stop_at'}.",
+        )
     if not isinstance(reason, EXPECTED):
         return "error", f"{type(reason).__name__}: {reason}".removesuffix(": ")
     # Several processes raise the error that they have agreed on, with their own as its cause.

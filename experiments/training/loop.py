@@ -54,6 +54,7 @@ class Loop:
         """Restores the folder's newest checkpoint. With `is_edited`, the user's code is new."""
         self._driver, self._config, self._folder = driver, settings.schedule(), folder
         self._stopwatch, self._stop = stopwatch, StopRequest()
+        self._end = min(options.stop_at or math.inf, self._config.total_steps)
         self._trace = Trace(folder.path / "tensorboard" if options.trace else None)
         self._checkpoints = Checkpoints(folder.path)
         hosts.once(self._refuse_to_start_over)
@@ -107,14 +108,15 @@ class Loop:
                     self._report()
             if self._driver.step and not self._backlog.abandoned.is_set():
                 self._save()
-            if self._stop.signal:
+            if is_early := self._stop.signal or self._driver.step < self._config.total_steps:
                 self._note_stop(self._stop.signal)
             else:
                 hosts.once(self._finish)
         if self._stopwatch.enabled and hosts.is_primary():
             print(self._stopwatch.table())
-        if self._stop.signal:
-            _log.info(f"Saved at step {self._progress.saved:,}. Run the same command to resume.")
+        if is_early:
+            again = "the same command" if self._stop.signal else "it without --stop_at"
+            _log.info(f"Saved at step {self._progress.saved:,}. Run {again} to resume.")
         else:
             _log.info(f"Finished. See {self._folder.path / 'summary.json'}.")
         return self._stop.signal
@@ -202,7 +204,7 @@ class Loop:
 
     @property
     def _finished(self) -> bool:
-        return self._driver.step >= self._config.total_steps
+        return self._driver.step >= self._end
 
     def _due(self, period: int, last: int) -> bool:
         return period > 0 and self._driver.step // period > last // period

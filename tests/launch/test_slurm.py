@@ -63,3 +63,12 @@ def test_jobs_that_are_preempted_or_run_out_of_time_are_requeued_and_resume(tmp_
         assert process.communicate()[0].endswith("2 finished\n")
     dqn_cartpole.main([*fixed, f"--workdir={tmp_path}/alone"])
     assert summary(run)["params_sha256"] == summary(tmp_path / "alone")["params_sha256"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("QDECK_TEST_SLURM" not in os.environ, reason="It needs one_node_slurm.sh.")
+def test_a_search_submits_each_round(tmp_path, capsys):
+    flags = [*SLURM, f"--workdir={tmp_path}", "--search=n_step=int:1:5", "--prune_at=0.5"]
+    sweep.main([*flags, "--fresh_seeds=1", "--trials=3", "--", *TINY_CARTPOLE])
+    score = summary(next(tmp_path.glob("best=*")))["eval_return"]
+    assert f"On fresh seeds it scores {score:.4g}" in capsys.readouterr().out

@@ -78,6 +78,18 @@ def test_a_worker_runs_the_shipped_code_in_a_bucket_with_its_values_unchanged(
 
 
 @pytest.mark.slow
+def test_a_search_keeps_its_state_and_its_best_settings_in_the_bucket(bucket, capsys):
+    flags = [*TPU, "--workdir=gs://lab/s", "--search=n_step=int:1:3", "--prune_at=0.5"]
+    flags += ["--fresh_seeds=1", "--trials=1", "--", *TINY_CARTPOLE, "--n_step=2"]
+    sweep.main(flags)
+    assert read_yaml(bucket / "s/best.yaml")["n_step"] == 2
+    score = summary(bucket / "s/best=0_seed=1000")["eval_return"]
+    assert f"On fresh seeds it scores {score:.4g}" in capsys.readouterr().out
+    sweep.main(flags)
+    assert capsys.readouterr().out.count("Running") == 1
+
+
+@pytest.mark.slow
 def test_each_worker_gets_a_point_and_one_that_is_lost_does_not_hide_the_status(
     stubbed, bucket, tmp_path, capsys
 ):

@@ -72,7 +72,7 @@ _TRANSFORMER = DecisionTransformerConfig(
     weight_decay=1e-4,
     max_gradient_norm=0.25,
 )
-_STANDARDIZED = {"normalize_observations": True}
+_STANDARDIZED: dict[str, Any] = {"normalize_observations": True}
 
 PRESETS = {
     "cql": _preset(
@@ -93,7 +93,7 @@ PRESETS = {
         for_continuous=_STANDARDIZED,
     ),
     "decision_transformer": _preset(
-        _TRANSFORMER,
+        dataclasses.replace(_TRANSFORMER, window=8, width=64, layers=2),
         DecisionTransformerConfig(
             network="nature",
             window=30,
@@ -108,7 +108,7 @@ PRESETS = {
             max_gradient_norm=1,
         ),
         _TRANSFORMER,
-        for_vectors=_STANDARDIZED,
+        for_vectors=_STANDARDIZED | {"total_updates": 10_000},
         for_images={"total_updates": 20_000},
         for_continuous=_STANDARDIZED,
     ),

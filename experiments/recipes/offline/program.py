@@ -53,7 +53,7 @@ class _Program(AgentProgram):
         elif file := flags.parse_known(_Whose(), argv).experiment:
             if not catalog.own_file(file):
                 raise InputError(f"--experiment={file} is no file of yours. Give a .py file.")
-            rest = flags.without("experiment", argv)
+            rest = flags.divide(argv, ["experiment"])[0]
             if not any(word.startswith(("--data", "--config", "--h", "-h")) for word in rest):
                 raise InputError("Say what to learn from: --data=PATH.")
             catalog.find(file).main(rest)

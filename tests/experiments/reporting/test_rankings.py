@@ -73,7 +73,8 @@ def test_unequal_lengths_failed_runs_and_few_runs_are_warned_of():
     long, short = runs("a", {"Pong": [1, 2]}, 10**7), runs("b", {"Pong": [1, None]})
     assert list(ranked(long, short)[0].warnings()) == [
         "These methods trained for different lengths: 100k and 10M steps.",
-        "The scores leave out 1 failed run, so they may be too good.",
+        "The scores leave out 1 run (1 diverged): “b total_steps=100000” on Pong. So they may be "
+        "too good.",
         "Too few runs for an interval: a method needs 2 in every game, and 5 in all.",
     ]
     assert not list(ranked(runs("a", {"Pong": range(10)}))[0].warnings())
@@ -99,7 +100,7 @@ def test_the_order_in_which_runs_are_found_changes_no_estimate_of_one_game(seed)
 
 def test_atari_100ks_aggregates_stand_beside_the_papers():
     (ranking,) = ranked(runs("a", dict.fromkeys(SETS["atari100k"], (0.5,))))
-    assert ranking.subject.endswith("on the 26 games of Atari 100k")
+    assert ranking.subject.endswith("on the 26 games of Atari 100k, after 100k steps")
     found = {
         each.baseline.name: [x["mean"].value, x["median"].value] for each, x in ranking.published()
     }

@@ -69,10 +69,10 @@ def test_failed_runs_are_counted_beside_the_scores_that_they_are_missing_from():
     text = text_of(page_of(*groups()))
     assert "Not ranked, because every run failed: “b”." in text
     # The human scores 14.6.
-    assert "Pong 14.6 1 run 1 failed – 2 failed" in text
+    assert "Pong 14.6 1 run 1 diverged – 2 diverged" in text
     tables = latex.document(*organised(*groups())[1:], "r")
-    assert "Each method has 1 run per game." in tables
-    assert "They leave out 3 failed runs." in tables
+    assert r"1\\{\tiny 1 diverged}" in tables
+    assert "The scores leave out 3 runs (3 diverged): ``a'' on Pong and ``b'' on Pong." in tables
 
 
 def test_seeds_of_one_folder_share_a_row_only_if_all_ended_alike():
@@ -110,7 +110,6 @@ def test_the_tables_fit_a_paper_of_two_columns_and_can_be_referred_to():
     assert dict(re.findall(r"newlabel{(.*?)}{{(\d)}", Path("paper.aux").read_text())) == {
         "tab:r-1-protocol1-ranking-evaluation": "1",
         "tab:r-1-protocol1-scores-evaluation": "2",
-        "tab:r-1-protocol1-scores-evaluation-2": "3",
     }
 
 

@@ -1,3 +1,5 @@
+import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ from experiments import dqn, plot, report
 from experiments.reporting import curve_charts, drawing, methods, read_table, results
 from launch import local, sweep
 from tests.experiments.reporting.folders import rows_of, text_of
+from tests.launch.in_process import in_this_process
 from tests.programs import ROOT, metrics, summary
 
 FIXED = "--total_steps=2048 --num_envs=4 --hidden_size=16 --log_every=512 --eval_episodes=5".split()
@@ -53,7 +56,8 @@ def test_a_sweep_of_two_presets_with_a_failing_point_is_reported_as_its_files_sa
     assert {row["method"]: float(row["iqm"]) for row in rows} == pytest.approx(means)
     table = Path("r.tex").read_text()
     for name, each in scores.items():
-        assert rf"{means[name]:.4g}\\{{\tiny {min(each):.4g} to {max(each):.4g}}}" in table
+        cell = rf"{means[name]:.4g}\\{{\tiny min {min(each):.4g} max {max(each):.4g}}}"
+        assert cell in table.replace("\\penalty900\\", "")
 
     (section,) = methods.organise(results.read(results.find(["s"])))
     with drawing.style():
@@ -67,6 +71,49 @@ def test_a_sweep_of_two_presets_with_a_failing_point_is_reported_as_its_files_sa
     for figure in (Path("plot.svg"), *Path("r-figures").glob("*.svg")):
         assert all(name in text_of(figure.read_text()) for name in ("CartPole", *runs))
         assert figure.name == "plot.svg" or figure.with_suffix(".pdf").read_bytes()[:4] == b"%PDF"
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_the_exports_of_a_real_sweep_and_search_say_what_they_lack(monkeypatch):
+    """Each point runs in this process, as a launcher would start it."""
+    faults = {
+        "double=True_env=Acrobot-v1_seed=0": ["--learning_rate=1e30"],
+        "double=True_env=Acrobot-v1_seed=1": ["--init_from=absent"],
+    }
+    monkeypatch.setattr(local, "start_logged", in_this_process(faults))
+    fixed = ["--", *FIXED, "--preset=quick_vectors", "--learning_starts=500", "--eval_every=0"]
+    grid = ["--grid=double=false,true", "--grid=env=CartPole-v1,Acrobot-v1", "--grid=seed=0,1"]
+    with pytest.raises(SystemExit, match="Not every point has finished"):
+        sweep.main(["--experiment=dqn", *grid, "--workdir=s", *fixed, "--max_episode_steps=99"])
+    search = ["--search=learning_rate=choice:1e-9,1e-3,3e-3", "--prune_at=0.5", "--fresh_seeds=1"]
+    sweep.main(["--experiment=dqn", *search, "--workdir=t", *fixed, "--env=CartPole-v1"])
+    report.main(["s", "--label=Ours=t", "--label=Double=s/double=True*", "--output=r.html"])
+
+    rows = rows_of("r.csv")
+    lost = [(x["method"], x["game"], x["state"]) for x in rows if x["state"] != "finished"]
+    assert lost[:2] == [("Double", "Acrobot-v1", "diverged"), ("Double", "Acrobot-v1", "failed")]
+    assert {state for _, _, state in lost[2:]} == {"pruned"}
+    (fresh,) = Path("t").glob("best=*")
+    (ours,) = (
+        x for x in read_table(labels=["Ours=t"], table="ranking") if x["kind"] == "evaluation"
+    )
+    assert (ours["method"], ours["runs"], ours["iqm"]) == ("Ours", 1, summary(fresh)["eval_return"])
+
+    subprocess.run(["pdflatex", "-halt-on-error", "r"], check=True, capture_output=True)
+    assert "Overfull" not in Path("r.log").read_text()
+    captions = re.findall(
+        r"\\caption\{(.*)\}\n\\label\{tab:r-protocol(\d)", Path("r.tex").read_text()
+    )
+    figures = [(text_of(x.read_text()), x.name[8]) for x in Path("r-figures").glob("protocol*.svg")]
+    assert {number for _, number in captions} == {number for _, number in figures} == {"1", "2"}
+    for text, number in captions + figures:
+        assert "2.048k steps" in text
+        assert f"episodes of at most {99 if number == '1' else 500} steps" in text
+        assert "An evaluation has 5 episodes" in text
+        assert ("Tuned by a search" in text) == (number == "2")
+    assert all("2 runs (1 diverged, 1 failed)" in x for x, number in captions if number == "1")
+    assert "learning_rate" in text_of(Path("r-figures/search1-settings.svg").read_text())
 
 
 @pytest.mark.slow

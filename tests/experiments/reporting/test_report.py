@@ -55,17 +55,17 @@ def test_the_page_ranks_the_methods_first_and_says_how_sure_that_is(out):
     top = page[: page.index("Run State Cause")]
     assert f"“{DOUBLE}” ranks first. It is ahead of “{PLAIN}”, with 95% confidence." in top
     # The IQM of five runs is the mean of the middle three.
-    assert re.search(rf"1\. {DOUBLE} 1\.300 .* 2\. {PLAIN} 0\.300 .* 1\.00 1\.00 to 1\.00 10M", top)
-    assert "5 1 failed 0.380" in top
+    assert re.search(rf"1\. {DOUBLE} 1\.300 .* 2\. {PLAIN} 0\.300 .* 1\.00 \[1\.00, 1\.00\]", top)
+    assert "10M steps 5 1 diverged 0.380" in top
 
 
 def test_the_page_has_the_differences_the_failures_and_the_published_scores(out):
     page = text_of((out / "r #1.html").read_text())
-    assert f"Method double {DOUBLE} True {PLAIN} False" in page
+    assert f"Method double {PLAIN} False {DOUBLE} True" in page
     assert f"=s/<script> diverged Stopped at step 1,234. {' '.join(TEXT.split())}" in page
-    assert f"{PLAIN} 10M -7.286 -20.7 to 14.6 5 runs" in page
-    assert "DQN (Dopamine) published , other protocol 10M – 18.04 16.85 to 18.94" in page
-    assert "DQN (CleanRL) published 10M – 20.4" in page
+    assert f"{PLAIN} 10M steps -7.286 min -20.7 max 14.6 5 runs" in page
+    assert "DQN (Dopamine) published , other protocol 10M steps – 18.04 min 16.85 max 18.94" in page
+    assert "DQN (CleanRL) published 10M steps – 20.4" in page
 
 
 def test_every_link_leads_somewhere_and_nothing_is_fetched(out):
@@ -162,8 +162,8 @@ def test_the_latex_compiles_alone_and_within_a_paper(out):
 
 def test_the_latex_has_the_scores(out):
     text = (out / "r #1.tex").read_text()
-    assert r"$-$7.286\\{\tiny $-$20.7 to 14.6}" in text
-    assert r"10M & \raggedleft 1.300" in text
+    assert r"$-$7.286\\{\tiny min\penalty900\ $-$20.7 max\penalty900\ 14.6}" in text
+    assert r"10M steps & \raggedleft 5 & \raggedleft 1.300" in text
 
 
 def test_a_sweep_that_has_not_begun_has_a_page():

@@ -1,0 +1,93 @@
+"""Optuna's two decisions in a search: which values to try next, and which trials to stop.
+
+Each makes a study from the trials so far. So the search's state is plain JSON, and scores of
+several environments can be put on one scale anew as more of them arrive.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+import optuna
+from optuna import distributions
+from optuna.trial import TrialState, create_trial
+
+from experiments.storage.searches import Trial, normalised
+from launch.space import Range, Space
+
+# As in Hyperband (Li et al., 2018), the best third goes on.
+_KEPT_PERCENT = 100 / 3
+_FEWEST_OTHERS = 2
+# Draws that may repeat an earlier trial, before the space is taken to be used up.
+_GUIDED_DRAWS, _DRAWS = 10, 500
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+
+def suggest(space: Space, trials: Sequence[Trial], start: dict[str, str]) -> dict[str, str] | None:
+    """Values that no trial has had. They depend on the trials alone, and agree with `start`."""
+    domains = {name: _distribution(each) for name, each in space.items()}
+    study = optuna.create_study(direction="maximize")
+    for trial, scores in zip(trials, normalised(trials), strict=True):
+        # TPE ranks the others below every finished trial, by how far they came.
+        is_finished = trial.state == "finished"
+        values = {
+            name: trial.values[name] if isinstance(x, list) else _number(x, trial.values[name])
+            for name, x in space.items()
+        }
+        study.add_trial(
+            create_trial(
+                state=TrialState.COMPLETE if is_finished else TrialState.PRUNED,
+                params=values,
+                distributions=domains,
+                value=scores[-1] if is_finished else None,
+                intermediate_values={} if trial.state == "failed" else dict(enumerate(scores)),
+            )
+        )
+    samplers = optuna.samplers.TPESampler(seed=len(trials)), optuna.samplers.RandomSampler(0)
+    for draw in range(_DRAWS + len(trials)):
+        study.sampler = samplers[draw >= _GUIDED_DRAWS]
+        asked = study.ask(domains)
+        study.tell(asked, state=TrialState.FAIL)
+        found = {
+            name: asked.params[name] if isinstance(x, list) else x.spell(asked.params[name])
+            for name, x in space.items()
+        } | start
+        if all(found != trial.values for trial in trials):
+            return found
+    return None
+
+
+def is_poor(trial: Trial, trials: Sequence[Trial]) -> bool:
+    """Whether its last score is below the best third of the others' at the same stage."""
+    stage = len(trial.scores) - 1
+    pruner = optuna.pruners.PercentilePruner(_KEPT_PERCENT, n_startup_trials=_FEWEST_OTHERS)
+    study = optuna.create_study(direction="maximize", pruner=pruner)
+    asked = study.ask()
+    for other, scores in zip(trials, normalised(trials), strict=True):
+        if other is trial:
+            asked.report(scores[stage], stage)
+        elif other.state != "failed" and scores[stage:]:
+            study.add_trial(create_trial(value=0, intermediate_values={stage: scores[stage]}))
+    return bool(asked.should_prune())
+
+
+def best(trials: Sequence[Trial]) -> Trial | None:
+    """Of the finished trials. Among equal final scores, the one that learned soonest."""
+    ranked = (
+        ((scores[-1], statistics.fmean(scores), -trial.number), trial)
+        for trial, scores in zip(trials, normalised(trials), strict=True)
+        if trial.state == "finished"
+    )
+    return max(ranked, default=(None, None))[1]
+
+
+def _distribution(domain: Range | list[str]) -> distributions.BaseDistribution:
+    if isinstance(domain, list):
+        return distributions.CategoricalDistribution(domain)
+    if domain.is_whole:
+        return distributions.IntDistribution(*map(int, domain[1:3]), log=domain.kind == "log")
+    return distributions.FloatDistribution(domain.low, domain.high, log=domain.kind == "log")
+
+
+def _number(domain: Range, text: str) -> float:
+    return int(text) if domain.is_whole else float(text)
