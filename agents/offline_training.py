@@ -71,8 +71,8 @@ class OfflineTraining(Training):
             )
         if getattr(memory, "extras", False):
             raise InputError("A data set has only actions, so it cannot fill a replay's extras.")
-        timing = {"capacity": self._capacity, "learning_starts": 0, "update_period": 1}
-        return dataclasses.replace(memory, **timing).for_env(self.spec)
+        whole = dataclasses.replace(memory, capacity=self._capacity, learning_starts=0)
+        return dataclasses.replace(whole, update_period=1).for_env(self.spec)
 
     def _schedule_of(self, agent: BaseAgent) -> UpdateSchedule:
         return UpdateSchedule()

@@ -180,4 +180,4 @@ def _space(spec: Tree) -> Space:
     limits = (-np.inf, np.inf) if kind.kind == "f" else (0, 255 if isinstance(spec, Image) else 1)
     if kind.kind in "iu":
         limits = np.iinfo(kind).min, np.iinfo(kind).max
-    return spaces.Box(*limits, spec.shape, kind.type)
+    return spaces.Box(limits[0], limits[1], spec.shape, kind.type)

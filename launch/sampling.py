@@ -85,7 +85,9 @@ def _distribution(domain: Range | list[str]) -> distributions.BaseDistribution:
     if isinstance(domain, list):
         return distributions.CategoricalDistribution(domain)
     if domain.is_whole:
-        return distributions.IntDistribution(*map(int, domain[1:3]), log=domain.kind == "log")
+        return distributions.IntDistribution(
+            int(domain.low), int(domain.high), log=domain.kind == "log"
+        )
     return distributions.FloatDistribution(domain.low, domain.high, log=domain.kind == "log")
 
 

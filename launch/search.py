@@ -222,7 +222,7 @@ class Searcher:
         return [point for point in self._points if point.trial == trial.number]
 
     def _by_task(self, points: list[Point], statuses: dict[str, Status]) -> dict[str, list[float]]:
-        scores = collections.defaultdict(list)
+        scores: dict[str, list[float]] = collections.defaultdict(list)
         for point in points:
             own = flags.divide(point.flags, self._axes.keys() - {"seed"})[1]
             task = ", ".join(f"{name}={own[name]}" for name in sorted(own))

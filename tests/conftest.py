@@ -7,7 +7,7 @@ import gymnasium
 import jax
 import pytest
 
-from experiments import dqn_atari, dqn_cartpole, option_keyboard
+from experiments import dqn_atari, dqn_cartpole, option_keyboard, record
 from tests.programs import ROOT, TINY_CARTPOLE, TINY_KEYBOARD, TINY_PONG, TRAINING_ENV
 
 # Runs are compared bit for bit, which a GPU does not promise. JAX_PLATFORMS=cuda,cpu overrides it.
@@ -84,6 +84,13 @@ def cartpole_run(tmp_path_factory):
     """A finished run. Copy it before changing it."""
     path = tmp_path_factory.mktemp("cartpole") / "run"
     dqn_cartpole.main([*TINY_CARTPOLE, f"--workdir={path}"])
+    return path
+
+
+@pytest.fixture(scope="session")
+def cartpole_data(cartpole_run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("recorded") / "data"
+    record.main([f"--run={cartpole_run}", "--replay", f"--output={path}"])
     return path
 
 

@@ -256,7 +256,7 @@ class DQN(Agent):
 
         def loss_of(weights: Tree) -> tuple[Array, tuple[Tree, Report]]:
             params = with_weights(state.params, weights)
-            watching = features.captured(layers.ReLU)
+            watching: Any = features.captured(layers.ReLU)
             with watching if self._parts.log_dormant else contextlib.nullcontext({}) as units:
                 outputs, heads, moved = self._q.train(params, batch.observation, key, levels)
             taken = outputs[jnp.arange(len(outputs)), batch.action]

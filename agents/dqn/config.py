@@ -58,6 +58,9 @@ class NetworkConfig(Config):
         "impala's residual blocks alone, as Acme does.",
         choices=("none", "layer", "feature_map", "residual"),
     )
+    grid_scale: float = setting(
+        1.0, "Multiplies a grid, such as MinAtar's, before the first convolution.", above=0
+    )
     min_max: bool = setting(False, "Scale each example's last feature map to [0, 1], as SPR does.")
     subtract_background: bool = setting(False, "Subtract a running mean from observations.")
     dueling: bool = setting(False, "Separate streams for the value and the advantages.")

@@ -107,7 +107,7 @@ class QNetwork(nn.Module):
             )
         for prefix, declared, spec, x in self._entries(observation):
             is_image = isinstance(spec, Image)
-            scale = 1 / 255 if isinstance(declared, Image) else 1
+            scale = 1 / 255 if isinstance(declared, Image) else config.grid_scale
             x = images.channels_first(spec, x) if is_image else as_vector(spec, x)
             background = None
             if config.subtract_background:

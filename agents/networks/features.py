@@ -30,7 +30,7 @@ def captured(kind: type = object) -> Iterator[dict[str, Array]]:
 
     def keep(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         result, module = method(*args, **kwargs), context.module
-        if context.method_name == "__call__" and isinstance(module, kind):
+        if context.method_name == "__call__" and isinstance(context.module, kind):
             name = "/".join(module.path) if isinstance(module, nn.Module) else module.module_name
             if name and isinstance(result, jax.Array):
                 count = sum(each.partition("#")[0] == name for each in outputs)

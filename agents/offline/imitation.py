@@ -22,10 +22,11 @@ def loss(spec: actions.ActionSpec, outputs: Array, action: Array) -> Array:
     """−log π(a|s) up to a constant, [batch]: of a softmax, or of a Gaussian of fixed variance."""
     if isinstance(spec, Bounded):
         return jnp.square(_means(spec, outputs) - actions.to_unit(spec, action)).sum(axis=1)
-    return sum(
+    losses = [
         optax.softmax_cross_entropy_with_integer_labels(logits, label)
         for logits, label in zip(actions.parts(spec, outputs), _columns(action), strict=True)
-    )
+    ]
+    return jnp.stack(losses).sum(axis=0)
 
 
 def as_input(spec: actions.ActionSpec, action: Array) -> Array:

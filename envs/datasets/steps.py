@@ -72,7 +72,7 @@ class Steps:
         for number, stored in enumerate(self._episodes):
             episode = self._converted(number, stored)
             for array in jax.tree.leaves(episode):
-                digest.update(np.ascontiguousarray(array))
+                digest.update(np.ascontiguousarray(array).data)
             # What follows a termination is never learned from, and may not have been stored.
             x = episode.observations[: -1 if episode.terminations[-1] else None] if sizes else None
             sizes = [n for n in sizes if np.array_equal(x[1:, :-n], x[:-1, n:])]  # type: ignore[index]

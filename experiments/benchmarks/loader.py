@@ -19,6 +19,7 @@ from experiments.hardware import devices
 from experiments.recipes.sequence.dataset import DatasetSource
 from experiments.recipes.sequence.settings import PRESETS, DatasetConfig
 from experiments.settings import extras
+from experiments.settings.config import form_for
 from experiments.storage import run_folder
 
 _BATCH_SIZE, _WINDOWS, _COPIES = 16, (1, 3), 10
@@ -55,7 +56,7 @@ def compare(race: racing.Race, data: str) -> None:
 def _epoch(folder: Path, image_size: int, window: int, pool_bytes: float = 2e9) -> float:
     """Windows/s, from closed files to the last batch, so every frame is decoded meanwhile."""
     values = {"data": str(folder), "instruction_key": "none", "train_split": "train"}
-    settings = PRESETS["small"].make("dataset")
+    settings = form_for(PRESETS["small"], {"task": "dataset"})
     settings = settings.replace(**values, held_out_split="none", image_size=image_size)
     assert isinstance(settings.source, DatasetConfig)
     data = DatasetSource(settings.source, settings.agent).training

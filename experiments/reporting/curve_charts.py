@@ -123,7 +123,8 @@ def _draw_bands(panel: Axes, axis: str, bands: Sequence[tuple[Band, Pen]], crowd
             panel.fill_between(x, low, high, fc=(colour, 0.07), ec=(colour, 0.6), linewidth=0.4)
         if len(x) == 1 or "marker" in pen or not crowded:
             marks: Pen = {"marker": "o" if len(x) == 1 else ""} | pen
-            panel.plot(x, mean.scores, **marks | ({"markevery": None} if len(x) < 9 else {}))
+            marks |= {"markevery": None} if len(x) < 9 else {}
+            panel.plot(x, mean.scores, **marks)
         else:
             lines.append(np.column_stack([x, mean.scores]))
             colours.append(colour)

@@ -21,6 +21,8 @@ HELP = (
     "Repeat it for each method, and for each folder of one."
 )
 
+_OF_THE_RUN = "state", "note", "path", "env", "steps", "seconds", "curves", "scores", "others"
+
 
 class Label(NamedTuple):
     """`folders` are those of its runs, resolved."""
@@ -108,9 +110,9 @@ def _placed(runs: Sequence[Result]) -> Iterator[Result]:
                 name=f"{run.name} [seed={seed}]" if is_many else run.name,
                 folder=run.name if is_many else "",
                 game=model.game if model.env == run.env else run.env,
-                **{name: getattr(run, name) for name in ("state", "note", "path", "env")},
-                **{"seed": seed, "steps": None, "seconds": None},
-                **{"changes": {**model.changes}, "curves": {}, "scores": {}, "others": {}},
+                **{name: getattr(run, name) for name in _OF_THE_RUN},
+                seed=seed,
+                changes={**model.changes},
             )
 
 

@@ -92,8 +92,8 @@ def figure(tuning: Tuning, narrow: bool = False) -> Figure:
             text = trial.values[name]
             x = choices.index(text) if form == "choice" else float(text)
             if kind == "failed":
-                on_axis = {"transform": panel.get_xaxis_transform(), "clip_on": False}
-                panel.plot(x, 0, scaley=False, **on_axis, **_MARKS[kind])
+                on_axis = panel.get_xaxis_transform()
+                panel.plot(x, 0, scaley=False, transform=on_axis, clip_on=False, **_MARKS[kind])
             elif score is not None:
                 panel.plot(x, score, **_MARKS[kind])
         if form == "choice":

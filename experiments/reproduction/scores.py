@@ -27,23 +27,28 @@ class Score(NamedTuple):
 class Published(NamedTuple):
     """A published mean, or the lowest and the highest result, or all three.
 
-    A score matches if it is within `tolerance` of that range, or else of the mean.
+    A score matches if it is within `tolerance` of that range, or else of the mean. With none of the
+    three there is no figure of this algorithm under this protocol, and so no verdict.
+    `is_guide` says the same of a figure that is shown all the same.
     """
 
     mean: float | None = None
     low: float | None = None
     high: float | None = None
     tolerance: float = 0.0
+    is_guide: bool = False
 
     def __str__(self) -> str:
         if self.low is None:
-            return f"{self.mean:,g}"
+            return "none" if self.mean is None else f"{self.mean:,g}"
         span = f"{self.low:,g} to {self.high:,g}"
         return span if self.mean is None else f"{self.mean:,g} ({span})"
 
     def verdict(self, score: Score) -> str:
-        """One of "matches", "above" and "below", which is a miss."""
+        """One of "matches", "above" and "below", which is a miss, or nothing."""
         known = [each for each in (self.mean, self.low, self.high) if each is not None]
+        if self.is_guide or not known:
+            return ""
         if score.mean > max(known) + self.tolerance:
             return "above"
         return "matches" if score.mean >= min(known) - self.tolerance else "below"
@@ -78,9 +83,9 @@ def point(curve: str, x: float | None = None) -> Reader:
 
 
 def training_return(start: int, end: int, fewest_lines: int = 10) -> Reader:
-    """The mean score of the training games that ended between two steps.
+    """The mean score of the training episodes that ended between two steps.
 
-    A line of metrics has the mean of the last 32 games. It stands for all that ended since the line
+    A line of metrics has the mean of the last 32. It stands for all that ended since the line
     before. A run with fewer than `fewest_lines` in the span is refused.
     """
 

@@ -38,7 +38,9 @@ def runs(claims: Mapping[str, Claim], records: Sequence[Record]) -> str:
                 [f"`{name}`", claim.source, cost, machine, f"`{command} --seed={run.seed}`"]
             )
         if not own:
-            rows.append([f"`{name}`", claim.source, _NOT_RUN, "", f"`{claim.command}`"])
+            rows.append(
+                [f"`{name}`", claim.source, claim.cost or _NOT_RUN, "", f"`{claim.command}`"]
+            )
     return _table(rows)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -131,7 +131,7 @@ def _help(topic: str, members: Sequence[flags.Flag]) -> str:
     return "\n".join(lines)
 
 
-def _normalized(argv: Sequence[str], declared: Container[str]) -> list[str]:
+def _normalized(argv: Sequence[str], declared: flags.FlagValues | Collection[str]) -> list[str]:
     """Also accepts `--total-steps`, and `--sticky_actions 0.25` for a flag that is a switch."""
     result: list[str] = []
     for argument in argv:

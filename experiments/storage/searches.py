@@ -47,7 +47,7 @@ class Search:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Search":
-        return cls(**stored | {"trials": [Trial(**each) for each in stored["trials"]]})
+        return dataclasses.replace(cls(**stored), trials=[Trial(**x) for x in stored["trials"]])
 
     def tally(self) -> str:
         """As "6 finished, 14 pruned"."""

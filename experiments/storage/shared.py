@@ -126,7 +126,7 @@ def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> No
     }
     leaves, structure = jax.tree.flatten(policy)
     texts = {
-        _INDEX: about | {"policy": structure.unflatten(range(len(leaves)))},
+        _INDEX: about | {"policy": jax.tree.unflatten(structure, range(len(leaves)))},
         "run.json": {k: x for k, x in description.items() if k not in _OF_TRAINING},
     }
     if (run / "interface.json").exists():

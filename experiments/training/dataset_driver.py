@@ -104,7 +104,8 @@ class DatasetDriver(SeedsDriver):
         return self._held + step // _PERIOD * self._calls * self._size
 
     def _put(self, rows: Tree, start: int, count: int) -> None:
-        self._states = self._store(self._states, self._values, *rows, *np.int32([start, count]))  # type: ignore[arg-type]
+        span = np.int32(start), np.int32(count)
+        self._states = self._store(self._states, self._values, *rows, *span)
 
     def _stored(self, state: TrainingState, own: Tree, *inputs: Tree) -> TrainingState:
         steps, actions, start, count = inputs

@@ -104,8 +104,8 @@ def _learning(training: Training, keep: Callable[[Tree], Tree]) -> str:
         if training.env:
             return keep(training.step(state)[0])
         if isinstance(training, OfflineTraining):
-            action = actions.blank(training.spec.action, 1)
-            return keep(training.step(training.store(state, time_step, action))[0])
+            blank = actions.blank(training.spec.action, 1)
+            return keep(training.step(training.store(state, time_step, blank))[0])
         state, action = training.act(state, time_step)
         # The count of updates is left out, since a schedule may call back to Python.
         return keep(training.learn(state, 1)[0]), action

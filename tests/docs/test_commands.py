@@ -1,5 +1,6 @@
 """Each command in the README and the manual passes its own program's checks. None does any work."""
 
+import contextlib
 import dataclasses
 import importlib
 import importlib.util
@@ -25,8 +26,9 @@ FIRST_WORK = {
     "experiments.evaluate": "experiments.recipes.catalog.for_run",
     "experiments.export": "experiments.recipes.catalog.for_run",
     "experiments.import_torch": "experiments.storage.imports.check_empty",
-    "experiments.plot": "experiments.reporting.results.find",
-    "experiments.report": "experiments.reporting.results.find",
+    "experiments.plot": "experiments.reporting.grouping.find",
+    "experiments.record": "experiments.recipes.catalog.for_run",
+    "experiments.report": "experiments.reporting.grouping.find",
     "experiments.reproduce": "experiments.reproduction.records.from_run",
     "experiments.serve": "experiments.serve.RunFolder",
     "launch.processes": "launch.processes._run",
@@ -74,10 +76,17 @@ def _in_a_readers_folder(tmp_path, monkeypatch):
         shutil.copytree(ROOT / "examples", place, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Program, "train", stop)
+    monkeypatch.setattr("experiments.storage.shared.opened", contextlib.nullcontext)
+    monkeypatch.setattr("experiments.storage.shared.write", stop)
 
 
-def save_from(page, command):
+def save_from(page, command, request):
     """A file that is not in examples/ is the one that the page has told the reader to write."""
+    for name in re.findall(r"--data=(data/\w+)", " ".join(command)):
+        shutil.copytree(request.getfixturevalue("cartpole_data"), name)
+    for name in re.findall(r"[\w/]+/best\.yaml", " ".join(command)):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("learning_rate: 0.001")
     for name in re.findall(r"[\w/]+\.(?:py|yaml)\b", " ".join(command)):
         if not Path(name).exists():
             own = [x for x in pages.blocks(page, "python") if "EXPERIMENT = " in x.text]
@@ -123,7 +132,7 @@ def check_program(name, arguments, monkeypatch):
 
     # Flags that it would have converted later, such as those of a kind of run or of a cluster.
     configs, given = parsed[0]
-    for flag in given:
+    for flag in given.keys() - {"label"}:
         (owner, *_) = (config for config in configs if flag in vars(config))
         dataclasses.replace(owner, **{k: x for k, x in given.items() if k in vars(owner)})
     if name == "launch.processes":
@@ -134,8 +143,8 @@ def check_program(name, arguments, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "command"), COMMANDS, ids=[f"{p.name}: {' '.join(c)}" for p, c in COMMANDS]
 )
-def test_a_command_is_accepted(page, command, monkeypatch):
-    save_from(page, command)
+def test_a_command_is_accepted(page, command, monkeypatch, request):
+    save_from(page, command, request)
     check(command, monkeypatch)
 
 
@@ -168,3 +177,18 @@ def test_commands_are_found_in_blocks_chains_and_prose(tmp_path):
 def test_a_command_that_has_gone_stale_is_noticed(command, message, monkeypatch):
     with pytest.raises(InputError, match=message):
         check(command.split(), monkeypatch)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.M)
+        return {"", *(re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings)}
+
+    broken = []
+    for page in (*pages.PAGES, ROOT / "CHANGELOG.md"):
+        text = page.read_text(encoding="utf-8")
+        for name, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", text):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []

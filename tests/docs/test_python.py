@@ -56,6 +56,9 @@ def provide(code, request):
     short = "--study=universal --total_steps=200 --num_envs=2 --batch_size=8 --eval_episodes=0"
     makers = {
         "runs/pong": copy("pong_run"),
+        "runs/cartpole": copy("cartpole_run"),
+        "data/cartpole": copy("cartpole_data"),
+        "cartpole.qdeck": exported("cartpole_run"),
         "runs/fetch": copy("fetch_run"),
         "runs/sweep": lambda path: copy("cartpole_run")(f"{path}/seed=0"),
         "runs/universal": lambda path: option_keyboard.main([*short.split(), f"--workdir={path}"]),

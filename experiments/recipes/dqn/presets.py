@@ -184,6 +184,7 @@ _PQN_MINATAR = dataclasses.replace(_MINATAR, agent=ATARI["pqn"].agent).replace(
     num_envs=128,
     network="minatar",
     hidden_size=128,
+    grid_scale=1 / 255,
     learning_rate=5e-4,
     learning_rate_end=0,
     epsilon_end=0.05,

@@ -71,7 +71,8 @@ def test_the_users_methods_share_one_table_in_rank_order(count, games):
     own = [x for x in text.split(r"\caption")[1:] if x.startswith("{Final")]
     tables = [re.findall(r"munchausen(\d+)", x.partition("tabular")[2]) for x in own]
     wanted = [str(level) for level in reversed(range(count))]
-    assert all(x == wanted for x in tables) if count <= 8 else sum(tables, []) == wanted  # noqa: RUF017
+    # With few games the methods are rows, which may go on in a further table.
+    assert all(x == wanted for x in (tables if games > 8 else [[*itertools.chain(*tables)]]))
     # It has scores for Pong and Breakout alone.
     assert "CleanRL" not in text
     log = subprocess.run(["pdflatex", "-halt-on-error", "r"], capture_output=True, text=True).stdout
