@@ -26,7 +26,7 @@ def pytest_configure(config):
 
     The slow tests compile as users do.
     """
-    if config.option.markexpr != "not slow":
+    if config.option.markexpr in ("", "slow", "ci"):
         return
     shared = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}".strip()
     # XLA aborts on a flag that it does not know, and only this version's knows these.

@@ -145,7 +145,7 @@ class Steps:
         name, spec = f"{self._episodes.path} (episode {number})", self.described
         picked = {x: y.pick(episode.observations, None) for x, y in self._layout.entries.items()}
         episode = Episode(self._layout.join(picked), *episode[1:])
-        steps, over, cut = len(episode.rewards), *(np.bool_(np.ravel(x)) for x in episode[3:])
+        steps, over, cut = len(episode.rewards), *(np.ravel(x) != 0 for x in episode[3:])
         for field, values in episode._asdict().items():
             for x in jax.tree.leaves(values):
                 if len(x) != (wanted := steps + (field == "observations")):

@@ -75,15 +75,14 @@ def _in_a_readers_folder(tmp_path, monkeypatch):
     for place in (tmp_path, tmp_path / "examples"):
         shutil.copytree(ROOT / "examples", place, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Program, "train", stop)
-    monkeypatch.setattr("experiments.storage.shared.opened", contextlib.nullcontext)
-    monkeypatch.setattr("experiments.storage.shared.write", stop)
 
 
 def save_from(page, command, request):
     """A file that is not in examples/ is the one that the page has told the reader to write."""
-    for name in re.findall(r"--data=(data/\w+)", " ".join(command)):
-        shutil.copytree(request.getfixturevalue("cartpole_data"), name)
+    if "--data=data/cartpole" in command:
+        shutil.copytree(request.getfixturevalue("cartpole_data"), "data/cartpole")
+    if page.name == "sharing.md":
+        shutil.copytree("examples", "unpacked/code")
     for name in re.findall(r"[\w/]+/best\.yaml", " ".join(command)):
         Path(name).parent.mkdir(parents=True)
         Path(name).write_text("learning_rate: 0.001")
@@ -123,6 +122,9 @@ def check_program(name, arguments, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(flags, "parse", noted)
+        patch.setattr(Program, "train", stop)
+        patch.setattr("experiments.storage.shared.opened", contextlib.nullcontext)
+        patch.setattr("experiments.storage.shared.write", stop)
         patch.setattr(FIRST_WORK[name], stop)
         # No cluster is asked anything.
         idle = types.SimpleNamespace(devices=0, survey=stop)
@@ -159,7 +161,7 @@ def test_commands_are_found_in_blocks_chains_and_prose(tmp_path):
         ("-m", "launch.sweep", "--status"),
         ("a.py", "--seed=1"),
     ]
-    assert len(commands_of(ROOT / "README.md")) > 3
+    assert len(commands_of(ROOT / "docs/tutorial.md")) > 3
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,7 @@ SMALL_BBF = (
 ).split()
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_a_resume_across_a_reset_is_exact(tmp_path):
     dqn.main([*SMALL_BBF, f"--workdir={tmp_path}/a"])
     counts = []

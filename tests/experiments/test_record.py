@@ -16,7 +16,7 @@ from envs.evaluation import evaluate
 from envs.seeds import evaluation_seeds
 from experiments import record
 from experiments.runs import load_data, load_run, train
-from tests.programs import IN_CI, contents
+from tests.programs import contents
 from tests.stored.test_releases import unpack
 
 
@@ -149,7 +149,7 @@ def test_a_run_shows_its_state_and_its_features(cartpole_run, pong_run):
     [
         "format1_dqn_cartpole",
         *(
-            pytest.param(name, marks=IN_CI)
+            pytest.param(name, marks=pytest.mark.long)
             for name in (
                 "format1_two_processes",
                 "format2_fast_pong",
@@ -175,8 +175,7 @@ def test_the_replays_of_earlier_formats_open(name, tmp_path):
         check_follows_cartpole(episodes)
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 @pytest.mark.parametrize("env", ["CartPole-v1", "gymnax:CartPole-v1"])
 def test_each_of_many_seeds_has_its_own_replay(env, tmp_path):
     values = {"total_steps": 320, "num_envs": 4, "hidden_size": 4, "eval_episodes": 0}
@@ -187,8 +186,7 @@ def test_each_of_many_seeds_has_its_own_replay(env, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, list(ours), list(alone))
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("program", "env", "flags"),
     [

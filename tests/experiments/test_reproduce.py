@@ -166,7 +166,9 @@ def test_the_trip_figure_is_the_optimum_and_gpi_over_the_training_policies_misse
     explored = np.cos(angles[:, None] - places[None]).max(axis=1) - 0.05 * w.sum(axis=1)
     published = CLAIMS["universal_trip"].figures[0].published
     assert published.mean == pytest.approx(np.maximum(known, explored).mean(), abs=5e-4)
-    assert published.verdict(Score(known.mean())) == "below"
+    assert known.mean() == pytest.approx(0.902, abs=5e-4)
+    # The optimum is no score of the same algorithm.
+    assert published.verdict(Score(known.mean())) == ""
 
 
 def test_a_cost_under_a_minute_is_not_shown_as_none():

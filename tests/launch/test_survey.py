@@ -39,4 +39,5 @@ def test_the_cause_of_a_failure_is_found_in_any_workers_log(tmp_path, capsys, fi
     (tmp_path / "run/log.txt").write_text(first)
     (tmp_path / "run/log-1.txt").write_text(second)
     survey.main([str(tmp_path)])
-    assert json.loads(capsys.readouterr().out) == {"run": ["failed" if cause else "waiting", cause]}
+    state = "failed" if cause else "waiting"
+    assert json.loads(capsys.readouterr().out) == {"run": [state, cause, []]}

@@ -19,6 +19,8 @@ from experiments.runs import load_run, train
 from launch import sweep
 from tests.programs import ROOT, contents, launch, metrics, summary
 
+pytestmark = pytest.mark.long
+
 PROGRAMS = {"format1_dqn_cartpole": dqn_cartpole, "format1_pqn_pong": dqn_atari}
 
 

@@ -14,6 +14,8 @@ from agents.replay import Transition, Window, Windows
 from agents.types import Context, Decision, TimeStep
 from tests.programs import IN_CI
 
+pytestmark = pytest.mark.long
+
 KEY = jax.random.key(0)
 ACTIONS = {
     "discrete": specs.Discrete(3),

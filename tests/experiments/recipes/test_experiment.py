@@ -29,6 +29,8 @@ import dataclasses
 from agents.dqn import DQN, DQNConfig, make_network
 from experiments.runs import Experiment
 
+pytestmark = pytest.mark.long
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(DQNConfig):
     hidden_size: int = 8

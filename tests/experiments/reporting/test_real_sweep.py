@@ -73,8 +73,7 @@ def test_a_sweep_of_two_presets_with_a_failing_point_is_reported_as_its_files_sa
         assert figure.name == "plot.svg" or figure.with_suffix(".pdf").read_bytes()[:4] == b"%PDF"
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_the_exports_of_a_real_sweep_and_search_say_what_they_lack(monkeypatch):
     """Each point runs in this process, as a launcher would start it."""
     faults = {

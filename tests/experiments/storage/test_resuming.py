@@ -11,6 +11,8 @@ from experiments.runs import train
 from tests.programs import TINY_CARTPOLE, metrics
 from tests.stored.test_releases import unpack
 
+pytestmark = pytest.mark.long
+
 
 def default_path(program, flags):
     program = catalog.find(program)

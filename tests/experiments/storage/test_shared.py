@@ -20,7 +20,7 @@ from experiments.keyboards import load_keyboard
 from experiments.policies import load_policy
 from experiments.runs import load_data, load_run, train
 from experiments.storage import shared
-from tests.programs import IN_CI, ROOT, TINY_CARTPOLE, metrics, summary
+from tests.programs import ROOT, TINY_CARTPOLE, metrics, summary
 from tests.stored.test_releases import unpack
 
 
@@ -108,8 +108,7 @@ def test_a_file_that_is_too_large_or_too_new_or_holds_a_pickle_is_refused(
         load_run(rewritten(file, tmp_path / "d.qdeck", **{"policy/x.npy": bytes(10**6)}))
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_one_seed_of_a_users_agent_has_its_source_as_text_and_runs_it_only_when_told(tmp_path):
     source = shutil.copy(ROOT / "examples/penalised.py", tmp_path)
     os.chmod(source, 0o600)
@@ -131,7 +130,7 @@ def test_one_seed_of_a_users_agent_has_its_source_as_text_and_runs_it_only_when_
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=IN_CI)
+        pytest.param(name, marks=pytest.mark.long)
         for name in (
             "format1_pqn_pong",
             "format2_r2d2",
@@ -148,8 +147,7 @@ def test_runs_of_every_program_and_format_can_be_shared(name, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, shared_params, load(run).params)
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_another_copy_of_qdeck_downloads_it_from_a_hub_and_scores_the_same(file, tmp_path):
     class Hub(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):

@@ -20,6 +20,8 @@ from experiments.training.stopwatch import Stopwatch
 from tests.device_worlds import LINE
 from tests.programs import outcome, summary
 
+pytestmark = pytest.mark.long
+
 FLAGS = {"env": LINE, "num_envs": 4, "batch_size": 16, "eval_episodes": 3, "epsilon_end": 1}
 FLAGS |= {"total_steps": 1600, "log_every": 400, "eval_every": 800, "checkpoint_every": 800}
 REPLAY = {"n_step": 1, "target_period": 40, "learning_starts": 40, "update_period": 2}

@@ -38,6 +38,8 @@ def network(env):
     "world.py": """
 import gymnasium as gym, numpy as np
 
+pytestmark = pytest.mark.long
+
 class World(gym.Env):
     observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
 

@@ -10,6 +10,8 @@ from agents.settings import InputError
 from experiments.runs import load_run, train
 from tests.programs import outcome
 
+pytestmark = pytest.mark.long
+
 FLAGS = {"total_steps": 160, "num_envs": 4, "learning_starts": 40, "batch_size": 8, "n_step": 1}
 FLAGS |= {"hidden_size": 4, "replay_capacity": 100, "eval_episodes": 2, "log_every": 40}
 

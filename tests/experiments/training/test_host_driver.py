@@ -19,6 +19,8 @@ from experiments.training.stopwatch import Stopwatch
 from tests.programs import IN_CI, summary
 from tests.worlds import CORRIDOR, LEVER
 
+pytestmark = pytest.mark.long
+
 SMALL = {"hidden_size": 8, "batch_size": 8, "num_envs": 4}
 DQN = {"replay_capacity": 100, "learning_starts": 48, "update_period": 2, "target_period": 24}
 COMPACT = {"network": "compact", "normalization": "feature_map", "subtract_background": True}

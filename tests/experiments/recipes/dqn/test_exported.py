@@ -12,6 +12,8 @@ from experiments.training import exported
 from experiments.training.stored import Stored
 from tests.runtimes import FORMATS, q_values
 
+pytestmark = pytest.mark.long
+
 ATARI, CARTPOLE = presets.ATARI, presets.CARTPOLE
 # Between them: every network, head and normalisation, with and without each other part.
 POLICIES = {

@@ -22,6 +22,13 @@ IQN = CONVOLUTIONS + 65 * PADDED + (PADDED + 1) * 512 + 513 * 4
 IMPALA = 37 * 32 + 4 * 289 * 32 + 289 * 64 + 9 * 577 * 64
 # One grey frame, and a scale and an offset for each channel before the 12 residual convolutions.
 R2D2_TORSO = 10 * 16 + 4 * 145 * 16 + 145 * 32 + 9 * 289 * 32 + 8 * 80 + (11 * 11 * 32 + 1) * 512
+
+
+def model(channels, width):
+    """SPR's two convolutions, with a plane for each of 4 actions, and its predictor."""
+    return (9 * (2 * channels + 4) + 2) * channels + (width + 1) * width
+
+
 SIZES = {
     "dqn": NATURE,
     "nature": NATURE,
@@ -30,6 +37,9 @@ SIZES = {
     "rainbow_data_efficient": 101 * 32 + 801 * 64 + 2 * (2 * 577 * 256 + 257 * 5 * 51),
     "der": CONVOLUTIONS + 2 * ((PADDED + 1) * 512 + 513 * 5 * 51),
     "drq": CONVOLUTIONS + (PADDED + 1) * 512 + 513 * 5,
+    "spr": CONVOLUTIONS + 2 * (2 * 3137 * 256 + 257 * 5 * 51) + model(64, 512) + 2 * 64,
+    "sr_spr": CONVOLUTIONS + (PADDED + 1) * 512 + 513 * 5 * 51 + model(64, 512),
+    "bbf": 1_552_192 + 15_489 * 2048 + 2049 * 5 * 51 + model(128, 2048),
     "iqn": IQN,
     "munchausen_iqn": IQN,
     "btr": IMPALA + 65 * 2304 + 2 * (2 * 2305 * 512 + 513 * 5),

@@ -12,7 +12,7 @@ from agents.settings import InputError
 from experiments import offline, report
 from experiments.runs import load_run, train
 from launch import sweep
-from tests.programs import IN_CI, ROOT, metrics, outcome, python, summary
+from tests.programs import ROOT, metrics, outcome, python, summary
 
 TINY = {"hidden_size": 16, "batch_size": 16, "log_every": 50, "checkpoint_every": 50}
 
@@ -61,8 +61,8 @@ def test_cloning_beats_its_noisy_data_and_the_folder_says_what_it_learned_from(d
         ("--data=absent.h5", "does not exist"),
         ("--preset=decision_transformer --normalize_rewards", "is for cql and iql"),
         (f"--experiment={ROOT}/examples/ppo.py", "learns from its own play"),
-        pytest.param("--epsilon_end=0.5", "would have no effect", marks=IN_CI),
-        pytest.param("--replay_capacity=500", "would have no effect", marks=IN_CI),
+        pytest.param("--epsilon_end=0.5", "would have no effect", marks=pytest.mark.long),
+        pytest.param("--replay_capacity=500", "would have no effect", marks=pytest.mark.long),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(flags, message, data, tmp_path):
@@ -71,8 +71,7 @@ def test_a_mistake_is_refused_before_any_work(flags, message, data, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 @pytest.mark.parametrize(
     "values",
     [
@@ -95,8 +94,7 @@ def test_a_resumed_run_is_the_uninterrupted_one(values, data, tmp_path, caplog):
         train("offline", total_updates=300, workdir=tmp_path / "b", **values)
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_a_seed_among_many_learns_as_it_does_alone(data, tmp_path):
     values = TINY | {"data": data, "env": "gymnax:CartPole-v1", "total_updates": 50}
     many = train("offline", num_seeds=4, eval_episodes=2, workdir=tmp_path / "a", **values)
@@ -107,8 +105,7 @@ def test_a_seed_among_many_learns_as_it_does_alone(data, tmp_path):
     assert len(set(losses)) == 4
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_a_users_agent_runs_unchanged_and_without_an_environment(data, tmp_path):
     file, flags = ROOT / "examples/penalised.py", "--total_updates=20 --penalty=0.01".split()
     offline.main([f"--experiment={file}", f"--data={data}", f"--workdir={tmp_path}/run", *flags])
@@ -126,8 +123,7 @@ def test_a_users_agent_runs_unchanged_and_without_an_environment(data, tmp_path)
         train(file, workdir=tmp_path / "run")
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_a_sweep_of_offline_runs_has_a_report(data, tmp_path):
     fixed = f"--data={data} --env=CartPole-v1 --total_updates=20 --hidden_size=8 --eval_episodes=2"
     grid = ["--experiment=offline", "--grid=preset=bc,iql", f"--workdir={tmp_path}/sweep"]
@@ -137,8 +133,7 @@ def test_a_sweep_of_offline_runs_has_a_report(data, tmp_path):
     assert all(word in page for word in ("iql", "bc", "CartPole-v1", "noisy.npz"))
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 @pytest.mark.parametrize("format", ["onnx", "saved_model"])
 def test_the_return_to_aim_for_is_an_input_of_the_export(format, data, tmp_path):
     values = {"width": 8, "layers": 1, "window": 3, "batch_size": 4, "total_updates": 2}
@@ -153,8 +148,7 @@ def test_the_return_to_aim_for_is_an_input_of_the_export(format, data, tmp_path)
         assert {"target_return", "previous_reward"} <= {each.name for each in inputs}
 
 
-@pytest.mark.slow
-@pytest.mark.ci
+@pytest.mark.long
 def test_streaming_ten_times_the_data_takes_no_more_memory(tmp_path):
     code = (
         "import resource, sys; from experiments.runs import train; "
