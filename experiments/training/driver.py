@@ -20,6 +20,8 @@ class Driver(Saveable):
 
     # Whether another thread may call an `evaluation` while training goes on.
     evaluates_meanwhile = False
+    # A step at which the loop stops early, or 0. `advance` should not go far beyond it.
+    stop_at = 0
 
     @property
     @abc.abstractmethod

@@ -54,6 +54,7 @@ class Loop:
         """Restores the folder's newest checkpoint. With `is_edited`, the user's code is new."""
         self._driver, self._config, self._folder = driver, settings.schedule(), folder
         self._stopwatch, self._stop = stopwatch, StopRequest()
+        driver.stop_at = options.stop_at
         self._end = min(options.stop_at or math.inf, self._config.total_steps)
         self._trace = Trace(folder.path / "tensorboard" if options.trace else None)
         self._checkpoints = Checkpoints(folder.path)

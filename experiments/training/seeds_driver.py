@@ -169,7 +169,7 @@ class SeedsDriver(AgentDriver):
     def _until_due(self) -> int:
         """The steps until the loop next has something to do."""
         run = self._settings.schedule()
-        periods = filter(None, (run.log_every, run.eval_every, run.checkpoint_every))
+        periods = filter(None, (run.log_every, run.eval_every, run.checkpoint_every, self.stop_at))
         return min(run.total_steps - self.step, *(x - self.step % x for x in periods))
 
     def _saved(self, state: TrainingState) -> Tree:

@@ -60,4 +60,4 @@ def test_a_sweep_has_a_panel_for_each_game_and_the_mean_of_each_method(caplog):
     assert "s/c. Stopped at step 1,234. No space." in caplog.text
     figure = overview.of_methods(results.read(results.find(["s"])), ["evaluation"], "minutes")
     points = [[line.get_xydata().tolist() for line in panel.lines] for panel in figure.axes]
-    assert points == [[[[2, 2], [2, 9]], [[2, 5]]], [[[2, 100]], [[2, 7]]]]
+    assert points == [[[[2, 2], [2, 9]], [[2, 5]]], [[[2, 100]], [[2, 7], [2, 7]], [[2, 7]]]]
