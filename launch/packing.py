@@ -100,4 +100,5 @@ def _joined(family: dict[int, Point], first: int, last: int) -> tuple[Point, ran
         return point, seeds
     others = (flag for flag in point.flags if not flag.startswith("--seed="))
     flags = [*others, f"--seed={first}", f"--num_seeds={len(seeds)}"]
-    return Point(re.sub(_SEED, f"seed={first}..{last}", point.name), flags, point.steps), seeds
+    name = re.sub(_SEED, f"seed={first}..{last}", point.name)
+    return point._replace(name=name, flags=flags), seeds

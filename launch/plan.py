@@ -19,6 +19,7 @@ from experiments.storage import shared, sources, sweeps
 from experiments.storage.run_folder import RunFolder, saved_steps
 from experiments.storage.searches import Search
 from experiments.storage.sweeps import Point, Sweep
+from experiments.training.agent_settings import AgentSettings
 from experiments.training.program import Program
 from launch import grid, snapshot
 
@@ -160,7 +161,9 @@ def make(
         name = "_".join(filter(None, [prefix, name])) or "run"
         if remote and module.endswith(".py"):
             chosen["env"] = env.env.replace(f":{module}:", f":{Path(module).stem}:", 1)
-        points[name] = Point(name, _flags(chosen), settings.schedule().total_steps)
+        protocol = settings.protocol() if isinstance(settings, AgentSettings) else None
+        steps = settings.schedule().total_steps
+        points[name] = Point(name, _flags(chosen), steps, protocol=protocol)
     code = sources.take(program.name, catalog.own_file(experiment), program.source(), modules)
     return Plan(program, list(points.values()), code)
 

@@ -5,10 +5,11 @@ several environments can be put on one scale anew as more of them arrive.
 """
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import optuna
 from optuna import distributions
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
 from experiments.storage.searches import Trial, normalised
@@ -17,14 +18,14 @@ from launch.space import Range, Space
 # As in Hyperband (Li et al., 2018), the best third goes on.
 _KEPT_PERCENT = 100 / 3
 _FEWEST_OTHERS = 2
-# Draws that may repeat an earlier trial, before the space is taken to be used up.
+# Draws that may be refused or repeat an earlier trial, before the space is taken to be used up.
 _GUIDED_DRAWS, _DRAWS = 10, 500
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
-def suggest(space: Space, trials: Sequence[Trial], start: dict[str, str]) -> dict[str, str] | None:
-    """Values that no trial has had. They depend on the trials alone, and agree with `start`."""
+def suggest(space: Space, trials: Sequence[Trial]) -> Iterator[dict[str, str]]:
+    """Values that no trial has had, the most promising first. They depend on the trials alone."""
     domains = {name: _distribution(each) for name, each in space.items()}
     study = optuna.create_study(direction="maximize")
     for trial, scores in zip(trials, normalised(trials), strict=True):
@@ -43,7 +44,8 @@ def suggest(space: Space, trials: Sequence[Trial], start: dict[str, str]) -> dic
                 intermediate_values={} if trial.state == "failed" else dict(enumerate(scores)),
             )
         )
-    samplers = optuna.samplers.TPESampler(seed=len(trials)), optuna.samplers.RandomSampler(0)
+    samplers = [kind(seed=len(trials)) for kind in (TPESampler, RandomSampler)]
+    seen = [trial.values for trial in trials]
     for draw in range(_DRAWS + len(trials)):
         study.sampler = samplers[draw >= _GUIDED_DRAWS]
         asked = study.ask(domains)
@@ -51,10 +53,10 @@ def suggest(space: Space, trials: Sequence[Trial], start: dict[str, str]) -> dic
         found = {
             name: asked.params[name] if isinstance(x, list) else x.spell(asked.params[name])
             for name, x in space.items()
-        } | start
-        if all(found != trial.values for trial in trials):
-            return found
-    return None
+        }
+        if found not in seen:
+            seen.append(found)
+            yield found
 
 
 def is_poor(trial: Trial, trials: Sequence[Trial]) -> bool:
@@ -71,12 +73,12 @@ def is_poor(trial: Trial, trials: Sequence[Trial]) -> bool:
     return bool(asked.should_prune())
 
 
-def best(trials: Sequence[Trial]) -> Trial | None:
-    """Of the finished trials. Among equal final scores, the one that learned soonest."""
+def best(trials: Sequence[Trial], state: str = "finished") -> Trial | None:
+    """Of the trials in a state that came furthest. Among equals, the one that learned soonest."""
     ranked = (
-        ((scores[-1], statistics.fmean(scores), -trial.number), trial)
+        ((len(scores), scores[-1], statistics.fmean(scores), -trial.number), trial)
         for trial, scores in zip(trials, normalised(trials), strict=True)
-        if trial.state == "finished"
+        if trial.state == state
     )
     return max(ranked, default=(None, None))[1]
 

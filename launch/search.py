@@ -73,7 +73,8 @@ class Searcher:
         self._search = Search(kinds, [*options.prune_at, 1], command)
         self._points: list[Point] = []
 
-    def first_round(self) -> Plan:
+    def next_round(self, stored: sweeps.Sweep | None) -> Plan:
+        self._resume(stored)
         self._add_trials()
         return self._round()
 
@@ -92,7 +93,7 @@ class Searcher:
                 break
         if not (best := sampling.best(search.trials)):
             backend.run(self._round())
-            raise InputError(f"No trial has finished. The first: {search.trials[0].note}")
+            raise InputError(f"No trial has finished. The first failed: {search.trials[0].note}")
         self._confirm(backend, best)
 
     def _resume(self, stored: sweeps.Sweep | None) -> None:
@@ -109,8 +110,8 @@ class Searcher:
             raise InputError(f"--continue_trials: the search has no trial {min(unknown)}.")
         for trial in trials:
             if trial.number in self._options.continue_trials and trial.state != "finished":
-                trial.state, trial.may_prune = "running", False
-            elif trial.state == "failed" and self._own(trial):
+                trial.state, trial.note, trial.may_prune = "running", "", False
+            elif trial.state == "failed":
                 trial.state, trial.note = "running", ""
 
     def _add_trials(self) -> list[Trial]:
@@ -118,18 +119,31 @@ class Searcher:
         trials, width = self._search.trials, self._options.trials_at_once
         running = [trial for trial in trials if trial.state == "running"]
         while len(running) < width and len(trials) < self._options.trials:
-            if not (values := sampling.suggest(self._space, trials, {} if trials else self._start)):
+            if not (trial := self._new_trial()):
                 break
-            trials.append(trial := Trial(len(trials), values))
-            try:
-                points = self._plan(values, f"trial={trial.number}").points
-            except InputError as error:
-                trial.state, trial.note = "failed", str(error)
-                print(self._told(trial), flush=True)
-                continue
-            self._points += [point._replace(trial=trial.number) for point in points]
+            running.append(trial)
+        # The trials that were ahead may all have failed since.
+        if not (running or sampling.best(trials)) and (trial := sampling.best(trials, "pruned")):
+            trial.state, trial.may_prune = "running", False
             running.append(trial)
         return running
+
+    def _new_trial(self) -> Trial | None:
+        """Values that the program refuses, such as a batch that does not divide, are drawn anew."""
+        trials, refusal = self._search.trials, None
+        for drawn in sampling.suggest(self._space, trials):
+            trial = Trial(len(trials), drawn if trials else drawn | self._start)
+            try:
+                points = self._plan(trial.values, f"trial={trial.number}").points
+            except InputError as error:
+                refusal = error
+                continue
+            trials.append(trial)
+            self._points += [point._replace(trial=trial.number) for point in points]
+            return trial
+        if refusal and not trials:
+            raise InputError(f"{refusal}\nNo values that were drawn fit. List some, as choice:A,B.")
+        return None
 
     def _round(self) -> Plan:
         """Every point so far. Those of a running trial go to its next stage."""
@@ -141,9 +155,12 @@ class Searcher:
                     until = math.ceil(search.stages[len(trial.scores)] * point.steps)
                     point = point._replace(until=until)
                 point = point._replace(dropped="" if trial.state == "running" else trial.state)
-                points.append(point)
-            elif not any(trial.state == "running" for trial in search.trials):
-                points.append(point)
+            elif not _is_of(search.best, point):
+                point = point._replace(dropped="superseded")
+            else:
+                is_busy = any(trial.state == "running" for trial in search.trials)
+                point = point._replace(dropped="postponed" if is_busy else "")
+            points.append(point)
         self._points = points
         return self._base._replace(points=points, search=search)
 
@@ -180,7 +197,7 @@ class Searcher:
         axes = self._axes | {"seed": [str(first + index) for index in range(seeds)]}
         fixed = [f"--{name}={spelled[name]}" for name in chosen]
         fresh = self._planner(axes, fixed, f"best={best.number}").points if seeds else []
-        self._points = [point for point in self._points if point.trial is not None]
+        self._points = [point for point in self._points if not _is_of(best.number, point)]
         self._points += [point._replace(until=point.steps) for point in fresh]
         if signal := backend.run(self._round()):
             raise Stopped(signal)
@@ -234,6 +251,11 @@ class Searcher:
         said = [f"{x:.4g} at {at:.0%}" for x, at in zip(scores, self._search.stages, strict=False)]
         ending = ", ".join([*said, f"{trial.state}. {trial.note}"])
         return f"Trial {trial.number} ({_spelled(trial)}): {ending}".strip()
+
+
+def _is_of(best: int | None, point: Point) -> bool:
+    """Whether it is a fresh seed of that trial."""
+    return point.name.partition("_")[0] == f"best={best}"
 
 
 def _spelled(trial: Trial) -> str:

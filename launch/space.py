@@ -1,11 +1,13 @@
 """What a search is asked for: its flags, and a range or a list for each searched setting."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from agents.settings import Config, InputError, setting
+from envs import secret_names
 from experiments.settings.yaml_files import flag_name
 from launch import grid
 
@@ -69,6 +71,9 @@ def parse(texts: Sequence[str]) -> Space:
     for text in texts:
         key, _, form = text.partition("=")
         name, (kind, _, rest) = flag_name(key), form.partition(":")
+        if name == "env_args":
+            # Before any message quotes it.
+            secret_names.refuse(form)
         if name in space:
             raise InputError(f"The search has {name} twice. Give it one range.")
         if name in ("seed", "num_seeds", "env", "vary"):
@@ -110,6 +115,9 @@ def corners(space: Space) -> list[dict[str, str]]:
 
 def typed(space: Space, settings: Mapping[str, Any]) -> Space:
     """With whole numbers for the settings that take no others."""
+    for name, domain in space.items():
+        if isinstance(domain, Range) and type(settings.get(name)) not in (int, float):
+            raise InputError(f"{name} is no number, so it has no range. Use {name}=choice:A,B.")
     return {
         name: x._replace(is_whole=True)
         if isinstance(x, Range) and type(settings.get(name)) is int
@@ -120,9 +128,10 @@ def typed(space: Space, settings: Mapping[str, Any]) -> Space:
 
 def find(domain: Range | list[str], text: str) -> str | None:
     """A typed value as the search spells it, if the search can choose it."""
-    if isinstance(domain, list):
-        return next((each for each in domain if each.lower() == text.lower()), None)
-    try:
-        return domain.spell(value) if domain.low <= (value := float(text)) <= domain.high else None
-    except ValueError:
-        return None
+    with contextlib.suppress(ValueError):
+        value = float(text)
+        if isinstance(domain, list):
+            return next((each for each in domain if float(each) == value), None)
+        return domain.spell(value) if domain.low <= value <= domain.high else None
+    choices = domain if isinstance(domain, list) else []
+    return next((each for each in choices if each.lower() == text.lower()), None)

@@ -135,7 +135,9 @@ def _search(
     tuning = dataclasses.replace(tuning, trials_at_once=width)
     searcher = search.Searcher(tuning, ranges, axes, fixed, planner)
     if options.dry_run:
-        print("# The first round.", *backend.describe(searcher.first_round()), sep="\n")
+        # A dry run asks nothing of a TPU.
+        first = searcher.next_round(None if remote else backend.stored())
+        print(f"# The {'first' if remote else 'next'} round.", *backend.describe(first), sep="\n")
         return
     try:
         searcher.run(backend)

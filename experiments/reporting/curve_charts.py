@@ -1,6 +1,5 @@
 """Figures of learning curves."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from experiments.reporting.results import Result
 MOST_BANDS = 8
 _SECONDS = {"minutes": 60, "hours": 3600}
 _POINTS, _POINTS_IN_A_CROWD = 200, 60
-_MARKERS = "s^Dv*Pph<>"
+_MARKERS = "<>phd12H34"
 _INK = {"color": "0.25", "markerfacecolor": "none", "markersize": 5, "linewidth": 0.6}
 
 
@@ -36,7 +35,7 @@ class Game(NamedTuple):
     @classmethod
     def of(cls, section: Section, name: str) -> "Game":
         playing = (method for method in section.methods if name in method.games)
-        methods = [dataclasses.replace(method, runs=method.games[name]) for method in playing]
+        methods = [method.only(name) for method in playing]
         featured = {each.baseline: each for each in section.references if each.is_featured}
         unplaced = [run for run in section.unplaced if run.env in ("", name)]
         return cls(

@@ -54,7 +54,7 @@ _DASHES = [
 ]
 _MARKERS = "os^DvP*X"
 # In inches: a line of small text, a generous width for one of its letters, and a legend's key.
-LINE, LETTER, _KEY = 0.15, 0.066, 0.55
+LINE, LETTER, _KEY = 0.17, 0.066, 0.55
 # A longer legend says only once what its names repeat.
 _MOST_WHOLE_NAMES = 8
 

@@ -21,7 +21,10 @@ HELP = (
     "Repeat it for each method, and for each folder of one."
 )
 
-_OF_THE_RUN = "state", "note", "path", "env", "steps", "seconds", "curves", "scores", "others"
+_OF_THE_RUN = (
+    *("state", "note", "path", "env", "steps", "seconds", "curves", "scores", "others"),
+    *("trial", "is_tuned", "is_aside"),
+)
 
 
 class Label(NamedTuple):
@@ -57,7 +60,8 @@ def _label(text: str) -> tuple[str, list[Path]]:
         if name and folder and (found := _matching(run_folder.local(folder))):
             return printable(name), found
     raise InputError(
-        f"--label={text} must be a name, =, and a folder that exists, as --label=Ours=runs/a."
+        f"--label={text} must be a name, =, and a folder with runs, as --label=Ours=runs/a. "
+        "A * in the folder matches any text."
     )
 
 
@@ -65,9 +69,7 @@ def _matching(pattern: Path) -> list[Path]:
     """A sweep's point that has not started matches too, though it has no folder."""
     if pattern.is_dir():
         return results.find([pattern])
-    top = next((each for each in pattern.parents if each.is_dir()), None)
-    if not top or "*" not in str(pattern):
-        return []
+    top = Path(*itertools.takewhile(lambda part: "*" not in part, pattern.parts))
     depth, wanted = len(pattern.parts), str(pattern).replace("[", "[[]")
     found = results.below(top)
     return [x for x in found if fnmatch.fnmatchcase(str(Path(*x.parts[:depth])), wanted)]
@@ -85,10 +87,27 @@ def completed(runs: Sequence[Result], labels: Sequence[Label] = ()) -> list[Resu
     for run in found if labels else ():
         if name := named.get(run.path.resolve()):
             run.label, run.place = name, order.index(name)
-    confirmed = {run.sweep for run in found if run.sweep and run.trial is None}
+    confirmed = {run.sweep for run in found if run.is_tuned and not run.is_aside}
     for run in found:
-        run.is_aside = run.trial is not None and run.sweep in confirmed
+        run.is_aside |= run.trial is not None and run.sweep in confirmed
+    _narrow_swept([run for run in found if run.label and not run.is_aside])
     return found
+
+
+def _narrow_swept(labelled: Sequence[Result]) -> None:
+    """Of the settings that a sweep varies, keeps those that vary within a label and an env."""
+    words = collections.defaultdict(list)
+    for run in labelled:
+        words[run.label, run.sweep, run.env].append(set(run.recipe[1:]))
+    varied = collections.defaultdict(set)
+    for (label, *_), each in words.items():
+        varied[label] |= {
+            x[2:].partition("=")[0] for x in set.union(*each) - set.intersection(*each)
+        }
+    for run in labelled:
+        varied[run.label] -= {"init_from", "eval_epsilon", *run.protocol}
+    for run in labelled:
+        run.swept = frozenset(varied[run.label])
 
 
 def _placed(runs: Sequence[Result]) -> Iterator[Result]:
@@ -112,17 +131,21 @@ def _placed(runs: Sequence[Result]) -> Iterator[Result]:
                 game=model.game if model.env == run.env else run.env,
                 **{name: getattr(run, name) for name in _OF_THE_RUN},
                 seed=seed,
+                protocol=model.protocol | run.protocol,
                 changes={**model.changes},
             )
 
 
 def _join_pretrainings(runs: Sequence[Result]) -> None:
     """Runs whose `init_from` are repeats of one method get one value for it, as runs/seed=*."""
-    groups = collections.defaultdict(list)
+    by_game, groups = collections.defaultdict(list), collections.defaultdict(list)
     for run in runs:
         if source := run.values.get("init_from"):
             run.source = source
-            groups[_pretraining(source, run)].append(run)
+            by_game[_pretraining(source, run)].append(run)
+    for (settings, game), own in by_game.items():
+        # Where each game has its own pretraining, the method spans the games.
+        groups[settings, "" if all(run.game == game for run in own) else game] += own
     used: set[str] = set()
     for group in groups.values():
         paths = sorted({run.source for run in group})
@@ -139,8 +162,8 @@ def _shared_start(texts: Sequence[str]) -> str:
     return "".join(column[0] for column in columns)
 
 
-def _pretraining(source: str, run: Result) -> str:
-    """Equal for sources that differ only in their seed, or that each played the run's own game."""
+def _pretraining(source: str, run: Result) -> tuple[str, str]:
+    """What a source has in common with its other seeds: its settings, and its game."""
     try:
         path, checkpoint = shared.checkpoint_of(source)
         # The path is from where the training command ran, which is often above its --workdir.
@@ -148,10 +171,9 @@ def _pretraining(source: str, run: Result) -> str:
         folder = next(place for place in places if (place / "config.yaml").is_file())
         first, *_ = results.described(folder)
     except (StopIteration, *entry.EXPECTED):
-        return source
+        return source, ""
     results.name_versions([first])
     if earlier := first.values.get("init_from"):
         first.values["init_from"] = earlier == source or _pretraining(earlier, first)
-    game = "" if first.game == run.game else first.game
-    facts = first.experiment, first.preset, first.values, first.protocol, game, checkpoint
-    return json.dumps(facts, sort_keys=True)
+    facts = first.experiment, first.preset, first.values, first.protocol, checkpoint
+    return json.dumps(facts, sort_keys=True), first.game

@@ -35,7 +35,7 @@ _AFTER_CAPTION = r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{3pt}"
 _ESCAPES = {
     **{c: f"\\{c}" for c in "#$%&{}"},
     # A long name may break after these.
-    **{c: f"{c}\\allowbreak{{}}" for c in "=/:"},
+    **{c: f"{c}\\allowbreak{{}}" for c in "=/:+"},
     "_": r"\_\allowbreak{}",
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -50,6 +50,16 @@ _ESCAPES = {
     "\n": " ",
     "“": "``",
     "”": "''",
+    **dict(zip("–—‘’", ("--", "---", "`", "'"), strict=True)),
+    **{
+        c: f"${x}$"
+        for c, x in zip("−×±†→≤≥", r"- \times \pm \dagger \to \le \ge".split(), strict=True)
+    },
+    **{
+        c: f"$\\{name if c.islower() else name.capitalize()}$"
+        for c in "αβγδζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+        for name in [unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda")]
+    },
     "ε": r"$\varepsilon$",
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
@@ -81,8 +91,10 @@ def escape(text: str) -> str:
     >>> escape("5% é 語")
     "5\\% \\'{e} U+8A9E"
     """
-    escaped = "".join(map(_character, text)).replace(r"\allowbreak{} ", " ")
-    return re.sub("-(?=-)", "-{}", escaped)
+    escaped = "".join(
+        _character(c) + "{}" * (text[at : at + 2] == "--") for at, c in enumerate(text)
+    )
+    return escaped.replace(r"\allowbreak{} ", " ")
 
 
 def _character(character: str) -> str:
@@ -117,14 +129,14 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
             0.15 if ranking.scale == rankings.RAW else 0.115,
             *[0.14] * len(names),
         ]
-        yield from _tables(caption, widths, header, rows)
+        yield from _tables([caption], widths, header, rows)
 
 
 def _scores(section: Section, kind: str) -> Iterator[str]:
     """With few games, or as many methods, the methods are the rows."""
     games = section.games
     is_turned = len(games) < _MOST_COLUMNS and len(games) <= max(2, len(section.methods))
-    for columns in scoreboard.tables(section, kind, sys.maxsize if is_turned else _MOST_COLUMNS):
+    for columns in scoreboard.tables(section, kind, sys.maxsize if is_turned else _MOST_COLUMNS, 2):
         names = [_cell(escape(x.name), escape(x.note)) for x in columns]
         cells = [
             [_score(x.scores[row], x.missing(game)) for x in columns]
@@ -142,31 +154,40 @@ def _scores(section: Section, kind: str) -> Iterator[str]:
         yield from _tables(_caption(section, kind, columns), widths, table[0], table[1:])
 
 
-def _caption(section: Section, kind: str, columns: Sequence[scoreboard.Column]) -> str:
+def _caption(section: Section, kind: str, columns: Sequence[scoreboard.Column]) -> list[str]:
+    """What each part of the table says, and then what only the first does."""
     if own := [column.method for column in columns if column.method]:
-        said = [f"Final {kind} scores, in the order of the ranking: {scoreboard.RANGE}."]
-        said += [captions.conditions(own), *captions.caveats(own, section.unplaced)]
+        runs = [x.runs or 0 for each in columns if each.method for x in each.scores if x] or [0]
+        said = [
+            f"Final {kind} scores of {_span(runs)} runs, in the order of the ranking: "
+            f"{scoreboard.RANGE}. {captions.conditions(own)}",
+            *captions.caveats(own, section.unplaced),
+        ]
     else:
-        said = [f"Published {kind} scores, to compare with the table before: {scoreboard.RANGE}."]
-        said.append(f"For that table: {captions.conditions(section.methods)}")
-    for each in {
-        x.reference.baseline.source.name: x.reference for x in columns if x.reference
-    }.values():
-        source = each.baseline.source
-        differences = (
-            f" It differs in {wording.spell(each.differences)}." if each.differences else ""
-        )
-        said.append(f"{source.name} is from {source.credit}.{differences}")
-    return " ".join(said)
+        said = [
+            f"Published {kind} scores, as a guide to runs with these conditions. "
+            + captions.conditions(section.methods)
+        ]
+    references = (column.reference for column in columns if column.reference)
+    for each in {x.baseline.source.name: x for x in references}.values():
+        source, differences = each.baseline.source, wording.spell(each.differences)
+        said.append(f"{source.name} is from {source.credit}.")
+        said += [f"It differs in {differences}."] * bool(differences)
+    return said
 
 
 def _tables(
-    caption: str, widths: list[float], header: list[str], rows: list[list[str]]
+    said: list[str], widths: list[float], header: list[str], rows: list[list[str]]
 ) -> Iterator[str]:
     """One for each page that the rows fill. `widths` are shares of the page's."""
-    lines_per_row = max(_height(row, widths) for row in rows)
-    room = _MOST_LINES - _height(header, widths) - len(caption) / 55
-    most_rows = math.ceil(len(rows) / math.ceil(len(rows) / max(4, room // lines_per_row)))
+    pages: list[tuple[str, list[list[str]]]] = []
+    room = 0.0
+    for row in rows:
+        if (room := room - _height(row, widths)) < 0:
+            caption = f"{said[0]} (Continued.)" if pages else " ".join(said)
+            pages.append((caption, []))
+            room = _MOST_LINES - len(caption) / 55 - _height(header, widths) - _height(row, widths)
+        pages[-1][1].append(row)
     environment, total = "table*", sum(widths)
     if total < _NARROW:
         environment, widths = "table", [0.99 * width / total for width in widths]
@@ -176,14 +197,14 @@ def _tables(
         aligned = [rf"\raggedright {cells[0]}", *(rf"\raggedleft {cell}" for cell in cells[1:])]
         return " & ".join(aligned) + r" \tabularnewline"
 
-    for start in range(0, len(rows), most_rows):
+    for caption, own in pages:
         lines = [
             rf"\begin{{{environment}}}[tbp]",
-            rf"\caption{{{escape(caption.strip())}{' (Continued.)' if start else ''}}}",
+            rf"\caption{{{escape(caption.strip())}}}",
             _AFTER_CAPTION,
             rf"\begin{{tabular}}{{{layout}}}",
             *(r"\hline", line(header), r"\hline"),
-            *map(line, rows[start : start + most_rows]),
+            *map(line, own),
             *(r"\hline", r"\end{tabular}", rf"\end{{{environment}}}"),
         ]
         yield "\n".join(lines) + "\n"
@@ -194,7 +215,10 @@ def _height(cells: Sequence[str], widths: Sequence[float]) -> int:
 
     def lines(cell: str, width: float) -> int:
         parts = (re.sub(r"\\[a-z]+\d*|[{}$]", "", part) for part in cell.split(r"\\"))
-        return sum(math.ceil(len(part) / (85 * width)) for part in parts)
+        # A line holds fewer letters of a cell's text than of the notes below it.
+        return sum(
+            math.ceil(len(x) / (width * (110 if n else 80) - 2)) for n, x in enumerate(parts)
+        )
 
     return max(map(lines, cells, widths))
 

@@ -52,6 +52,9 @@ class Method:
     def unit(self) -> str:
         return "updates" if self.runs[0].data else "steps"
 
+    def only(self, game: str) -> "Method":
+        return dataclasses.replace(self, runs=self.games.get(game) or self.runs)
+
     def scores(self, game: str, kind: str) -> list[float]:
         return [run.scores[kind] for run in self.games.get(game, []) if kind in run.scores]
 
@@ -77,7 +80,7 @@ class Section:
         number: From 1.
         own_protocol: The parts of its protocol in which the report's sections differ.
         shared: The settings in which all its methods differ alike from their presets.
-        unplaced: The report's runs whose method and protocol are not known.
+        unplaced: The runs whose method is not known, and that may be of its protocol.
         ranked: For each kind of score, the methods that `rank` has ranked, in their order.
     """
 
@@ -150,6 +153,7 @@ def organise(results: Sequence[Result]) -> list[Section]:
     # A label over a grid of settings names several methods. Pooled, they would pass for seeds.
     places = _grouped(counted, lambda run: (*_place(run), run.label))
     grids = {runs[0].label for runs in places if runs[1:]} | {""}
+    grids |= {run.label for run in counted if run.swept}
     groups = [
         _grouped(runs, lambda run: (run.label, run.label in grids and _settings(run)))
         for runs in _grouped(counted, lambda run: _key(run.protocol))
@@ -233,6 +237,7 @@ def _section(
         methods.append(Method(slots[first.method], first.method, label, group))
     methods.sort(key=lambda method: method.index)
     protocol = runs[0].protocol
+    unplaced = [x for x in unplaced if all(protocol.get(k) == v for k, v in x.protocol.items())]
     return Section(
         number, protocol, {k: protocol.get(k) for k in varied}, shared, methods, unplaced
     )
@@ -255,7 +260,7 @@ def _name(sections: list[list[list[Result]]], grids: set[str]) -> None:
             telling[run.experiment, run.preset] |= differing
     for alike in _grouped(firsts, lambda run: run.label or (run.experiment, run.preset)):
         first = alike[0]
-        varied = differences(alike).keys() | (set() if first.label else first.swept)
+        varied = differences(alike).keys() | first.swept
         shown = telling[first.label or (first.experiment, first.preset)]
         shown |= varied - {"eval_epsilon", *(name for run in alike for name in run.protocol)}
         shown &= {"total_steps", *(name for run in alike for name in run.changes), *first.swept}

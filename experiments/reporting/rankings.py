@@ -132,6 +132,9 @@ class Ranking:
         for reason, names in absent.items():
             yield f"Not ranked, {reason}: {listed(names, 3)}."
         yield from captions.caveats(self.section.methods, self.section.unplaced)
+        missed = sum(len(x.missing()) for x in self.section.methods) + len(self.section.unplaced)
+        if outside := missed - sum(len(each.missing) for each in self.entries):
+            yield f"Of the missing runs, {outside} {'is' if outside == 1 else 'are'} not in the rows of this ranking."
         noun = self.section.noun
         enough = [each for each in self.entries if statistics.has_enough_runs(each.scores)]
         if len(enough) < len(ranked):

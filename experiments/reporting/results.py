@@ -68,7 +68,7 @@ class Result:
         recipe: Equal for the points of a sweep that differ only in `env` and `seeds`.
         swept: The settings that its sweep varies.
         trial: Its trial in a search. A search's fresh seeds have none, and are `is_tuned`.
-        is_aside: Whether it is a trial, which those fresh seeds stand in for.
+        is_aside: Whether it is a trial, or an earlier best, that those fresh seeds stand in for.
     """
 
     name: str
@@ -161,6 +161,9 @@ def _note_sweep(result: Result) -> None:
         range(first, first + int(own.get("num_seeds", 1))),
     )
     result.trial, result.is_tuned = point.trial, is_search and point.trial is None
+    result.is_aside = point.dropped == "superseded"
+    if not result.experiment:
+        result.protocol = {k: x for k, x in (point.protocol or {}).items() if k != "env"}
     if point.dropped == "pruned" and result.state == "unfinished":
         result.state, result.note = (
             "pruned",

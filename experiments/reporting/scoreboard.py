@@ -24,8 +24,8 @@ class Column(NamedTuple):
         return captions.tally(self.method.missing(game)) if self.method else ""
 
 
-def tables(section: Section, kind: str, most_columns: int) -> list[list[Column]]:
-    """The user's methods in rank order. Others' scores share their table only if all fit."""
+def tables(section: Section, kind: str, most_columns: int, spare: int = 0) -> list[list[Column]]:
+    """The user's methods in rank order. Others share their table if `spare` columns stay free."""
     games, own, others = section.games, [], []
     for method in section.in_order(kind):
         scores = [method.score(game, kind) for game in games]
@@ -42,9 +42,9 @@ def tables(section: Section, kind: str, most_columns: int) -> list[list[Column]]
             others.append(Column(name, "", [Score(x[place]) if x else None for x in pairs]))
     # Each game's own table still has these.
     others = [x for x in others if 2 * sum(map(bool, x.scores)) >= len(games)]
-    if len(own) + len(others) <= most_columns:
+    if len(own) + len(others) + spare <= most_columns:
         return [own + others]
-    return [*_divided(own, most_columns), *_divided(others, most_columns)]
+    return [*_divided(own, most_columns), *_divided(others, most_columns - spare)]
 
 
 def _divided(columns: list[Column], most: int) -> list[list[Column]]:

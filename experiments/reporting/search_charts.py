@@ -1,5 +1,6 @@
 """A search's trials, and a figure of their scores against each setting."""
 
+import contextlib
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -52,14 +53,16 @@ class Tuning(NamedTuple):
         return f"A whole trial has {captions.lengths(methods)}. {captions.protocol(methods)}"
 
     def fresh_scores(self) -> Iterator[str]:
-        fresh = [run for run in self.runs if run.is_tuned]
-        for game in sorted({run.game for run in fresh if "evaluation" in run.scores}):
-            own = [run for run in fresh if run.game == game]
+        fresh = [run for run in self.runs if run.is_tuned and not run.is_aside]
+        tasks = sorted({(run.game, run.method) for run in fresh if "evaluation" in run.scores})
+        for game, method in tasks:
+            own = [run for run in fresh if (run.game, run.method) == (game, method)]
             scores = [run.scores["evaluation"] for run in own if "evaluation" in run.scores]
+            where = f"{game}, as “{method}”" if len({x for _, x in tasks}) > 1 else game
             absent = captions.tally(run for run in own if run.state != "finished")
             yield (
                 f"On fresh seeds, trial {self.search.best}'s settings score "
-                f"{wording.score(statistics.fmean(scores))} on {game}: the mean of "
+                f"{wording.score(statistics.fmean(scores))} on {where}: the mean of "
                 f"{wording.counted(len(scores), 'run')}{f', without {absent}' if absent else ''}."
             )
 
@@ -88,6 +91,8 @@ def figure(tuning: Tuning, narrow: bool = False) -> Figure:
     made, panels = drawing.figure(title, note, layout, legend)
     for panel, (name, form) in zip(panels, space.items(), strict=False):
         choices = sorted({trial.values[name] for trial, _, _ in rows})
+        with contextlib.suppress(ValueError):
+            choices = sorted(choices, key=float)
         for kind, (trial, score, _) in reversed([*zip(kinds, rows, strict=True)]):
             text = trial.values[name]
             x = choices.index(text) if form == "choice" else float(text)

@@ -93,8 +93,10 @@ def scores(sections: Sequence[Section]) -> Rows:
             for method in section.methods:
                 about = method.name, spell(section.protocol), game
                 for kind in KINDS:
-                    if score := method.score(game, kind):
-                        yield *about, kind, method.steps, *score, None, len(method.missing(game))
+                    score, missing = method.score(game, kind), len(method.missing(game))
+                    if score or (missing and kind in section.kinds):
+                        steps = method.only(game).steps
+                        yield *about, kind, steps, *(score or (None, None, None, 0)), None, missing
             for each in section.references:
                 source = each.baseline.source
                 about = each.baseline.name, spell(source.protocol), game

@@ -34,7 +34,9 @@ class Point(NamedTuple):
         steps: Where it has finished.
         trial: In a search, the trial that it belongs to. A fresh seed has none.
         until: In a search, the step at which it stops to be scored.
-        dropped: Once its trial has ended, how.
+        dropped: Why it is not to run: how its trial has ended. For a fresh seed, `postponed` while
+            trials run, or `superseded` by another best.
+        protocol: That of its scores, if it is known before it runs.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Point(NamedTuple):
     trial: int | None = None
     until: int = 0
     dropped: str = ""
+    protocol: dict[str, Any] | None = None
 
 
 class Status(NamedTuple):

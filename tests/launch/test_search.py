@@ -92,6 +92,30 @@ def test_a_search_that_is_stopped_or_loses_its_list_ends_as_an_undisturbed_one()
         sweep.main(SEARCH[:2])
 
 
+def test_more_trials_keep_the_earlier_bests_seeds_listed_and_refused_values_cost_no_trial():
+    flags = ["--search=batch_size=int:64:128", "--", "--learning_rate=1e-5", "--preset=pqn"]
+    searched("--trials=1", "--fresh_seeds=1", *flags)
+    with pytest.raises(SystemExit):
+        searched("--trials=5", *flags, backend=Formula(interrupt_at=1))
+    assert [x.dropped for x in sweeps.read(Path("s")).points if x.trial is None] == ["postponed"]
+    found = searched("--trials=5", "--fresh_seeds=1", *flags)
+    assert [x.dropped for x in found.points if x.trial is None] == ["superseded", ""]
+    assert len(found.search.trials) == 5
+    assert {trial.values["batch_size"] for trial in found.search.trials} <= {"64", "128"}
+
+
+def test_a_pruned_trial_goes_on_if_the_leader_fails_later():
+    class Late(Formula):
+        def _status(self, point):
+            is_lost = "--learning_rate=0.001" in point.flags and point.until > point.steps / 4
+            return Status("failed", "Late.") if is_lost else super()._status(point)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sweep, "_backend", lambda *_: Late())
+        sweep.main([*SEARCH[:2], "--search=learning_rate=choice:1e-3,1e-4,1e-6"])
+    assert read_yaml(Path("s/best.yaml"))["learning_rate"] == 1e-4
+
+
 def test_a_trial_goes_on_only_in_the_best_third_and_no_task_outweighs_another():
     def poor(*stages):
         trials = [Trial(n, {}, scores=[scores]) for n, scores in enumerate(stages)]
@@ -109,11 +133,11 @@ def test_suggestions_are_in_range_and_never_repeat():
     texts = ["a=log:1e-6:3e-3", "b=uniform:-0.3:0.7777", "c=int:-1:2", "d=choice:x,(1,2)"]
     ranges, trials = space.parse(texts), []
     for number in range(15):
-        values = sampling.suggest(ranges, trials, {})
+        values = next(sampling.suggest(ranges, trials))
         assert all(space.find(ranges[name], text) == text for name, text in values.items())
         trials.append(Trial(number, values, "finished", scores=[{"": rng.random()}]))
     few, trials = space.parse(texts[2:]), []
-    while values := sampling.suggest(few, trials, {}):
+    while values := next(sampling.suggest(few, trials), None):
         trials.append(Trial(0, values))
     assert len({tuple(trial.values.values()) for trial in trials}) == len(trials) == 4 * 2
 
@@ -140,6 +164,8 @@ def test_a_file_describes_a_search_and_a_whole_setting_gets_whole_numbers(capsys
         ("--search=discount=uniform:0.5:2", "With .*--discount=2.*at most 1"),
         ("--search=n_step=log:1:2.5", "whole number"),
         ("--search=discont=uniform:0:1", "Did you mean discount"),
+        ("--search=double=uniform:0:1", "no number"),
+        ("--search=env_args=choice:api_key=x,api_key=y", "which is a secret"),
         ("--search=network=choice:mlp", "has one choice"),
         ("--search=seed=int:0:9", "cannot be searched"),
         (RATE, "twice"),

@@ -23,8 +23,9 @@ from experiments.reporting import (
     read_table,
     results,
 )
+from experiments.storage.searches import Search
 from experiments.storage.sweeps import Point, Sweep
-from tests.experiments.reporting.folders import made_up, stopped, text_of, write_lines
+from tests.experiments.reporting.folders import made_up, rows_of, stopped, text_of, write_lines
 from tests.experiments.reporting.test_rankings import STICKY, ranked, runs
 from tests.experiments.reporting.test_reading_aids import organised
 
@@ -90,6 +91,10 @@ def test_a_killed_a_damaged_and_an_unstarted_run_are_each_marked_where_they_are_
     caption = f"leave out 3 runs (1 damaged, 1 killed, 1 unfinished): {places}"
     tables = Path("r.tex").read_text()
     assert tables.count(latex.escape(caption)) == tables.count(r"\caption{") - tables.count("{Publ")
+    assert (
+        sum(int(x["left_out"] or 0) for x in rows_of("r-scores.csv") if x["kind"] == "training")
+        == 3
+    )
     assert re.search(r"False.* & .*1 killed.* & .*\n.*True.* & .*1 damaged.* & .*1 unfin", tables)
     for name in ("aggregates-evaluation-2-games", "profile-evaluation-2-games"):
         assert caption in text_of(Path(f"r-figures/protocol1-{name}.svg").read_text())
@@ -138,6 +143,32 @@ def test_seeds_that_each_start_from_their_own_pretraining_run_are_one_method():
         made_up(f"tuned/{source.name}", seed, "--env=Pong", f"--init_from={source}")
     found = [(x["method"], x["runs"]) for x in read_table("tuned", table="ranking")[:2]]
     assert found == [("dqn init_from=pre/n1_*", 3), ("dqn init_from=pre/n5_*", 3)]
+
+
+def test_one_pretraining_is_one_method_on_its_own_game_and_on_others():
+    made_up("pre", 1, "--env=Pong")
+    for game in ("Pong", "Qbert"):
+        made_up(f"tuned/{game}", 1, f"--env={game}", "--init_from=pre")
+    assert indices("tuned") == [{"dqn": 0}]
+
+
+def test_a_label_has_its_last_name_before_its_other_runs_start_and_may_be_greek():
+    swept("s", n_step=[1, 3])["1"]()
+    assert indices(labels=["Ours=s"]) == [{"Ours n_step=1": 0}]
+    assert latex.escape("λ–Σ--") == r"$\lambda$--$\Sigma$-{}-"
+
+
+def test_a_search_is_ranked_by_its_latest_fresh_seeds_of_which_unstarted_ones_are_missed():
+    def point(name, seed, **facts):
+        return Point(name, ["--n_step=2", f"--seed={seed}"], 10**7, **facts)
+
+    points = [point("trial=1", 0, trial=1), point("best=0", 7, dropped="superseded")]
+    points += [point(f"best=1_{seed}", seed) for seed in (1000, 1001)]
+    Sweep("dqn_atari", points, Search({}, [1], {}, best=1)).write(Path("s"))
+    for each, score in zip(points, (90, 80, 5), strict=False):
+        made_up(f"s/{each.name}", score, *each.flags)
+    row = read_table(labels=["Ours=s"], table="scores")[0]
+    assert (row["method"], row["mean"], row["runs"], row["left_out"]) == ("Ours", 5, 1, 1)
 
 
 @pytest.mark.parametrize("top", [2, 20, 60, 122, 400])
