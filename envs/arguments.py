@@ -12,6 +12,8 @@ from envs import secret_names
 HELP = "The environment's own arguments, as size=5,slippery=false or as JSON."
 
 _HIDDEN = "hidden"
+# Those of an absolute path, which may follow a prefix such as "gymnasium:".
+_FOLDERS = re.compile(r"(^|[:=,;\s])(?!//[^/])(~[^/]*)?/(.*/(?=.))?")
 _MAX_DEPTH = 16
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _BARE_KEY = r"""[^][(){}<>,=:'"]+"""
@@ -66,6 +68,17 @@ def hidden(value: Any, name: object = "") -> Any:
     if isinstance(value, Mapping) and not secret_names.is_secret(str(name)):
         return {key: hidden(each, key) for key, each in value.items()}
     return _HIDDEN
+
+
+def without_folders(value: Any, name: object = "") -> Any:
+    """Settings with each absolute path cut to its last part."""
+    if name == "env_args":
+        return spelled(without_folders(parse(value)))
+    if isinstance(value, dict):
+        return {key: without_folders(each, key) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(without_folders, value))
+    return _FOLDERS.sub(r"\1", value) if isinstance(value, str) else value
 
 
 def hidden_in(message: str, env_args: str) -> str:

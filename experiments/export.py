@@ -63,7 +63,7 @@ def main(argv: Sequence[str]) -> None:
 
 def _share(options: _Options, output: Path, given: dict[str, Any]) -> None:
     """It copies what the folder holds, and so needs none of the user's code."""
-    if name := min(given.keys() & {"opset", "tolerance"}, default=""):
+    if name := min(given.keys() & {"opset", "tolerance", "env", "experiment"}, default=""):
         raise InputError(f"--{name} has no meaning for a .qdeck file. Leave it out.")
     index = SeedFlags(seed_index=given["seed_index"]).seed_index if "seed_index" in given else None
     about = shared.write(options.run, options.checkpoint, index, output, options.overwrite)

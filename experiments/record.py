@@ -51,10 +51,11 @@ class _Options(Opening):
     life_loss: str = setting("", "In place of the run's. With ignore, an episode is a whole game.")
     max_episode_steps: str = setting("", "In place of the run's.")
     env_args: str = setting("", "In place of the run's.")
+    target_return: str = setting("", "In place of the run's, if its agent is asked for a return.")
 
 
-_CHANGES = "sticky_actions", "life_loss", "max_episode_steps", "env_args"
-_OF_PLAY = "steps", "seed", "eval_epsilon", "action_noise", *_CHANGES
+_CHANGES = "sticky_actions", "life_loss", "max_episode_steps", "env_args", "target_return"
+_OF_PLAY = "env", "steps", "seed", "eval_epsilon", "action_noise", *_CHANGES
 
 
 def main(argv: Sequence[str]) -> None:
@@ -83,8 +84,10 @@ def main(argv: Sequence[str]) -> None:
         metadata = {"algorithm_name": f"{program.name} {policy.settings.preset}"}
         metadata |= {"qdeck": arguments.hidden(about | facts)}
         returns: list[float] = []
+        # A policy from a data set may know fewer actions than are played.
+        spec = policy.env if options.replay else policy.settings.env.spec()
         with outputs.written(output, minari_folder.is_recording, folder=True) as draft:
-            spaces, shown = recording.spaces_of(policy.env), _shown(episodes, total, returns)
+            spaces, shown = recording.spaces_of(spec), _shown(episodes, total, returns)
             minari_folder.write(draft, output.resolve().name, shown, spaces, metadata)
     print(
         f"Wrote {total:,} steps in {len(returns):,} episodes to {output}. Their mean return is "
@@ -126,7 +129,8 @@ def _play(
 def _episodes(
     policy: Stored, steps: int, deviation: float, rng: np.random.Generator
 ) -> Iterator[Episode]:
-    settings, spec, params = policy.settings, policy.env.action, jax.device_put(policy.params)
+    settings, params = policy.settings, jax.device_put(policy.params)
+    spec = settings.env.spec().action
     computing = Backend(settings.backend).computing(policy.env)
     evaluator = Evaluator(settings, settings.build(policy.make_agent, computing))
 

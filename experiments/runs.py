@@ -53,6 +53,7 @@ class _Origin(NamedTuple):
     env: str = ""
     stored: Stored | None = None
     checkpoint: str | int = "best"
+    file: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +152,10 @@ class Run:
         shared, own = self._split("export", flags, Opening(), program.export_flags)
         format = exporting.choose_format(format, path, otherwise="saved_model")
         if format == exporting.SHARED:
-            write_shared(self.path, str(self.step), self._origin.seed_index, path, overwrite)
+            if opset is not None or tolerance != 1e-4 or flags:
+                raise InputError("A .qdeck file takes no options but overwrite. Leave them out.")
+            source = self._origin.file or self.path
+            write_shared(source, str(self.step), self._origin.seed_index, path, overwrite)
             return 0.0
         exporting.check_request(format, path, overwrite, opset)
         model = program.model(Opening(**shared), format, own)
@@ -242,7 +246,8 @@ def load_run(
         # An experiment's file is run once, here.
         program = catalog.for_run(run, experiment)
         stored = catalog.load(run, checkpoint, experiment and program, seed_index)
-    return _run(stored, run, _Origin(program, seed_index, checkpoint=checkpoint))
+    file = str(path) if "://" in str(path) else str(local(path).absolute())
+    return _run(stored, run, _Origin(program, seed_index, checkpoint=checkpoint, file=file))
 
 
 def plot(

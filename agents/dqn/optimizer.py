@@ -51,7 +51,9 @@ class Optimizer:
         change, optimizer = self._inner.update(self.mean(gradients), state.optimizer, weights)
         if not self._is_own:
             if isinstance(decay := self._config.weight_decay, jax.Array) or decay:
-                change = jax.tree.map(lambda x, w: x + decay * (w.ndim > 1) * w, change, weights)
+                change = jax.tree.map_with_path(
+                    lambda path, x, w: x + decay * _decays(path, w) * w, change, weights
+                )
             change = optax.tree.scale(-self._learning_rate(step, state.updates), change)
         weights = optax.apply_updates(weights, change)
         before = with_weights(state.params, weights)
@@ -86,3 +88,8 @@ def _descent_direction(config: OptimizerConfig) -> optax.GradientTransformation:
     }[config.optimizer]
     norm = config.max_gradient_norm
     return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), scale)
+
+
+def _decays(path: Tree, weight: jax.Array) -> bool:
+    """Biases and scales do not. An attention layer's biases have an axis for its heads."""
+    return weight.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])

@@ -29,12 +29,15 @@ _NAMES = {
     "actions": ("actions", "action"),
     "rewards": ("rewards", "reward"),
     "next_observations": ("next_observations", "next_observation", "next_obs"),
-    "terminals": ("terminals", "terminations", "terminated", "terminal"),
-    "timeouts": ("timeouts", "truncations", "truncated", "timeout"),
+    "terminals": ("terminals", "terminations", "terminated", "terminateds", "terminal"),
+    "timeouts": ("timeouts", "truncations", "truncated", "truncateds", "timeout"),
+    "dones": ("dones", "done"),
     "episode_terminals": ("episode_terminals",),
 }
-_MARKS = "terminals", "timeouts", "episode_terminals"
-_ROWS_AT_ONCE = 1 << 16
+_MARKS = "terminals", "timeouts", "dones", "episode_terminals"
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 16, 1 << 22
+
+_log = logging.getLogger(__name__)
 
 
 class _Columns(Episodes):
@@ -79,8 +82,16 @@ class FlatEpisodes(_Columns):
                 )
             if name in (*_MARKS, "rewards") and math.prod(x.shape[1:]) != 1:
                 raise InputError(f"{name} of {path} must be [steps], not {list(x.shape)}.")
+        shapes = [list(columns[x].shape) for x in columns if x.endswith("observations")]
+        if shapes[0] != shapes[-1]:
+            raise InputError(f"{path} has observations {shapes[0]}, and next ones {shapes[-1]}.")
         with _reading(path):
             self._find_ends(rows)
+            if not {"terminals", "dones"} & columns.keys():
+                _log.warning(
+                    f"{path} has no terminals, so every episode counts as cut off. It has "
+                    f"{', '.join(arrays)}."
+                )
             starts = range(0, rows, _ROWS_AT_ONCE)
             blocks = (columns["actions"][at : at + _ROWS_AT_ONCE] for at in starts)
             self._describe(columns["observations"], blocks)
@@ -107,17 +118,29 @@ class FlatEpisodes(_Columns):
             if not ((values == 0) | (values == 1)).all():
                 raise InputError(f"{name} of {self.path} must be 0 or 1 in every row.")
             marks[name] = values != 0
+        if marks.keys() & self._columns.keys() == {"dones"}:
+            raise InputError(
+                f"dones of {self.path} does not tell where a return ends from where an episode was "
+                "cut off. Add the array timeouts, or call it terminals if none was cut off."
+            )
         # d3rlpy 1 sets `terminals` in a failed episode's last two rows.
         ends = marks["episode_terminals"]
-        ends = ends if ends.any() else marks["terminals"] | marks["timeouts"]
+        ends = (ends if ends.any() else marks["terminals"]) | marks["timeouts"] | marks["dones"]
+        if "terminals" not in self._columns:
+            marks["terminals"] = marks["dones"] & ~marks["timeouts"]
+        elif marks["timeouts"].any() and marks["terminals"][marks["timeouts"]].all():
+            _log.warning(
+                f"In {self.path}, every timeout is also a terminal, so no return bootstraps there. "
+                "If terminals marks every end, call it dones."
+            )
         if not ends.any():
             raise InputError(
                 f"{self.path} marks no episode's end. Give it the arrays terminals, with 1 where "
                 "the return ends, and timeouts, with 1 where an episode was cut off."
             )
-        stops = np.flatnonzero(ends) + 1
+        stops = np.flatnonzero(ends | self._jumps(ends)) + 1
         if stops[-1] < rows:
-            logging.getLogger(__name__).warning(
+            _log.warning(
                 f"{self.path} marks no end for its last {rows - stops[-1]:,} rows. They are read "
                 "as an episode that was cut off."
             )
@@ -125,6 +148,23 @@ class FlatEpisodes(_Columns):
         spans = np.stack([np.append(0, stops[:-1]), stops, marks["terminals"][stops - 1]], axis=1)
         has_step = spans[:, 2] | (np.diff(stops, prepend=0) > 1)
         self._spans = spans[(has_step > 0) | ("next_observations" in self._columns)]
+
+    def _jumps(self, ends: np.ndarray) -> np.ndarray:
+        """The rows that the next one does not follow, as where D4RL has dropped a timeout's row."""
+        seen, jumps = self._columns["observations"], np.zeros_like(ends)
+        if (following := self._columns.get("next_observations")) is None:
+            return jumps
+        size = max(1, _BYTES_AT_ONCE // (seen.dtype.itemsize * math.prod(seen.shape[1:])))
+        for at in range(0, len(ends) - 1, size):
+            now = seen[at + 1 : at + 1 + size].astype(np.float32)
+            is_same = np.isclose(following[at : at + len(now)], now, equal_nan=True)
+            jumps[at : at + len(now)] = ~is_same.reshape(len(now), -1).all(axis=1)
+        if 2 * (jumps & ~ends).sum() > (~ends).sum():
+            raise InputError(
+                f"The rows of {self.path} are not in the order of time: most next_observations "
+                "differ from the next row's observation. Save each episode's steps in a row."
+            )
+        return jumps
 
 
 class DumpedEpisodes(_Columns):

@@ -107,13 +107,21 @@ class Steps:
                     yield _rows(joined, slice(at, at + size))
                 waiting, count = [_rows(joined, slice(count - count % size, None))], count % size
 
+    def episode_start(self, row: int) -> int:
+        """The first row of the episode that an endless stream has at `row`."""
+        turn, within = divmod(row, int(self.rows.sum()))
+        starts = np.append(0, self.rows[self._order(turn)].cumsum())
+        return row - within + int(starts[np.searchsorted(starts, within, "right") - 1])
+
+    def _order(self, turn: int) -> np.ndarray:
+        # NumPy promises never to change this generator.
+        return np.random.RandomState(turn).permutation(len(self.rows))
+
     def _parts(self, start: int, size: int, endless: bool) -> Iterator[Tree]:
         rows, stack = self.rows, self.survey.frame_stack
         passes, skipped = divmod(start, int(rows.sum())) if endless else (0, start)
         for turn in itertools.count(passes) if endless else [0]:
-            # NumPy promises never to change this generator.
-            order = np.random.RandomState(turn).permutation(len(rows))
-            order = order if endless else np.arange(len(rows))
+            order = self._order(turn) if endless else np.arange(len(rows))
             whole = np.searchsorted(rows[order].cumsum(), skipped, "right")
             skipped, order = skipped - rows[order[:whole]].sum(), order[whole:]
             for number, stored in zip(order, self._episodes.read(order), strict=True):
@@ -123,7 +131,9 @@ class Steps:
                 yield (part := _rows(self._steps(episode, stack), slice(skipped, None)))
                 skipped = 0
         step, action = jax.tree.map(lambda x: np.zeros((size, *x.shape[1:]), x.dtype), part)
-        yield from itertools.repeat((step._replace(first=~step.first), action))
+        # An agent's statistics see these too, so they show what has really been seen.
+        last = _rows(part[0].observation, np.full(size, -1))
+        yield from itertools.repeat((step._replace(first=~step.first, observation=last), action))
 
     def _steps(self, episode: Episode, stack: int) -> tuple[TimeStep, np.ndarray]:
         """The older frames of the first stack come first, as reset steps."""
@@ -196,9 +206,10 @@ class Steps:
         room = _ROUNDING * np.subtract(spec.high, spec.low) if isinstance(spec, Bounded) else 0
         fits = actions.are_allowed(spec, x) & (abs(x - taken) <= room).reshape(len(x), -1).all(1)
         if not fits.all():
+            remedy = "Add --env" if isinstance(self._env, NoEnv) else "Check --env"
             raise InputError(
-                f"{name} has the action {stored[~fits][0]}, and those of {self.described.name} are "
-                f"{_actions_in_words(spec)}. Check --env, or convert the data's actions."
+                f"{name} has the action {stored[~fits][0]}, where actions are "
+                f"{_actions_in_words(spec)}. {remedy}, or convert the data's actions."
             )
         return taken
 
@@ -261,5 +272,5 @@ def _actions_in_words(spec: actions.ActionSpec) -> str:
     return f"integers from 0 to {', '.join(str(count - 1) for count in counts)}"
 
 
-def _rows(tree: Tree, rows: slice) -> Tree:
+def _rows(tree: Tree, rows: slice | np.ndarray) -> Tree:
     return jax.tree.map(lambda x: x[rows], tree)

@@ -99,7 +99,7 @@ def _narrow_swept(labelled: Sequence[Result]) -> None:
     words = collections.defaultdict(list)
     for run in labelled:
         words[run.label, run.sweep, run.env].append(set(run.recipe[1:]))
-    varied = collections.defaultdict(set)
+    varied: dict[str, set[str]] = collections.defaultdict(set)
     for (label, *_), each in words.items():
         varied[label] |= {
             x[2:].partition("=")[0] for x in set.union(*each) - set.intersection(*each)
@@ -138,7 +138,8 @@ def _placed(runs: Sequence[Result]) -> Iterator[Result]:
 
 def _join_pretrainings(runs: Sequence[Result]) -> None:
     """Runs whose `init_from` are repeats of one method get one value for it, as runs/seed=*."""
-    by_game, groups = collections.defaultdict(list), collections.defaultdict(list)
+    by_game = collections.defaultdict(list)
+    groups: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
     for run in runs:
         if source := run.values.get("init_from"):
             run.source = source

@@ -126,8 +126,8 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
         widths = [
             0.21,
             0.11,
-            0.15 if ranking.scale == rankings.RAW else 0.115,
-            *[0.14] * len(names),
+            0.15 if ranking.scale == rankings.RAW else 0.125,
+            *[0.1375] * len(names),
         ]
         yield from _tables([caption], widths, header, rows)
 

@@ -134,7 +134,7 @@ class Ranking:
         yield from captions.caveats(self.section.methods, self.section.unplaced)
         missed = sum(len(x.missing()) for x in self.section.methods) + len(self.section.unplaced)
         if outside := missed - sum(len(each.missing) for each in self.entries):
-            yield f"Of the missing runs, {outside} {'is' if outside == 1 else 'are'} not in the rows of this ranking."
+            yield f"The rows of this ranking do not count {outside} of those runs."
         noun = self.section.noun
         enough = [each for each in self.entries if statistics.has_enough_runs(each.scores)]
         if len(enough) < len(ranked):

@@ -1,6 +1,7 @@
 """Finds the reader for a data set of episodes with rewards."""
 
 import functools
+import logging
 import os
 from pathlib import Path
 
@@ -46,14 +47,23 @@ def steps(path: str, env: EnvConfig) -> Steps:
 
 @functools.lru_cache(4)
 def _steps(path: str, env: EnvConfig, files: tuple) -> Steps:
-    return Steps(load_data(path), env)
+    episodes = load_data(path)
+    recorded = getattr(episodes, "metadata", {}).get("qdeck", {}).get("protocol", {}).get("env")
+    found = Steps(episodes, env)
+    # Spaces do not tell one Atari game from another.
+    if env.name and recorded and env.name.partition("-v")[0].split(":")[-1] not in recorded:
+        logging.getLogger(__name__).warning(f"{path} was recorded in {recorded}, not {env.name}.")
+    return found
 
 
 def _located(typed: str | os.PathLike[str]) -> Path:
     """A flat file, or the folder with Minari's `metadata.json`."""
     path = local(typed)
     root = local(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
-    if path.name in ("main_data.hdf5", "metadata.json") and path.is_file():
+    if (
+        path.name in ("main_data.hdf5", "metadata.json")
+        and (path.parent / "metadata.json").is_file()
+    ):
         path = path.parent
     for folder in (path / "data", path, *[root / path / "data"] * (not path.exists())):
         if (folder / "metadata.json").is_file():

@@ -106,7 +106,7 @@ def write(
 def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> None:
     folder, index = RunFolder(run), seed_index or 0
     values, description = migrations.stored_values(folder), descriptions.read(folder)
-    description |= {k: arguments.hidden(x) for k, x in description.items() if k in _OF_SETTINGS}
+    description |= {k: _public(x) for k, x in description.items() if k in _OF_SETTINGS}
     listed = description.get("members", [{}])
     own = members.pick_settings(folder, listed, seed_index)
     step, policy = Checkpoints(run).load_policy(checkpoint)
@@ -134,7 +134,7 @@ def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> No
     with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in texts.items():
             archive.writestr(name, checked_files.to_json(content))
-        archive.writestr("config.yaml", config.to_yaml(arguments.hidden(values)))
+        archive.writestr("config.yaml", config.to_yaml(_public(values)))
         for name, text in (code.texts if code else {}).items():
             archive.writestr(f"{sources.FOLDER}/{name}", text)
         archives.add(archive, {f"policy/{at}": x for at, x in enumerate(leaves)})
@@ -142,6 +142,12 @@ def _pack(run: Path, checkpoint: str, seed_index: int | None, draft: Path) -> No
     # It is as private as the most private file in it.
     for mode in code.modes.values() if code else ():
         draft.chmod(draft.stat().st_mode & (mode | 0o600))
+
+
+def _public(values: dict[str, Any]) -> dict[str, Any]:
+    """Settings without secrets, and without the folders of this machine that a run names."""
+    named = {name: values[name] for name in values.keys() & {"data", "init_from", "env"}}
+    return dict(arguments.hidden(values | arguments.without_folders(named)))
 
 
 def _file(path: Where) -> Path:

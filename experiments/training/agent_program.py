@@ -158,6 +158,7 @@ class AgentProgram(Program):
             params, player = jax.device_put(policy.params), policy.player()
             scores = player.play(params, evaluation.episodes, evaluation.seed, on_screen, task)
         facts = {"protocol": protocol(settings, policy.agent), "step": policy.step}
+        facts |= {name: x for name, x in vars(settings.agent).items() if name in given}
         return scores.describe() | facts
 
     def model(self, opening: Opening, format: str, given: dict[str, Any]) -> Model:

@@ -62,16 +62,25 @@ class DatasetDriver(SeedsDriver):
         survey, stop = self._data.survey, self._position(self.step)
         logging.getLogger(__name__).info(
             f"The data are {survey.lengths.sum():,} steps in {len(survey.lengths):,} episodes, "
-            f"whose mean return is {survey.returns.mean():.4g}."
+            f"whose mean return, as the agent gets it, is {survey.returns.mean():.4g}."
             + (" They are streamed." if self._is_streamed else "")
         )
+        total = self._settings.schedule().total_steps
+        if (share := self._position(total) / self._data.rows.sum()) < 1:
+            unread = self._data.rows.sum() - self._held
+            needed = -(-unread // max(1, self._calls * self._size)) * _PERIOD
+            logging.getLogger(__name__).warning(
+                f"This run will read only {share:.0%} of the data. For all of it, raise "
+                f"--data_megabytes, or give --total_updates={needed}."
+            )
         kept = self.step and jax.tree.map(jnp.copy, list(map(self._saved, self._states)))
-        first = stop - self._held
+        # A memory may count an episode's steps, so it is shown each from its start.
+        first = self._data.episode_start(stop - self._held)
         rows = self._data.stream(first, self._size, self._is_streamed)
         with Wait("Reading the data") as wait:
             for start in range(first, stop, self._size):
                 self._put(next(rows), start, min(self._size, stop - start))
-                wait.move_to(start - first, self._held)
+                wait.move_to(start - first, stop - first)
         self._new = self._data.stream(stop, self._size, endless=True)
         if kept:
             self._states = list(map(self._with_saved, self._states, kept))

@@ -8,7 +8,7 @@ from agents import actions
 from agents.agent import AnyAgent
 from agents.observations import EnvSpec
 from agents.offline_training import OfflineTraining
-from agents.settings import Config, InputError, setting
+from agents.settings import Config, InputError, declared, setting
 from envs import catalog
 from envs.config import EnvConfig
 from envs.datasets.steps import Steps
@@ -21,6 +21,7 @@ from experiments.training.agent_settings import AgentSettings, EvalConfig, for_a
 
 # What a replay keeps of a step besides its frame and its action.
 _BYTES_BESIDE = 24
+_TIMING = {"learning_starts": 0, "update_period": 1, "replay_ratio": 1}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,11 +88,20 @@ class OfflineSettings(AgentSettings):
         return OfflineTraining(agent, env, self.capacity())
 
     def in_env(self, env: str) -> Self:
-        return (
-            super().in_env(env)
-            if self.env.name
-            else dataclasses.replace(self, env=catalog.find(env))
-        )
+        if self.env.name:
+            return super().in_env(env)
+        # It has learned from the rewards as they were stored.
+        found = dataclasses.replace(self, env=catalog.find(env))
+        return found.replace(clip_rewards=False) if "clip_rewards" in found.flat() else found
+
+    def agent_config(self) -> Any:
+        """Its schedule of updates is that of this run: one for each step, from the first."""
+        config, timing = super().agent_config(), {}
+        for field in dataclasses.fields(config):
+            if field.name in _TIMING and vars(config)[field.name]:
+                at_least, *_ = declared(field)["bounds"].values()
+                timing[field.name] = max(_TIMING[field.name], at_least or 0)
+        return dataclasses.replace(config, **timing)
 
     def protocol(self) -> dict[str, Any]:
         return super().protocol() if self.env.name else {}

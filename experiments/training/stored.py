@@ -49,7 +49,10 @@ class Stored(NamedTuple):
                 f"The run's environment is in the module {settings.env.module}, and opening a "
                 f"folder imports no code. If you trust it, add --env={settings.flat()['env']}."
             )
-        settings = (settings.in_env(env) if env else settings).replace(**changes)
+        settings = settings.in_env(env) if env else settings
+        if name := min(changes.keys() - settings.flat().keys(), default=""):
+            raise InputError(f"--{name} has no meaning for this run. Leave it out.")
+        settings = settings.replace(**changes)
         now, own = settings.env.spec(), self.env
         fits = (now.observation, now.action) == (own.observation, own.action)
         if not (fits if self.settings.env.name else steps.could_be_from(own, now)):

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -34,8 +33,6 @@ _NOTHING_ELSE: dict[str, Any] = {
     "x_disable_stats": True,
     "x_save_requirements": False,
 }
-# Those of an absolute path, which may follow a prefix such as "gymnasium:".
-_FOLDERS = re.compile(r"(^|[:=,;\s])(?!//[^/])(~[^/]*)?/(.*/(?=.))?")
 
 _log = logging.getLogger(__name__)
 
@@ -50,17 +47,6 @@ def numbers(line: dict[str, Any]) -> dict[str, float]:
     for name, values in line.get("seeds", {}).items():
         flat |= {f"{name}/seed_{index}": x for index, x in enumerate(values)}
     return {name: x for name, x in flat.items() if isinstance(x, int | float)}
-
-
-def _without_folders(value: Any, name: object = "") -> Any:
-    """Settings with each absolute path cut to its last part."""
-    if name == "env_args":
-        return arguments.spelled(_without_folders(arguments.parse(value)))
-    if isinstance(value, dict):
-        return {key: _without_folders(each, key) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_without_folders, value))
-    return _FOLDERS.sub(r"\1", value) if isinstance(value, str) else value
 
 
 class Tracker:
@@ -157,7 +143,7 @@ class Tracker:
                 finish_timeout=_FINISH_SECONDS,
             ),
         )
-        settings = _without_folders(arguments.hidden(self._settings))
+        settings = arguments.without_folders(arguments.hidden(self._settings))
         self._run.config.update(settings, allow_val_change=True)
         # Its own step cannot go back, as that of the best policy's video does.
         self._run.define_metric("*", step_metric="step")

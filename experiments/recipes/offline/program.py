@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from agents import offline
@@ -11,7 +12,7 @@ from agents.agent import AnyAgent
 from agents.dqn import make_network
 from agents.observations import EnvSpec
 from agents.settings import Config, InputError, setting
-from agents.specs import Bounded
+from agents.specs import Array, Bounded, MultiDiscrete
 from envs import catalog as envs
 from experiments.recipes import catalog
 from experiments.recipes.kinds import kind_of
@@ -35,7 +36,9 @@ _TORSOS = {"small_images": "small", "grids": "minatar"}
 class _EvaluateFlags(ProtocolFlags):
     topic: ClassVar[str] = "A Decision Transformer"
 
-    target_return: str = setting("", "The return to ask for. By default the run's.")
+    target_return: str = setting(
+        "", "The return to ask for, in the rewards that it learned from. By default the run's."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,7 +72,15 @@ class _Program(AgentProgram):
         kind = "images" if seen == "images" else "vectors"
         given.setdefault("data_kind", "continuous" if isinstance(spec.action, Bounded) else kind)
         settings = config.resolve(self.name, self.presets, given)
+        is_cql = isinstance(settings.agent, offline.CQLConfig | offline.ContinuousCQLConfig)
+        if is_cql and isinstance(spec.action, MultiDiscrete):
+            raise InputError("cql cannot learn several discrete actions. Use --preset=iql or bc.")
+        if (given["data_kind"] == "continuous") != isinstance(spec.action, Bounded):
+            raise InputError(f"--data_kind={given['data_kind']} does not suit the data's actions.")
         found: dict[str, Any] = {}
+        entries = jax.tree.leaves(spec.observation)
+        if not any(isinstance(x, Array) and x.dtype == "float32" for x in entries):
+            found["normalize_observations"] = False
         if torso := _TORSOS.get(seen) or (seen == "images" != given["data_kind"] and "nature"):
             found["network"] = torso
         if isinstance(settings.agent, offline.DecisionTransformerConfig):

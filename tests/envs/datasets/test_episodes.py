@@ -150,10 +150,10 @@ def test_single_frames_are_stacked_as_the_environment_does(tmp_path):
     ("changes", "env", "message"),
     [
         ({}, "Acrobot-v1", r"observations of the shape \[4\], and those of Acrobot-v1 are \[6\]"),
-        ({"actions": np.arange(7)}, "CartPole-v1", "episode 0.* action 2, and .* from 0 to 1"),
+        ({"actions": np.arange(7)}, "CartPole-v1", "episode 0.* action 2, where .* from 0 to 1"),
         ({"actions": np.full(7, 0.5)}, "CartPole-v1", "action 0.5"),
         ({"observations": SEEN[:, :3]}, "Pendulum-v1", "integers from 0 to 1, and .* floats"),
-        ({"terminals": None, "timeouts": None, "dones": np.ones(7)}, "", "marks no episode's end"),
+        ({"terminals": None, "timeouts": None, "dones": np.ones(7)}, "", "Add the array timeouts"),
         ({"terminals": np.zeros(7), "timeouts": np.zeros(7)}, "", "marks no episode's end"),
         ({"terminals": np.full(7, np.nan)}, "", "terminals .* must be 0 or 1"),
         (
@@ -227,3 +227,38 @@ def test_real_data_are_what_minari_and_their_source_say(tmp_path, monkeypatch):
     failed = [each for each in cartpole if each.terminations.any()]
     assert (len(cartpole), len(failed)) == (1582, 1448)
     assert all(each.terminations.sum() == 1 for each in failed)
+
+
+def counting(path, **arrays):
+    """Ten steps, whose observations count up."""
+    rows = {"observations": np.arange(10.0)[:, None], "actions": np.arange(10) % 2}
+    np.savez(path, **rows | {"rewards": np.ones(10)} | arrays)
+    return load_data(path)
+
+
+def endings(episodes):
+    return [(len(each.rewards), bool(each.terminations[-1])) for each in episodes]
+
+
+def test_ends_are_read_from_dones_and_from_rows_that_do_not_follow(tmp_path):
+    row, file = np.arange(10), tmp_path / "a.npz"
+    following = row[:, None] + 1.0
+    marks = {"dones": np.isin(row, [3, 9]), "truncateds": row == 9}
+    assert endings(counting(file, next_obs=following, **marks)) == [(4, True), (6, False)]
+    following[5] = 77
+    jumping = counting(tmp_path / "b.npz", next_obs=following, terminals=row == 9)
+    assert endings(jumping) == [(6, False), (4, True)]
+    assert jumping[0].observations[-1] == 77
+    with pytest.raises(InputError, match="not in the order of time"):
+        counting(tmp_path / "c.npz", next_obs=following[::-1], terminals=row == 9)
+    with pytest.raises(InputError, match=r"next ones \[10, 2\]"):
+        counting(tmp_path / "d.npz", next_obs=np.ones((10, 2)), terminals=row == 9)
+
+
+def test_padding_shows_no_new_observation_and_a_stream_knows_where_episodes_start(tmp_path):
+    seen, ends = 1000 + np.arange(10.0)[:, None], np.isin(np.arange(10), [2, 9])
+    steps = Steps(counting(tmp_path / "a.npz", observations=seen, terminals=ends), find(""))
+    assert next(steps.stream(0, 20, endless=False))[0].observation.min() == 1000
+    first = next(steps.stream(0, 60, endless=True))[0].first
+    wanted = np.maximum.accumulate(np.arange(60) * first)
+    assert [steps.episode_start(row) for row in range(60)] == wanted.tolist()

@@ -123,6 +123,8 @@ def test_one_seed_of_a_users_agent_has_its_source_as_text_and_runs_it_only_when_
         archive.extractall(tmp_path / "read")
     run = load_run(file, experiment=tmp_path / "read/code/penalised.py")
     assert (run.config["seed"], run.config["discount"], run.config["num_seeds"]) == (1, 0.9, 1)
+    run.export(tmp_path / "again.qdeck")
+    assert (tmp_path / "again.qdeck").read_bytes() == file.read_bytes()
     score = run.evaluate(episodes=2, seed=1)["mean_return"]
     assert score == run.summary["eval_return"] == summary(tmp_path / "run")["seed_returns"][3]
 

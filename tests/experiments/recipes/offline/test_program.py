@@ -9,8 +9,9 @@ import onnxruntime
 import pytest
 
 from agents.settings import InputError
-from experiments import offline, report
-from experiments.runs import load_run, train
+from experiments import offline, record, report
+from experiments.recipes import catalog
+from experiments.runs import load_data, load_run, train
 from launch import sweep
 from tests.programs import ROOT, metrics, outcome, python, summary
 
@@ -75,12 +76,13 @@ def test_a_mistake_is_refused_before_any_work(flags, message, data, tmp_path):
 @pytest.mark.parametrize(
     "values",
     [
-        {"preset": "iql"},
+        {"preset": "decision_transformer", "width": 8, "layers": 1, "data_megabytes": 0.03},
         {"prioritized": 0.5, "n_step": 3, "normalize_observations": True, "data_megabytes": 0.03},
     ],
 )
 def test_a_resumed_run_is_the_uninterrupted_one(values, data, tmp_path, caplog):
     values = TINY | values | {"data": shutil.copy(data, tmp_path), "anneal_steps": 200}
+    values.pop("hidden_size" if "width" in values else "", None)
     caplog.set_level("INFO")
     train("offline", total_updates=200, workdir=tmp_path / "a", **values)
     assert ("They are streamed" in caplog.text) == ("data_megabytes" in values)
@@ -92,6 +94,28 @@ def test_a_resumed_run_is_the_uninterrupted_one(values, data, tmp_path, caplog):
     play(values["data"], 39, [0.7])
     with pytest.raises(InputError, match="has changed since the run"):
         train("offline", total_updates=300, workdir=tmp_path / "b", **values)
+
+
+@pytest.mark.long
+def test_a_policy_from_data_alone_records_the_environments_own_actions(tmp_path):
+    rows = {"observations": np.ones((9, 3), "f"), "actions": np.linspace(-1, 1, 9)[:, None]}
+    np.savez(file := tmp_path / "a.npz", **rows, rewards=np.ones(9), terminals=np.arange(9) == 8)
+    run = train("offline", data=file, preset="iql", total_updates=2, workdir=tmp_path / "r", **TINY)
+    flags = "--env=Pendulum-v1 --eval_epsilon=1 --steps=50".split()
+    record.main([f"--run={run.path}", f"--output={tmp_path}/data", *flags])
+    assert load_data(tmp_path / "data").action_space.high == 2
+    run.export(tmp_path / "a.qdeck")
+    assert load_run(tmp_path / "a.qdeck").config["data"] == "a.npz"
+
+
+def test_settings_follow_from_integer_observations_and_from_having_no_steps_of_play(tmp_path):
+    rows = dict.fromkeys(("observations", "actions", "rewards"), np.arange(4))
+    np.savez(file := tmp_path / "a.npz", **rows, terminals=np.arange(4) == 3)
+    flags = [f"--data={file}", "--env=FrozenLake-v1"]
+    settings = offline.PROGRAM.parse_flags([*flags, "--preset=iql"]).settings
+    assert not settings.scaling.normalize_observations
+    own = catalog.find(f"{ROOT}/examples/penalised.py")
+    assert own.parse_flags([*flags, "--reset_updates=1000"]).settings.agent_config().resets == 49
 
 
 @pytest.mark.long
