@@ -60,16 +60,25 @@ def suggest(space: Space, trials: Sequence[Trial]) -> Iterator[dict[str, str]]:
 
 
 def is_poor(trial: Trial, trials: Sequence[Trial]) -> bool:
-    """Whether its last score is below the best third of the others' at the same stage."""
+    """Whether it is below the best third of the trials that have come as far and are not pruned.
+
+    Pruned ones would lower the bar as the sampler improves. Earlier scores break a tie.
+    """
     stage = len(trial.scores) - 1
+    rivals = [
+        (scores[stage::-1], other)
+        for other, scores in zip(trials, normalised(trials), strict=True)
+        if other.state in ("running", "finished") and scores[stage:]
+    ]
     pruner = optuna.pruners.PercentilePruner(_KEPT_PERCENT, n_startup_trials=_FEWEST_OTHERS)
     study = optuna.create_study(direction="maximize", pruner=pruner)
     asked = study.ask()
-    for other, scores in zip(trials, normalised(trials), strict=True):
+    for scores, other in rivals:
+        rank = sum(each < scores for each, _ in rivals)
         if other is trial:
-            asked.report(scores[stage], stage)
-        elif other.state != "failed" and scores[stage:]:
-            study.add_trial(create_trial(value=0, intermediate_values={stage: scores[stage]}))
+            asked.report(rank, stage)
+        else:
+            study.add_trial(create_trial(value=0, intermediate_values={stage: rank}))
     return bool(asked.should_prune())
 
 

@@ -84,9 +84,9 @@ class Searcher:
         search = self._search
         while running := self._add_trials():
             self._launch(backend, self._round(), running)
-            for trial in running:
-                if trial.state == "running" and trial.may_prune:
-                    trial.state = "pruned" if sampling.is_poor(trial, search.trials) else "running"
+            judged = (trial for trial in running if trial.state == "running" and trial.may_prune)
+            for trial in [trial for trial in judged if sampling.is_poor(trial, search.trials)]:
+                trial.state = "pruned"
             for trial in running:
                 print(self._told(trial), flush=True)
             if all(trial.state == "failed" for trial in search.trials):

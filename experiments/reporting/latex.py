@@ -118,7 +118,7 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
             [
                 escape(each.method.name),
                 captions.lengths([each.method]),
-                _cell(_span(each.runs), captions.tally(each.missing)),
+                _cell(_span(each.runs), f"{len(each.missing)} left out" * bool(each.missing)),
                 *(_estimate(each.aggregates[name], ranking) for name in names),
             ]
             for each in ranking.entries

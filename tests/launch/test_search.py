@@ -124,6 +124,8 @@ def test_a_trial_goes_on_only_in_the_best_third_and_no_task_outweighs_another():
     assert poor(*({"": x} for x in (1, 2, 3, 4, 5, 6))) == [True] * 4 + [False] * 2
     assert poor({"": 1}, {"": 2}) == [False, False]
     assert poor(*[{"": 500}] * 4) == [False] * 4
+    tied = [Trial(n, {}, scores=[{"": n}, {"": 500}]) for n in range(4)]
+    assert [sampling.is_poor(trial, tied) for trial in tied] == [True, True, False, False]
     pairs = (0, 1000), (1, 900), (0.2, 0)
     assert poor(*({"a": a, "b": b} for a, b in pairs)) == [True, False, True]
 

@@ -71,7 +71,7 @@ def test_failed_runs_are_counted_beside_the_scores_that_they_are_missing_from():
     # The human scores 14.6.
     assert "Pong 14.6 1 run 1 diverged – 2 diverged" in text
     tables = latex.document(*organised(*groups())[1:], "r")
-    assert r"1\\{\tiny 1 diverged}" in tables
+    assert r"1\\{\tiny 1 left out}" in tables
     assert "The scores leave out 3 runs (3 diverged): ``a'' on Pong and ``b'' on Pong." in tables
 
 
