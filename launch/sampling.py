@@ -15,8 +15,8 @@ from optuna.trial import TrialState, create_trial
 from experiments.storage.searches import Trial, normalised
 from launch.space import Range, Space
 
-# As in Hyperband (Li et al., 2018), the best third goes on.
-_KEPT_PERCENT = 100 / 3
+# As in ASHA (Li et al., 2020), the best quarter goes on.
+_KEPT_PERCENT = 25
 _FEWEST_OTHERS = 2
 # Draws that may be refused or repeat an earlier trial, before the space is taken to be used up.
 _GUIDED_DRAWS, _DRAWS = 10, 500
@@ -60,7 +60,7 @@ def suggest(space: Space, trials: Sequence[Trial]) -> Iterator[dict[str, str]]:
 
 
 def is_poor(trial: Trial, trials: Sequence[Trial]) -> bool:
-    """Whether it is below the best third of the trials that have come as far and are not pruned.
+    """Whether it is below the best quarter of the trials that have come as far and are not pruned.
 
     Pruned ones would lower the bar as the sampler improves. Earlier scores break a tie.
     """

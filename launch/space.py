@@ -23,7 +23,7 @@ class SearchConfig(Config):
         0, "Trials in a round. 0 means --parallel, and at least 4.", at_least=0
     )
     prune_at: tuple[float, ...] = setting(
-        (0.25, 0.5), "Shares of a run's length at which poor trials stop. Empty for no pruning."
+        (0.15, 0.4), "Shares of a run's length at which poor trials stop. Empty for no pruning."
     )
     continue_trials: tuple[int, ...] = setting((), "Pruned trials to train to the end, as 3,7.")
     fresh_seeds: int = setting(
@@ -33,7 +33,7 @@ class SearchConfig(Config):
     def check(self) -> None:
         stages = [0, *self.prune_at, 1]
         if stages != sorted(set(stages)):
-            raise InputError("--prune_at needs rising numbers between 0 and 1, as 0.25,0.5.")
+            raise InputError("--prune_at needs rising numbers between 0 and 1, as 0.15,0.4.")
 
 
 class Range(NamedTuple):

@@ -116,12 +116,12 @@ def test_a_pruned_trial_goes_on_if_the_leader_fails_later():
     assert read_yaml(Path("s/best.yaml"))["learning_rate"] == 1e-4
 
 
-def test_a_trial_goes_on_only_in_the_best_third_and_no_task_outweighs_another():
+def test_a_trial_goes_on_only_in_the_best_quarter_and_no_task_outweighs_another():
     def poor(*stages):
         trials = [Trial(n, {}, scores=[scores]) for n, scores in enumerate(stages)]
         return [sampling.is_poor(trial, trials) for trial in trials]
 
-    assert poor(*({"": x} for x in (1, 2, 3, 4, 5, 6))) == [True] * 4 + [False] * 2
+    assert poor(*({"": x} for x in range(8))) == [True] * 6 + [False] * 2
     assert poor({"": 1}, {"": 2}) == [False, False]
     assert poor(*[{"": 500}] * 4) == [False] * 4
     tied = [Trial(n, {}, scores=[{"": n}, {"": 500}]) for n in range(4)]
@@ -152,7 +152,7 @@ def test_a_file_describes_a_search_and_a_whole_setting_gets_whole_numbers(capsys
     sizes = [int(x[13:]) for words in commands for x in words if x.startswith("--batch_size=")]
     assert len(sizes) == 3
     assert all(16 <= size <= 512 for size in sizes)
-    assert all("--stop_at=50000" in words for words in commands)
+    assert all("--stop_at=30000" in words for words in commands)
     assert not Path("s").exists()
 
 
