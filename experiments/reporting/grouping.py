@@ -14,7 +14,7 @@ from experiments.reporting import results
 from experiments.reporting.results import Result
 from experiments.reporting.wording import printable
 from experiments.settings import entry
-from experiments.storage import run_folder, shared
+from experiments.storage import run_folder
 
 HELP = (
     "NAME=FOLDER names the method whose runs are in that folder, which may be a pattern with *. "
@@ -165,6 +165,9 @@ def _shared_start(texts: Sequence[str]) -> str:
 
 def _pretraining(source: str, run: Result) -> tuple[str, str]:
     """What a source has in common with its other seeds: its settings, and its game."""
+    # It loads Orbax, which would double the memory of every report.
+    from experiments.storage import shared
+
     try:
         path, checkpoint = shared.checkpoint_of(source)
         # The path is from where the training command ran, which is often above its --workdir.

@@ -121,7 +121,8 @@ def test_a_trial_goes_on_only_in_the_best_quarter_and_no_task_outweighs_another(
         trials = [Trial(n, {}, scores=[scores]) for n, scores in enumerate(stages)]
         return [sampling.is_poor(trial, trials) for trial in trials]
 
-    assert poor(*({"": x} for x in range(8))) == [True] * 6 + [False] * 2
+    # For 5, the others' 75th percentile is halfway from 4 to 6.
+    assert poor(*({"": x} for x in range(8))) == [True] * 5 + [False] * 3
     assert poor({"": 1}, {"": 2}) == [False, False]
     assert poor(*[{"": 500}] * 4) == [False] * 4
     tied = [Trial(n, {}, scores=[{"": n}, {"": 500}]) for n in range(4)]
