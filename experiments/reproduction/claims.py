@@ -170,8 +170,10 @@ CLAIMS = {
         ],
         free=("total_steps", *_EVALUATION),
     ),
-    "pqn_minatar_breakout": _minatar("Breakout", theirs=Published(1, 1, 1)),
-    "pqn_minatar_spaceinvaders_1m": _minatar("SpaceInvaders", 1_000_000, Published(2, 2, 2)),
+    "pqn_minatar_breakout": _minatar("Breakout", theirs=Published(30.9, 28.7, 35.5)),
+    "pqn_minatar_spaceinvaders_1m": _minatar(
+        "SpaceInvaders", 1_000_000, Published(67.9, 64.2, 74.6)
+    ),
     **{
         f"pqn_minatar_{game.lower()}": _minatar(game)
         for game in ("Asterix", "Freeway", "Seaquest", "SpaceInvaders")
