@@ -20,6 +20,8 @@ from experiments.settings import entry
 from experiments.training.host_driver import HostDriver
 from tests.programs import outcome
 
+pytestmark = pytest.mark.long
+
 TINY = {"total_steps": 200, "num_envs": 4, "learning_starts": 40, "batch_size": 8}
 TINY |= {"eval_episodes": 1, "log_every": 100, "replay_capacity": 100}
 
@@ -28,8 +30,6 @@ from __future__ import annotations
 import dataclasses
 from agents.dqn import DQN, DQNConfig, make_network
 from experiments.runs import Experiment
-
-pytestmark = pytest.mark.long
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(DQNConfig):

@@ -16,6 +16,8 @@ from experiments.runs import Experiment, load_run, train
 from experiments.storage import recorded_outputs
 from tests.programs import ROOT, contents
 
+pytestmark = pytest.mark.long
+
 TINY = {"total_steps": 80, "num_envs": 4, "eval_episodes": 1}
 DQN_FLAGS = TINY | {"learning_starts": 40, "batch_size": 8, "replay_capacity": 100}
 FILES = {
@@ -37,8 +39,6 @@ def network(env):
 """,
     "world.py": """
 import gymnasium as gym, numpy as np
-
-pytestmark = pytest.mark.long
 
 class World(gym.Env):
     observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
