@@ -67,8 +67,10 @@ def test_jobs_that_are_preempted_or_run_out_of_time_are_requeued_and_resume(tmp_
 
 @pytest.mark.slow
 @pytest.mark.skipif("QDECK_TEST_SLURM" not in os.environ, reason="It needs one_node_slurm.sh.")
-def test_a_search_submits_each_round(tmp_path, capsys):
+def test_a_search_submits_each_round(tmp_path):
     flags = [*SLURM, f"--workdir={tmp_path}", "--search=n_step=int:1:5", "--prune_at=0.5"]
-    sweep.main([*flags, "--fresh_seeds=1", "--trials=3", "--", *TINY_CARTPOLE])
+    # Importing submitit here would close absl's log handler, and with it pytest's stream.
+    with launch("sweep", *flags, "--fresh_seeds=1", "--trials=3", "--", *TINY_CARTPOLE) as process:
+        output = process.communicate()[0]
     score = summary(next(tmp_path.glob("best=*")))["eval_return"]
-    assert f"On fresh seeds it scores {score:.4g}" in capsys.readouterr().out
+    assert f"On fresh seeds it scores {score:.4g}" in output
