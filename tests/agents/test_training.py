@@ -57,6 +57,7 @@ def test_a_table_learns_the_optimal_values_of_a_users_environment():
     assert np.mean(metrics["train_return"][100:]) == pytest.approx(5 / 16, abs=0.06)
 
 
+@pytest.mark.long
 def test_seeds_under_vmap_learn_what_the_command_does(tmp_path):
     flags = {"hidden_size": 8, "batch_size": 8, "learning_starts": 40, "replay_capacity": 100}
     name = "gymnax:CartPole-v1"

@@ -9,6 +9,8 @@ from experiments.storage.run_folder import saved_steps
 from launch import local, sweep
 from tests.programs import AWKWARD, TINY_PONG, contents, launch, summary, wait_for
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.slow
 def test_a_sweep_that_is_interrupted_finishes_with_four_runs_and_a_report(tmp_path, capsys):

@@ -10,6 +10,8 @@ from launch import grid, packing, plan, sweep
 from launch.packing import Machine
 from tests.programs import TINY_CARTPOLE, python, summary
 
+pytestmark = pytest.mark.long
+
 GYMNAX, CPU = "--env=gymnax:CartPole-v1", Machine(slots=1, cards=0)
 
 

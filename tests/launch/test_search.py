@@ -20,6 +20,8 @@ from launch import local, sampling, space, sweep
 from tests.launch.in_process import in_this_process
 from tests.programs import TINY_CARTPOLE, launch, summary, wait_for
 
+pytestmark = pytest.mark.long
+
 RATE = "--search=learning_rate=log:1e-5:1e-1"
 SEARCH = ["--experiment=dqn_cartpole", "--workdir=s", RATE]
 
@@ -205,7 +207,6 @@ def test_a_run_that_stops_early_goes_on_to_the_same_parameters(cartpole_run):
     assert summary(Path("r"))["params_sha256"] == summary(cartpole_run)["params_sha256"]
 
 
-@pytest.mark.long
 def test_real_trials_over_seeds_are_pruned_and_can_be_continued(monkeypatch, capsys):
     monkeypatch.setattr(local, "start_logged", in_this_process())
     flags = ["--experiment=dqn", "--workdir=s", "--search=learning_rate=choice:1e-9,3e-3,1e-2,1e30"]

@@ -12,6 +12,8 @@ from launch import grid, local, plan, sweep
 from tests.launch.own_code import FILES, TINY
 from tests.programs import summary
 
+pytestmark = pytest.mark.long
+
 
 def sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
